@@ -1,0 +1,21 @@
+//! The DAT C ABI under its C names, and what the registry and the providers share: the entry guard, variable
+//! arguments, tracing and settings.
+//!
+//! A C enum is a `u32` and constants here, because a value that comes from C can be anything.
+#![allow(non_camel_case_types)]
+
+#[macro_use]
+mod abi;
+mod describe;
+mod guard;
+pub mod private;
+mod provider;
+pub mod settings;
+pub mod trace;
+mod va_list;
+
+pub use abi::*;
+pub use describe::{Description, describe, error};
+pub use guard::guard;
+pub use provider::*;
+pub use va_list::VaList;

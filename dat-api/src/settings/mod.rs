@@ -1,0 +1,84 @@
+//! Environment variables. Each is read afresh when asked for, so ask while opening, not on a fast path.
+
+mod table;
+pub use table::*;
+
+use crate::trace;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub struct Setting {
+    /// The variable's full name.
+    pub name: &'static str,
+    /// Who reads it.
+    pub scope: &'static str,
+    pub meaning: &'static str,
+    pub values: Values,
+    warned: AtomicBool,
+}
+
+pub enum Values {
+    Text,
+    Number {
+        range: RangeInclusive<u64>,
+        default: u64,
+        /// Says what happens when the variable is unset, where `default` alone does not.
+        unset: Option<&'static str>,
+    },
+    /// Accepted, so that old job scripts run, but without effect.
+    Ignored,
+}
+
+impl Setting {
+    /// The variable's text, unless it is unset or blank.
+    pub fn text(&self) -> Option<String> {
+        let text = std::env::var_os(self.name)?.to_string_lossy().trim().to_owned();
+        (!text.is_empty()).then_some(text)
+    }
+
+    /// The number that the user gave. One that is not valid is ignored, with one warning.
+    pub fn given(&self) -> Option<u64> {
+        let text = self.text()?;
+        self.check(&text).unwrap_or_else(|fault| {
+            if trace::enabled(trace::ERROR | trace::WARN) && !self.warned.swap(true, Relaxed) {
+                trace::print(format_args!("{}={text} is ignored: {fault}", self.name));
+            }
+            None
+        })
+    }
+
+    /// The number given, or else the default.
+    pub fn value(&self) -> u64 {
+        match self.values {
+            Values::Number { default, .. } => self.given().unwrap_or(default),
+            Values::Text | Values::Ignored => 0,
+        }
+    }
+
+    /// The number that `text` sets, if this setting is one, or why it is not valid.
+    pub fn check(&self, text: &str) -> Result<Option<u64>, String> {
+        let Values::Number { range, .. } = &self.values else { return Ok(None) };
+        match parse_c_number(text) {
+            Some(number) if range.contains(&number) => Ok(Some(number)),
+            _ => Err(format!("it must be a number from {} to {}", range.start(), range.end())),
+        }
+    }
+}
+
+/// Decimal, hexadecimal after `0x`, or octal after `0`.
+fn parse_c_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => u64::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }).ok(),
+    }
+}
+
+#[test]
+fn numbers_are_c_literals_within_the_range() {
+    for (text, number) in [("0", 0), ("20", 20), ("0x1F", 31), ("010", 8)] {
+        assert_eq!(ACK_TIMER.check(text), Ok(Some(number)));
+    }
+    for text in ["32", "-1", "ten", "08", "0x", "1 2", "1.5", "99999999999999999999"] {
+        assert_eq!(ACK_TIMER.check(text), Err("it must be a number from 0 to 31".into()), "{text}");
+    }
+}
