@@ -1,0 +1,61 @@
+# Building and staging. Cargo makes static libraries and the C compiler links them, because only that gives symbol
+# versions with every linker.
+
+LIB := $(DIST)/lib
+PROVIDERS := $(notdir $(wildcard providers/lib/*))
+PROGRAMS := datctl dapltest dtest dtestcm dtestsrq dtestx
+
+# nodelete: a thread that ran our code may outlive dlclose. Bsymbolic: every provider exports the same names.
+LINK_FLAGS = -shared -Wl,-soname,$(@F),--gc-sections,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack,-Bsymbolic \
+	-Wl,--enable-new-dtags,-rpath,'$$ORIGIN',--strip-debug $(LDFLAGS)
+LINK_LIBRARIES ?= -Wl,--as-needed -lpthread -ldl -lrt -lm
+
+.PHONY: cargo-build libraries programs headers shared-files
+cargo-build:
+	$(CARGO) build --release $(CARGO_FLAGS)
+
+# Cargo decides what is stale. The empty recipe makes make look at the file's time again afterwards.
+$(BUILT)/%.a: cargo-build ;
+
+# $(call library,FILE,CRATE,VERSION SCRIPT,LIBRARY THAT IT NEEDS). A running program keeps the file that it mapped.
+define library
+libraries: $(LIB)/$1
+$(LIB)/$1: $(BUILT)/lib$2.a $3 $(addprefix $(LIB)/,$4) mk/build.mk
+	@mkdir -p $$(@D) && rm -f $$@
+	@echo "   Linking $$@"
+	@$$(CC) $$(LINK_FLAGS) -o $$@ -Wl,--version-script=$3 -Wl,--whole-archive $$< -Wl,--no-whole-archive \
+		$(addprefix $(LIB)/,$4) $$(LINK_LIBRARIES)
+endef
+
+# $(call provider,FILE,PROVIDER,SYMBOL VERSION,REGISTRY)
+provider = $(if $(filter $2,$(PROVIDERS)),$(call library,$1,dapl_lib_$2,target/maps/$3.map,$4))
+
+# $(call alias,LINK,FILE)
+define alias
+libraries: $(LIB)/$1
+$(LIB)/$1:
+	@mkdir -p $$(@D) && ln -sf $2 $$@
+endef
+
+target/maps/%.map: providers/exports.map
+	@mkdir -p $(@D) && sed 's/^VERSION/$*/' $< >$@
+
+$(eval $(call library,libdat2.so.2,dat_lib_dat2,registry/lib/dat2/exports.map))
+$(eval $(call provider,libdaploscm.so.2,scm,DAPL_SCM_2.0,libdat2.so.2))
+$(eval $(call provider,libdaploucm.so.2,ucm,DAPL_OCM_2.0,libdat2.so.2))
+$(eval $(call provider,libdaplofa.so.2,cma,DAPL_CMA_2.0,libdat2.so.2))
+$(eval $(call provider,libdaplsoft.so.2,soft,DAPL_SOFT_2.0,libdat2.so.2))
+$(foreach name,dat2 daploscm daploucm daplofa daplsoft,$(eval $(call alias,lib$(name).so,lib$(name).so.2)))
+$(eval $(call alias,libdaplscm.so.2,libdaploscm.so.2))
+$(eval $(call alias,libdaplcma.so.2,libdaplofa.so.2))
+
+programs: cargo-build
+	@mkdir -p $(DIST)/bin
+	@for name in $(PROGRAMS); do [ ! -e $(BUILT)/$$name ] || install -C $(BUILT)/$$name $(DIST)/bin || exit; done
+
+headers:
+	@mkdir -p $(DIST)/include
+	@[ ! -d include ] || cp -Rp include/dat* $(DIST)/include
+
+shared-files:
+	@install -CD -m 644 -t $(DIST)/share/doc/udapl dat.conf.example LICENSE-*

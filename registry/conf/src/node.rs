@@ -1,0 +1,174 @@
+//! The RDMA ports and network interfaces of this node, from sysfs. No device is opened.
+
+use std::ffi::CStr;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+const DEVICES: &str = "/sys/class/infiniband";
+/// GID tables have hundreds of slots and fill from the front, so a search ends after this many empty ones in a row.
+const MAX_GID_GAP: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fabric {
+    InfiniBand,
+    Roce,
+    Iwarp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub device: String,
+    pub number: u32,
+    pub fabric: Fabric,
+    /// `ACTIVE`, `DOWN`, `INIT` and so on.
+    pub state: String,
+    /// The network interfaces that run over it.
+    pub interfaces: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    pub name: String,
+    pub up: bool,
+    pub loopback: bool,
+    /// Without link-local IPv6 addresses, which every interface has.
+    pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub ports: Vec<Port>,
+    pub interfaces: Vec<Interface>,
+}
+
+impl Node {
+    pub fn inspect() -> Node {
+        let devices = children(Path::new(DEVICES));
+        Node { ports: devices.iter().flat_map(|device| ports_of(device)).collect(), interfaces: interfaces() }
+    }
+
+    pub fn interface(&self, name: &str) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.name == name)
+    }
+}
+
+impl Interface {
+    pub fn is_usable(&self) -> bool {
+        self.up && !self.addresses.is_empty()
+    }
+}
+
+impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state.starts_with("ACTIVE")
+    }
+
+    /// Its folder in sysfs.
+    pub fn folder(&self) -> PathBuf {
+        Path::new(DEVICES).join(&self.device).join("ports").join(self.number.to_string())
+    }
+
+    /// The filled slots of one of its tables, such as `gids` or `pkeys`, with their indexes.
+    pub fn table(&self, name: &str) -> Vec<(usize, String)> {
+        let folder = self.folder().join(name);
+        let mut filled: Vec<(usize, String)> = Vec::new();
+        for index in 0.. {
+            match attribute(&folder.join(index.to_string())) {
+                Some(value) if value.contains(|digit| !"0x:".contains(digit)) => filled.push((index, value)),
+                _ if index >= filled.last().map_or(0, |last| last.0) + MAX_GID_GAP => break,
+                _ => {}
+            }
+        }
+        filled
+    }
+}
+
+/// The text of a one-line file.
+pub fn attribute(path: &Path) -> Option<String> {
+    Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// The names in a folder, sorted so that every node agrees; none if it cannot be read.
+pub fn children(folder: &Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    names
+}
+
+fn ports_of(device: &str) -> Vec<Port> {
+    let folder = Path::new(DEVICES).join(device);
+    let iwarp = attribute(&folder.join("node_type")).is_some_and(|kind| kind.contains("RNIC"));
+    let describe = |number: &String| {
+        let read = |name| attribute(&folder.join("ports").join(number).join(name));
+        let fabric = match read("link_layer")?.as_str() {
+            _ if iwarp => Fabric::Iwarp,
+            "InfiniBand" => Fabric::InfiniBand,
+            "Ethernet" => Fabric::Roce,
+            _ => return None,
+        };
+        let state = read("state")?.rsplit(' ').next()?.to_owned();
+        let mut port = Port { device: device.into(), number: number.parse().ok()?, fabric, state, interfaces: vec![] };
+        port.interfaces = interfaces_of(&port, &folder);
+        Some(port)
+    };
+    children(&folder.join("ports")).iter().filter_map(describe).collect()
+}
+
+/// RoCE names its interfaces in the GID table, a software device has a parent, and the others share a PCI function.
+fn interfaces_of(port: &Port, device: &Path) -> Vec<String> {
+    let of_gids = port.table("gid_attrs/ndevs").into_iter().map(|(_, name)| name);
+    let siblings = device.join("device/net");
+    let on_this_port = |name: &String| {
+        attribute(&siblings.join(name).join("dev_port")).and_then(|text| text.parse().ok())
+            == port.number.checked_sub(1)
+    };
+    let mut names = Vec::new();
+    for name in
+        of_gids.chain(attribute(&device.join("parent"))).chain(children(&siblings).into_iter().filter(on_this_port))
+    {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
+}
+
+fn interfaces() -> Vec<Interface> {
+    let mut found: Vec<Interface> = Vec::new();
+    let mut list = std::ptr::null_mut();
+    // SAFETY: on success `list` heads a chain of valid records, which we only read, until we free it.
+    unsafe {
+        if libc::getifaddrs(&mut list) != 0 {
+            return found;
+        }
+        for record in std::iter::successors(list.as_ref(), |record| record.ifa_next.as_ref()) {
+            let name = CStr::from_ptr(record.ifa_name).to_string_lossy();
+            let has = |flag: i32| record.ifa_flags & flag as u32 != 0;
+            let index = found.iter().position(|known| known.name == name).unwrap_or_else(|| {
+                let (up, loopback) = (has(libc::IFF_UP) && has(libc::IFF_RUNNING), has(libc::IFF_LOOPBACK));
+                found.push(Interface { name: name.into(), up, loopback, addresses: vec![] });
+                found.len() - 1
+            });
+            found[index].addresses.extend(ip_address(record.ifa_addr));
+        }
+        libc::freeifaddrs(list);
+    }
+    found
+}
+
+/// # Safety
+/// `address` is null or a socket address of the size that its family implies.
+unsafe fn ip_address(address: *const libc::sockaddr) -> Option<IpAddr> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match i32::from(address.as_ref()?.sa_family) {
+            libc::AF_INET => Some((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into()),
+            libc::AF_INET6 => {
+                let ip = std::net::Ipv6Addr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr);
+                (!ip.is_unicast_link_local()).then_some(ip.into())
+            }
+            _ => None,
+        }
+    }
+}
