@@ -10,7 +10,7 @@ LINK_FLAGS = -shared -Wl,-soname,$(@F),--gc-sections,-z,nodelete,-z,defs,-z,relr
 	-Wl,--enable-new-dtags,-rpath,'$$ORIGIN',--strip-debug $(LDFLAGS)
 LINK_LIBRARIES ?= -Wl,--as-needed -lpthread -ldl -lrt -lm
 
-.PHONY: cargo-build libraries programs headers shared-files
+.PHONY: cargo-build libraries programs headers shared-files generated
 cargo-build:
 	$(CARGO) build --release $(CARGO_FLAGS)
 
@@ -49,13 +49,23 @@ $(foreach name,dat2 daploscm daploucm daplofa daplsoft,$(eval $(call alias,lib$(
 $(eval $(call alias,libdaplscm.so.2,libdaploscm.so.2))
 $(eval $(call alias,libdaplcma.so.2,libdaplofa.so.2))
 
+# DAT 1.2: the same providers, linked to the other registry.
+$(eval $(call library,libdat.so.1,dat_lib_dat1,registry/lib/dat1/exports.map))
+$(eval $(call provider,libdaplscm.so.1,scm,DAPL_SCM_1.2,libdat.so.1))
+$(eval $(call provider,libdaplcma.so.1,cma,DAPL_CMA_1.2,libdat.so.1))
+$(eval $(call provider,libdaplsoft.so.1,soft,DAPL_SOFT_1.2,libdat.so.1))
+$(eval $(call alias,libdat.so,libdat.so.1))
+
 programs: cargo-build
 	@mkdir -p $(DIST)/bin
 	@for name in $(PROGRAMS); do [ ! -e $(BUILT)/$$name ] || install -C $(BUILT)/$$name $(DIST)/bin || exit; done
 
 headers:
 	@mkdir -p $(DIST)/include
-	@[ ! -d include ] || cp -Rp include/dat* $(DIST)/include
+	@cp -Rp include/dat* $(DIST)/include
 
 shared-files:
 	@install -CD -m 644 -t $(DIST)/share/doc/udapl dat.conf.example LICENSE-*
+
+generated: ## Rewrite include/ and docs/settings.md from the dat-api crate
+	UPDATE=1 $(CARGO) test -p dat-api --test headers --test settings_page

@@ -12,6 +12,7 @@ pub mod private;
 mod provider;
 pub mod settings;
 pub mod trace;
+pub mod v12;
 mod va_list;
 
 pub use abi::*;

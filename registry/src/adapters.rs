@@ -3,7 +3,7 @@
 use crate::providers::{self, Lease, name_from_c};
 use crate::report::{self, Failure};
 use crate::state::Global;
-use crate::{INVALID_IA, NOT_IMPLEMENTED, NOT_REGISTERED, checked, entry, handles, invalid};
+use crate::{INVALID_IA, MAJOR, NOT_IMPLEMENTED, NOT_REGISTERED, checked, entry, handles, in_dat2, invalid};
 use dat_api::trace::registry::{GENERAL, PROVIDER_CALLS};
 use dat_api::*;
 use dat_conf::Key;
@@ -24,17 +24,17 @@ pub fn is_open(key: &Key) -> bool {
     OPEN.lock().values().any(|lease| lease.key == *key)
 }
 
-/// `dat_ia_openv` of the library for DAT `library_major`.
-///
 /// # Safety
 /// Each pointer is null or valid.
-pub unsafe fn open(
-    library_major: u32,
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dat_ia_openv(
     name: *const c_char,
     async_evd_length: DAT_COUNT,
     async_evd: *mut DAT_EVD_HANDLE,
     ia: *mut DAT_IA_HANDLE,
-    (major, minor, thread_safe): (u32, u32, DAT_BOOLEAN),
+    major: DAT_UINT32,
+    minor: DAT_UINT32,
+    thread_safe: DAT_BOOLEAN,
 ) -> DAT_RETURN {
     entry("dat_ia_openv", || {
         // SAFETY: the caller's promise.
@@ -44,8 +44,7 @@ pub unsafe fn open(
         let ia = ia.ok_or(invalid(DAT_INVALID_ARG4))?;
         let key = Key { name, major, minor, thread_safe: thread_safe != DAT_FALSE };
 
-        let opened =
-            if major == library_major { open_key(&key, async_evd_length, async_evd) } else { other_version(&key) };
+        let opened = if major == MAJOR { open_key(&key, async_evd_length, async_evd) } else { other_version(&key) };
         let (lease, pointer) = opened.map_err(|(status, failure)| {
             report::open_failed(&key, failure);
             status
@@ -85,7 +84,9 @@ fn open_key(key: &Key, async_evd_length: DAT_COUNT, async_evd: &mut DAT_EVD_HAND
     // SAFETY: the lease keeps the table valid, and the arguments are valid for the call.
     let status = unsafe {
         let open = (*lease.table()).ia_open_func;
-        open.map_or(NOT_IMPLEMENTED, |open| open(name.as_ptr().cast_mut(), async_evd_length, async_evd, &mut pointer))
+        open.map_or(NOT_IMPLEMENTED, |open| {
+            in_dat2(open(name.as_ptr().cast_mut(), async_evd_length, async_evd, &mut pointer))
+        })
     };
     if status == DAT_SUCCESS { Ok((lease, pointer)) } else { Err((status, lease.failure(status))) }
 }
@@ -95,7 +96,7 @@ fn open_key(key: &Key, async_evd_length: DAT_COUNT, async_evd: &mut DAT_EVD_HAND
 unsafe fn close_pointer(lease: &Lease, pointer: DAT_IA_HANDLE, flags: DAT_CLOSE_FLAGS) -> DAT_RETURN {
     trace!(PROVIDER_CALLS, "DAT registry: ia_close for {}", lease.key.name);
     // SAFETY: the lease keeps the table valid; the caller vouches for the adapter.
-    unsafe { (*lease.table()).ia_close_func.map_or(NOT_IMPLEMENTED, |close| close(pointer, flags)) }
+    unsafe { (*lease.table()).ia_close_func.map_or(NOT_IMPLEMENTED, |close| in_dat2(close(pointer, flags))) }
 }
 
 #[unsafe(no_mangle)]
@@ -144,7 +145,7 @@ unsafe extern "C" fn dat_registry_providers_related(
         let (first, second, relationship) = unsafe { (name_from_c(first), name_from_c(second), relationship.as_mut()) };
         let (first, second) = (first.ok_or(invalid(DAT_INVALID_ARG1))?, second.ok_or(invalid(DAT_INVALID_ARG2))?);
         let relationship = relationship.ok_or(invalid(DAT_INVALID_ARG3))?;
-        let keys = crate::listing::keys(DAT_VERSION_MAJOR);
+        let keys = crate::listing::keys();
         let find =
             |name| keys.iter().find(|key| key.name == name && key.major == DAT_VERSION_MAJOR).ok_or(NOT_REGISTERED);
         let (first, second) = (find(first)?, find(second)?);

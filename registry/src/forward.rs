@@ -31,7 +31,7 @@ pub unsafe fn resolve(
     };
     // SAFETY: the caller's promise.
     let table = unsafe { handles::table(handle) };
-    if table.is_null() { Err(error(DAT_INVALID_HANDLE, subtype)) } else { Ok((handle, table)) }
+    if table.is_null() { Err(crate::for_consumer(error(DAT_INVALID_HANDLE, subtype))) } else { Ok((handle, table)) }
 }
 
 /// Exports `$function`, which calls `$slot` of the table behind its first argument with the same arguments.
@@ -76,6 +76,8 @@ macro_rules! forward {
     };
 }
 
+/// The [`First`] for a kind in the list of calls.
+#[macro_export]
 macro_rules! first {
     (ia) => {
         First::Adapter

@@ -136,7 +136,7 @@ unsafe extern "C" fn dats_get_ia_handle(handle: DAT_IA_HANDLE, converted: *mut D
     // SAFETY: the caller's promise.
     match (adapter_pointer(handle).or_else(|| adapter_number(handle)), unsafe { converted.as_mut() }) {
         (None, _) => crate::INVALID_IA,
-        (_, None) => crate::invalid(DAT_INVALID_ARG2),
+        (_, None) => crate::for_consumer(crate::invalid(DAT_INVALID_ARG2)),
         (Some(other), Some(converted)) => {
             *converted = other;
             DAT_SUCCESS

@@ -1,28 +1,26 @@
 //! The calls that need no provider: the list of entries, and the names of statuses.
 
-use crate::{entry, invalid, providers, report};
+use crate::{MAJOR, entry, for_consumer, in_dat2, invalid, providers, report};
 use dat_api::*;
 use dat_conf::Key;
 use std::ffi::c_char;
 
 /// Every key that can be opened, in the file's order.
-pub fn keys(library_major: u32) -> Vec<Key> {
+pub fn keys() -> Vec<Key> {
     let conf = providers::conf();
     let mut keys: Vec<Key> = conf.listed().into_iter().map(|entry| entry.key.clone()).collect();
     if conf.path.is_none() {
         // Some programs take the first entry without looking at its version.
-        keys.sort_by_key(|key| key.major != library_major);
+        keys.sort_by_key(|key| key.major != MAJOR);
     }
     keys.extend(providers::registered_keys().into_iter().filter(|key| conf.matching(key).next().is_none()));
     keys
 }
 
-/// `dat_registry_list_providers` of the library for DAT `library_major`.
-///
 /// # Safety
 /// `count` is null or writable. `list` is null or holds `room` pointers, each null or writable.
-pub unsafe fn list(
-    library_major: u32,
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dat_registry_list_providers(
     room: DAT_COUNT,
     count: *mut DAT_COUNT,
     list: *const *mut DAT_PROVIDER_INFO,
@@ -30,8 +28,8 @@ pub unsafe fn list(
     entry("dat_registry_list_providers", || {
         // SAFETY: the caller's promise.
         let count = unsafe { count.as_mut() }.ok_or(invalid(DAT_INVALID_ARG2))?;
-        let keys = keys(library_major);
-        report::listed(library_major);
+        let keys = keys();
+        report::listed();
         // Programs learn the count from a call with no room, which fails.
         *count = keys.len() as DAT_COUNT;
         if room <= 0 {
@@ -54,11 +52,15 @@ pub unsafe fn list(
     })
 }
 
-/// `dat_strerror`, for a DAT 2.0 status.
-///
 /// # Safety
 /// Each pointer is null or writable.
-pub unsafe fn strerror(status: DAT_RETURN, kind: *mut *const c_char, subtype: *mut *const c_char) -> DAT_RETURN {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dat_strerror(
+    status: DAT_RETURN,
+    kind: *mut *const c_char,
+    subtype: *mut *const c_char,
+) -> DAT_RETURN {
+    let status = in_dat2(status);
     let kind_name = names::DAT_RETURN_TYPE.c_name(status & DAT_TYPE_MASK);
     let subtype_name = match status & DAT_SUBTYPE_MASK {
         DAT_NO_SUBTYPE => Some(c""),
@@ -71,9 +73,9 @@ pub unsafe fn strerror(status: DAT_RETURN, kind: *mut *const c_char, subtype: *m
             *place = name.unwrap_or(c"unknown").as_ptr();
         }
     }
-    match kind_name.and(subtype_name) {
+    for_consumer(match kind_name.and(subtype_name) {
         None => invalid(DAT_INVALID_ARG1),
         Some(_) if kind.is_null() => invalid(DAT_INVALID_ARG2),
         Some(_) => DAT_SUCCESS,
-    }
+    })
 }

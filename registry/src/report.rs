@@ -3,8 +3,8 @@
 //! Programs try entries in turn, so a failed open is no news while another may yet work. The causes are kept, and
 //! printed once it is plain that none will: when every entry has failed, or when the process exits.
 
-use crate::providers;
 use crate::state::Global;
+use crate::{MAJOR, providers};
 use dat_api::trace::registry::{ERROR, GENERAL, LOADING};
 use dat_api::{private, settings, trace};
 use dat_conf::node::Node;
@@ -88,13 +88,13 @@ pub fn conf_problems(conf: &Conf) {
 }
 
 /// A program is about to choose. Intel MPI gives up without any open if the name that it was given is not listed.
-pub fn listed(library_major: u32) {
+pub fn listed() {
     if std::mem::replace(&mut HISTORY.lock().listed, true) {
         return;
     }
     let conf = providers::conf();
     for name in mpi_choices() {
-        let key = Key { name, major: library_major, minor: if library_major == 1 { 2 } else { 0 }, thread_safe: false };
+        let key = Key { name, major: MAJOR, minor: if MAJOR == 1 { 2 } else { 0 }, thread_safe: false };
         if !conf.listed().iter().any(|entry| entry.key.name == key.name && entry.key.major == key.major) {
             open_failed(&key, Failure::fault(conf.explain_miss(&key)));
         }

@@ -84,7 +84,10 @@ impl Fields {
                     return if scan == Scan::Continues { Ok(scan) } else { Err("a quote is not closed".into()) };
                 };
                 if after.starts_with(|next: char| !next.is_whitespace() && next != '#') {
-                    return Err(format!("a quote is not closed, or a space is missing, after {}", shown(&text)));
+                    return Err(match self.done.len() {
+                        7 => format!("a line break is missing before {}", shown(after)),
+                        _ => format!("a quote is not closed, or a space is missing, after {}", shown(&text)),
+                    });
                 }
                 self.done.push(Field { text, quoted: true });
                 rest = after;

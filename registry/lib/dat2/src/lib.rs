@@ -1,9 +1,10 @@
 //! libdat2.so.2: the registry, with the functions that only DAT 2.0 has in this form.
 
 use dat_api::*;
-use dat_registry::{export_registry, extension, forward};
+use dat_registry::{extension, forward};
 
-export_registry!(major: 2, status_to_dat2: std::convert::identity);
+#[unsafe(export_name = "udapl_registry_major")]
+static MAJOR: u32 = 2;
 
 forward!(First::Object(DAT_INVALID_HANDLE_CR), cr_reject_func dat_cr_reject(
     cr: DAT_CR_HANDLE, private_size: DAT_COUNT, private_data: DAT_PVOID

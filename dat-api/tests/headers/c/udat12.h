@@ -1,0 +1,2 @@
+#define DAT_VERSION_MAJOR 1
+#define DAT_VERSION_MINOR 2
