@@ -164,11 +164,6 @@ impl Manager {
         self.links.len() + self.keys.len() + self.queued.len() + self.window.len() + timers
     }
 
-    /// Whether a disconnect is still unanswered.
-    pub fn is_disconnecting(&self) -> bool {
-        self.resends.iter().any(|(_, id)| self.links[id].state == State::Closing)
-    }
-
     /// False if the port is taken.
     pub fn listen(&mut self, port: u16) -> bool {
         self.listeners.insert(port)
