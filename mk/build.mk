@@ -2,6 +2,7 @@
 # versions with every linker.
 
 LIB := $(DIST)/lib
+BUILT_PROGRAMS ?= $(BUILT)
 PROVIDERS := $(notdir $(wildcard providers/lib/*))
 PROGRAMS := datctl dapltest dtest dtestcm dtestsrq dtestx
 
@@ -12,7 +13,7 @@ LINK_LIBRARIES ?= -Wl,--as-needed -lpthread -ldl -lrt -lm
 
 .PHONY: cargo-build libraries programs headers shared-files generated
 cargo-build:
-	$(CARGO) build --release $(CARGO_FLAGS)
+	$(CARGO) build --release
 
 # Cargo decides what is stale. The empty recipe makes make look at the file's time again afterwards.
 $(BUILT)/%.a: cargo-build ;
@@ -57,15 +58,21 @@ $(eval $(call provider,libdaplsoft.so.1,soft,DAPL_SOFT_1.2,libdat.so.1))
 $(eval $(call alias,libdat.so,libdat.so.1))
 
 programs: cargo-build
-	@mkdir -p $(DIST)/bin
-	@for name in $(PROGRAMS); do [ ! -e $(BUILT)/$$name ] || install -C $(BUILT)/$$name $(DIST)/bin || exit; done
+	@install -CD -t $(DIST)/bin $(addprefix $(BUILT_PROGRAMS)/,$(PROGRAMS))
 
 headers:
-	@mkdir -p $(DIST)/include
-	@cp -Rp include/dat* $(DIST)/include
+	@mkdir -p $(DIST)/include && cp -Rp include/dat* $(DIST)/include
 
-shared-files:
-	@install -CD -m 644 -t $(DIST)/share/doc/udapl dat.conf.example LICENSE-*
+# $(call pkg_config,LIBRARY,API)
+pkg_config = sed 's/@NAME@/$1/; s/@API@/$2/; s/@VERSION@/$(VERSION)/' packaging/dat.pc.in >$(LIB)/pkgconfig/$1.pc
+
+shared-files: programs
+	@install -CD -m 644 -t $(DIST)/share/doc/udapl $(wildcard README.md) LICENSE-* dat.conf.example examples/hello.c
+	@install -CD -m 644 -t $(DIST)/share/doc/udapl/docs $(wildcard docs/*.*)
+	@install -CD -m 644 -t $(DIST)/share/man/man1 tools/dapl-tests/man/*.1
+	@install -CD -m 644 -t $(DIST)/share/man/man5 packaging/dat.conf.5
+	@$(DIST)/bin/datctl generate $(DIST)/share
+	@mkdir -p $(LIB)/pkgconfig && $(call pkg_config,dat2,2.0) && $(call pkg_config,dat,1.2)
 
 generated: ## Rewrite include/ and docs/settings.md from the dat-api crate
 	UPDATE=1 $(CARGO) test -p dat-api --test headers --test settings_page

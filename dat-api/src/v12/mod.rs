@@ -35,6 +35,19 @@ macro_rules! provider_calls_changed_in_v12 {
     };
 }
 
+/// The types of those calls, each under its function's name.
+pub mod calls {
+    use super::DAT_LMR_TRIPLET;
+    use crate::*;
+
+    macro_rules! declare_types {
+        ($($kind:ident $slot:ident $function:ident($($argument:ident: $type:ty),*);)*) => {
+            $(pub type $function = unsafe extern "C" fn($($argument: $type),*) -> DAT_RETURN;)*
+        };
+    }
+    provider_calls_changed_in_v12!(declare_types);
+}
+
 /// A query mask of 1.2. Where 2.0 inserted fields, the bits after them moved up.
 #[derive(Clone, Copy)]
 pub struct Mask {

@@ -172,3 +172,9 @@ unsafe fn ip_address(address: *const libc::sockaddr) -> Option<IpAddr> {
         }
     }
 }
+
+impl std::fmt::Display for Fabric {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(["InfiniBand", "RoCE", "iWARP"][*self as usize])
+    }
+}

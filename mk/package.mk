@@ -1,0 +1,40 @@
+# Installing and packaging. Packages land in target/packages.
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+PACKAGES := target/packages
+INSTALL_TREE = DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' LIBDIR='$(LIBDIR)' packaging/install-tree
+
+PORTABLE_NAME := udapl-$(VERSION)-linux-$(shell uname -m)
+PORTABLE_TREE := target/portable/$(PORTABLE_NAME)
+PORTABLE_CC := $(CURDIR)/packaging/portable-cc
+RUST_TARGET := $(shell uname -m)-unknown-linux-gnu
+
+.PHONY: install uninstall deb rpm portable portable-tree
+
+# Under sudo there is often no cargo. What `make` has staged is installed then.
+install: $(if $(shell command -v $(CARGO)),all) ## Install under PREFIX (/usr/local); DESTDIR and LIBDIR work as usual
+	$(INSTALL_TREE) install $(DIST)
+
+uninstall: ## Remove what `make install` put there
+	$(INSTALL_TREE) uninstall
+
+deb: all ## A Debian package that replaces libdapl2, libdapl-dev and dapl2-utils
+	packaging/make-deb $(DIST) $(VERSION) $(PACKAGES)
+
+# The static libraries do not depend on glibc's version, so they are only linked again. The programs are rebuilt.
+portable-tree: all
+	@$(PORTABLE_CC) --version >/dev/null
+	$(CARGO) build --release --target $(RUST_TARGET) --config "target.$(RUST_TARGET).linker='$(PORTABLE_CC)'" \
+		-p datctl -p dapl-tests
+	$(MAKE) -o cargo-build DIST=$(PORTABLE_TREE) BUILT_PROGRAMS=target/$(RUST_TARGET)/release CC='$(PORTABLE_CC)' \
+		LINK_LIBRARIES=-lunwind all
+
+portable: portable-tree ## A tarball that runs from any folder, on glibc 2.17 or newer
+	@mkdir -p $(PACKAGES)
+	tar -C $(dir $(PORTABLE_TREE)) --owner=0 --group=0 -czf $(PACKAGES)/$(PORTABLE_NAME).tar.gz $(PORTABLE_NAME)
+
+rpm: portable-tree ## An RPM of the portable build, which replaces dapl and compat-dapl; needs rpmbuild
+	rpmbuild -bb --quiet packaging/udapl.spec -D 'udapl_version $(VERSION)' -D 'tree $(CURDIR)/$(PORTABLE_TREE)' \
+		-D '_topdir $(CURDIR)/target/rpm' -D '_sourcedir $(CURDIR)/packaging' -D '_rpmdir $(CURDIR)/$(PACKAGES)' \
+		-D '_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm'

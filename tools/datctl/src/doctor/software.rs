@@ -1,0 +1,146 @@
+//! Which libraries, which dat.conf and which settings a program started here would get.
+
+use super::{Facts, Finding};
+use crate::probe::{self, Library};
+use dat_api::settings;
+use dat_conf::node::Node;
+use dat_conf::{Conf, STANDARD_PATHS, nearest};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+/// `from the package NAME`, or else the file's owner.
+fn origin(path: &Path) -> String {
+    let real = path.canonicalize().unwrap_or(path.into());
+    let ask = |program, arguments: &[&str]| {
+        let output = Command::new(program).args(arguments).arg(&real).output().ok().filter(|it| it.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).split([':', '\n']).next()?.to_owned())
+    };
+    let in_system = ["/usr", "/lib", "/lib64", "/etc", "/opt"].iter().any(|folder| real.starts_with(folder));
+    match in_system.then(|| ask("dpkg-query", &["-S"]).or_else(|| ask("rpm", &["-qf"]))).flatten() {
+        Some(package) => format!("from the package {package}"),
+        None => {
+            real.metadata().map_or("in no package".into(), |file| format!("in no package, owned by uid {}", file.uid()))
+        }
+    }
+}
+
+/// How to get our libraries found.
+pub fn use_ours() -> String {
+    let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.join("lib")));
+    match beside.filter(|folder| folder.join("libdat2.so.2").exists()) {
+        Some(folder) => format!("export LD_LIBRARY_PATH={}:$LD_LIBRARY_PATH", folder.display()),
+        None => "install udapl on this node, or put its lib folder first in LD_LIBRARY_PATH".into(),
+    }
+}
+
+fn registry(name: &str, required: bool, patience: Duration, facts: &mut Facts) -> Finding {
+    let trouble = if required { Finding::fault } else { Finding::warning };
+    let (path, ours, has_handle_conversion) = match probe::library(name, patience) {
+        Library::Unloadable { error } => return trouble(format!("programs cannot load {name}: {error}"), use_ours()),
+        Library::Found { path, ours, has_handle_conversion } => (path, ours, has_handle_conversion),
+    };
+    let place = format!("{name} is {path}, {}", origin(Path::new(&path)));
+    facts.insert(name.into(), format!("{path} ({})", if ours { "udapl" } else { "not udapl" }));
+    match (ours, has_handle_conversion) {
+        (true, _) => Finding::ok(format!("{place}: udapl's")),
+        (_, true) => Finding::warning(
+            format!("{place}: OFED's, or one like it. It needs a dat.conf, and gives no cause for a failure"),
+            use_ours(),
+        ),
+        _ => trouble(
+            format!("{place}: another vendor's. It lacks dats_get_ia_handle, which Intel MPI needs"),
+            use_ours(),
+        ),
+    }
+}
+
+pub fn libraries(conf: &Conf, node: &Node, patience: Duration, facts: &mut Facts) -> Vec<Finding> {
+    let mut findings = vec![registry("libdat2.so.2", true, patience, facts)];
+    let missing = |name| match probe::library(name, patience) {
+        Library::Unloadable { error } => Some(error),
+        Library::Found { .. } => None,
+    };
+    if facts.contains_key("libdat2.so.2") && missing("libdat2.so").is_some() {
+        let fix = "make it a symbolic link to libdat2.so.2, in the same folder";
+        findings.push(Finding::warning("there is no libdat2.so, the name that Intel MPI 4.0 loads", fix));
+    }
+    if conf.listed().iter().any(|entry| entry.key.major == 1) {
+        findings.push(registry("libdat.so.1", false, patience, facts));
+    }
+    for name in ["libibverbs.so.1", "librdmacm.so.1"].into_iter().filter(|_| !node.ports.is_empty()) {
+        findings.extend(
+            missing(name).map(|error| Finding::fault(format!("cannot load {name}: {error}"), "install rdma-core")),
+        );
+    }
+    findings
+}
+
+pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
+    let Some(path) = &conf.path else {
+        facts.insert("dat.conf".into(), "none".into());
+        return vec![Finding::ok(format!(
+            "there is none, so the {} entries are what this node has",
+            conf.entries.len()
+        ))];
+    };
+    let file = path.display();
+    let named = if settings::DAT_OVERRIDE.text().is_some() { " (named by DAT_OVERRIDE)" } else { "" };
+    let regenerate = "write one with `datctl conf`, or remove it to use what the node has";
+    facts.insert("dat.conf".into(), format!("{file}{}", if conf.unreadable.is_some() { " (unreadable)" } else { "" }));
+    let mut findings = vec![match (&conf.unreadable, conf.listed().len()) {
+        (Some(error), _) if path.is_file() => Finding::fault(
+            format!("cannot read {file}{named}: {error}"),
+            format!("make it a text file that all can read: chmod a+r {file}"),
+        ),
+        (Some(error), _) => Finding::fault(
+            format!("cannot read {file}{named}: {error}"),
+            if named.is_empty() { regenerate } else { "correct or unset DAT_OVERRIDE; the file must be on every node" },
+        ),
+        (None, 0) => Finding::fault(format!("{file}{named} has no entries"), regenerate),
+        (None, count) => Finding::ok(format!("{file}{named} is in use, {}; entries: {count}", origin(path))),
+    }];
+    let hidden = STANDARD_PATHS.iter().map(Path::new).filter(|other| other.exists());
+    let hidden = hidden.filter(|other| other.canonicalize().ok() != path.canonicalize().ok());
+    findings.extend(hidden.map(|other| Finding::note(format!("{} is hidden by {file}", other.display()))));
+    findings.extend(conf.bad_lines.iter().map(|bad| {
+        Finding::fault(
+            format!("{}: {}", conf.place(bad.line), bad.cause),
+            "correct the line, which is skipped; see dat.conf(5)",
+        )
+    }));
+    findings
+}
+
+fn setting(name: &str, value: &str) -> Finding {
+    let text = format!("{name}={value}");
+    match settings::ALL.iter().find(|setting| setting.name == name) {
+        Some(setting) => match setting.check(value.trim()) {
+            Err(fault) if !value.trim().is_empty() => {
+                Finding::warning(format!("{text} is ignored: {fault}"), "correct or unset it")
+            }
+            _ if matches!(setting.values, settings::Values::Ignored) => Finding::note(format!("{text} has no effect")),
+            _ => Finding::ok(text),
+        },
+        None if name.starts_with("I_MPI_") => Finding::ok(text),
+        None => match nearest(name, settings::ALL.iter().map(|setting| setting.name)) {
+            Some(near) => Finding::warning(format!("{text} is not a setting"), format!("the nearest name is {near}")),
+            None => Finding::note(format!("{text} is not a setting, and has no effect")),
+        },
+    }
+}
+
+pub fn settings(facts: &mut Facts) -> Vec<Finding> {
+    let relevant =
+        |name: &str| ["DAT_", "DAPL_", "I_MPI_DA", "I_MPI_FABRICS"].iter().any(|prefix| name.starts_with(prefix));
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let given: Facts =
+        std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).filter(|it| relevant(&it.0)).collect();
+    let mut findings: Vec<Finding> = given.iter().map(|(name, value)| setting(name, value)).collect();
+    if findings.is_empty() {
+        findings.push(Finding::ok("no DAT_ or DAPL_ variable is set"));
+    }
+    facts.extend(given);
+    findings
+}

@@ -1,0 +1,89 @@
+//! datctl: what this node offers to DAT programs, and why not more.
+
+mod diff;
+mod doctor;
+mod list;
+mod output;
+mod ping;
+mod probe;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+/// Check this node's DAT (uDAPL) set-up, and the path to another node
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 all is well; 1 the check failed, or the reports differ; 2 bad usage or input."
+)]
+struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the whole set-up, move data through each entry, and name each fault and its fix
+    Doctor(doctor::Options),
+    /// Show what differs between reports saved with `datctl doctor --json`
+    Diff {
+        /// One report for each node
+        #[arg(required = true, num_args = 2..)]
+        reports: Vec<PathBuf>,
+    },
+    /// List the entries that programs see
+    List,
+    /// Print a dat.conf for what is active on this node
+    Conf,
+    /// Check the path between two processes, with latency and bandwidth
+    Ping(ping::Options),
+    #[command(hide = true, subcommand)]
+    Probe(probe::Request),
+    /// Write the manual pages and shell completions under a share folder
+    #[command(hide = true)]
+    Generate { share: PathBuf },
+}
+
+fn generate(share: &Path) -> Result<()> {
+    let folder = |name| std::fs::create_dir_all(share.join(name)).map(|()| share.join(name));
+    clap_mangen::generate_to(Cli::command(), folder("man/man1")?)?;
+    for (shell, place, file) in [
+        (Shell::Bash, "bash-completion/completions", "datctl"),
+        (Shell::Zsh, "zsh/site-functions", "_datctl"),
+        (Shell::Fish, "fish/vendor_completions.d", "datctl.fish"),
+    ] {
+        clap_complete::generate(
+            shell,
+            &mut Cli::command(),
+            "datctl",
+            &mut std::fs::File::create(folder(place)?.join(file))?,
+        );
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    let all_is_well = match command {
+        Command::Doctor(options) => doctor::run(&options, json),
+        Command::Diff { reports } => diff::run(&reports, json),
+        Command::List => list::entries(json),
+        Command::Conf => list::conf(json),
+        Command::Ping(options) => ping::run(&options, json),
+        Command::Probe(request) => probe::answer(&request).map(|()| true),
+        Command::Generate { share } => generate(&share).map(|()| true),
+    };
+    match all_is_well {
+        Ok(well) => ExitCode::from(u8::from(!well)),
+        Err(error) => {
+            eprintln!("datctl: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

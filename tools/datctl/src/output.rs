@@ -1,0 +1,35 @@
+//! Standard output, with colour on a terminal only.
+
+use anyhow::Result;
+use clap::builder::styling::{AnsiColor, Style};
+use serde::Serialize;
+use std::io::{ErrorKind, Write};
+
+pub const HEADING: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Prints `value` if `json`, else `text`. A reader that has gone, such as `head`, is no error.
+pub fn show(json: bool, value: &impl Serialize, text: &str) -> Result<()> {
+    let text = if json { &(serde_json::to_string_pretty(value)? + "\n") } else { text };
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Rows as lines, with each column as wide as its longest cell.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 2;
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line =
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of<T: AsRef<str>>(items: &[T], few: usize) -> String {
+    let shown = items.iter().take(few).map(T::as_ref).collect::<Vec<_>>().join(", ");
+    if items.len() > few { format!("{shown} and {} more", items.len() - few) } else { shown }
+}

@@ -1,0 +1,162 @@
+//! Whatever runs a library's code runs in a child process, so that a crash or a hang is only a finding.
+
+mod transfer;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::ffi::{CStr, CString, c_void};
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::fd::{AsFd, FromRawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// The most of a child's own messages that are kept.
+const MAX_REMARK_BYTES: u64 = 4096;
+
+#[derive(clap::Subcommand)]
+pub enum Request {
+    Library { name: String },
+    Entry { major: u32, minor: u32, thread_safe: u32, name: String },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Library {
+    Unloadable { error: String },
+    Found { path: String, ours: bool, has_handle_conversion: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Trial {
+    Works,
+    CannotOpen { absent: bool, cause: String },
+    CannotTransfer { cause: String },
+}
+
+pub fn registry_name(major: u32) -> &'static str {
+    if major == 1 { "libdat.so.1" } else { "libdat2.so.2" }
+}
+
+pub fn library(name: &str, patience: Duration) -> Library {
+    ask(&["library", "--", name], patience)
+        .0
+        .unwrap_or_else(|error| Library::Unloadable { error: format!("it {error}") })
+}
+
+/// What happened to the entry, or how the child died; and what it printed meanwhile.
+pub fn entry(key: &dat_conf::Key, patience: Duration) -> (Result<Trial, String>, String) {
+    let [major, minor, thread_safe] = [key.major, key.minor, key.thread_safe.into()].map(|number| number.to_string());
+    ask(&["entry", "--", &major, &minor, &thread_safe, &key.name], patience)
+}
+
+fn ask<T: DeserializeOwned>(arguments: &[&str], patience: Duration) -> (Result<T, String>, String) {
+    let mut remarks = Vec::new();
+    let mut run = || -> std::io::Result<Result<T, String>> {
+        // Files, not pipes: neither a flood of output nor a grandchild that keeps them open can block us.
+        let (mut answer, mut chatter) = (memory_file()?, memory_file()?);
+        let mut child = (Command::new(std::env::current_exe()?).arg("probe").args(arguments))
+            .stdin(Stdio::null())
+            .stdout(answer.try_clone()?)
+            .stderr(chatter.try_clone()?)
+            .spawn()?;
+        let began = Instant::now();
+        let status = loop {
+            match child.try_wait()? {
+                Some(status) => break status,
+                None if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(5)),
+                // It is not waited for: a process stuck in a driver may never die.
+                None => return child.kill().map(|()| Err(format!("hung for {} s", patience.as_secs()))),
+            }
+        };
+        answer.rewind().and(chatter.rewind())?;
+        chatter.take(MAX_REMARK_BYTES).read_to_end(&mut remarks)?;
+        Ok(match status.signal() {
+            Some(_) => Err(format!("crashed ({status})")),
+            None => serde_json::from_reader(answer).map_err(|_| format!("ended the process ({status})")),
+        })
+    };
+    let outcome = run().unwrap_or_else(|error| Err(format!("could not be tried: {error}")));
+    (outcome, String::from_utf8_lossy(&remarks).into_owned())
+}
+
+fn memory_file() -> std::io::Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that is returned is new and ours alone.
+    unsafe {
+        match libc::syscall(libc::SYS_memfd_create, c"datctl".as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => Err(std::io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor as i32)),
+        }
+    }
+}
+
+/// The child's side.
+pub fn answer(request: &Request) -> Result<()> {
+    let answer = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    // SAFETY: plain system calls. OFED prints on standard output, which must not mix with the answer. A crash is
+    // reported, so it need leave no core file, and must not be absorbed by Rust's handler for stack overflows.
+    unsafe {
+        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
+    }
+    Ok(match *request {
+        Request::Library { ref name } => serde_json::to_writer(answer, &identify(name)),
+        Request::Entry { major, minor, thread_safe, ref name } => {
+            serde_json::to_writer(answer, &transfer::try_entry(name, major, minor, thread_safe))
+        }
+    }?)
+}
+
+/// A library that stays loaded.
+struct Loaded(*mut c_void);
+
+impl Loaded {
+    fn open(name: &str) -> Result<Loaded, String> {
+        let name = CString::new(name).map_err(|error| error.to_string())?;
+        // SAFETY: the name is a C string, and dlerror describes the failure just before it.
+        unsafe {
+            let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
+            if library.is_null() {
+                Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into())
+            } else {
+                Ok(Loaded(library))
+            }
+        }
+    }
+
+    /// # Safety
+    /// `F` is the export's function type.
+    unsafe fn function<F>(&self, name: &CStr) -> Option<F> {
+        // SAFETY: the library is loaded, and a function is one pointer.
+        unsafe { libc::dlsym(self.0, name.as_ptr()).as_ref().map(|address| std::mem::transmute_copy(&address)) }
+    }
+
+    fn has(&self, name: &CStr) -> bool {
+        // SAFETY: the function is never called.
+        unsafe { self.function::<fn()>(name) }.is_some()
+    }
+
+    fn path(&self) -> String {
+        // The start of the loader's record of a library: its load address, then its file.
+        let mut record: *const [*const std::ffi::c_char; 2] = std::ptr::null();
+        // SAFETY: dlinfo cannot fail on a loaded library, and stores a record that lives as long.
+        let path = unsafe {
+            libc::dlinfo(self.0, libc::RTLD_DI_LINKMAP, (&raw mut record).cast());
+            CStr::from_ptr((*record)[1])
+        };
+        path.to_string_lossy().into_owned()
+    }
+}
+
+fn identify(name: &str) -> Library {
+    match Loaded::open(name) {
+        Err(error) => Library::Unloadable { error },
+        Ok(library) => Library::Found {
+            path: library.path(),
+            ours: library.has(c"udapl_open_failure"),
+            has_handle_conversion: library.has(c"dats_get_ia_handle"),
+        },
+    }
+}
