@@ -13,7 +13,7 @@ LINK_LIBRARIES ?= -Wl,--as-needed -lpthread -ldl -lrt -lm
 
 .PHONY: cargo-build libraries programs headers shared-files generated
 cargo-build:
-	$(CARGO) build --release
+	$(CARGO) build --release --workspace --exclude conformance
 
 # Cargo decides what is stale. The empty recipe makes make look at the file's time again afterwards.
 $(BUILT)/%.a: cargo-build ;

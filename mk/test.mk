@@ -3,15 +3,21 @@
 TEST_BIN := target/test-bin
 TEST_CFLAGS := -O2 -Wall -Wextra -Werror
 
-.PHONY: test test-programs lab
+.PHONY: test test-programs lab soak function-table $(TEST_BIN)/conformance
 
-test: all test-programs
+test: all test-programs ## Set up the lab if need be, and run every test
 	tests/run $(TESTS)
+
+soak: all test-programs ## 100,000 connections on soft, and five minutes of them on each verbs provider
+	TEST_VERBOSE=1 TEST_SECONDS=3000 DAPL_TEST_LONG_SOAK=1 tests/run tests/host/load tests/guest/load
+
+function-table: all test-programs ## Rewrite docs/functions.md from what the conformance suite sees
+	DAPL_TEST_UPDATE=--update TEST_WRITABLE=docs tests/run tests/host/conformance tests/guest/conformance
 
 lab:
 	@tests/lab/setup
 
-test-programs: $(TEST_BIN)/mpi_check $(TEST_BIN)/no_cross_memory
+test-programs: $(TEST_BIN)/conformance $(TEST_BIN)/mpi_check $(TEST_BIN)/no_cross_memory
 
 $(TEST_BIN)/mpi_check: tests/mpi/mpi_check.c | lab
 	@mkdir -p $(@D)
@@ -20,3 +26,7 @@ $(TEST_BIN)/mpi_check: tests/mpi/mpi_check.c | lab
 $(TEST_BIN)/no_cross_memory: tests/support/no_cross_memory.c
 	@mkdir -p $(@D)
 	$(CC) $(TEST_CFLAGS) $< -o $@
+
+$(TEST_BIN)/conformance: | cargo-build
+	$(CARGO) build --release -p conformance
+	@install -CD -t $(@D) $(BUILT)/conformance

@@ -13,7 +13,7 @@ const MISSING: DAT_RETURN = error(DAT_NOT_IMPLEMENTED, DAT_NO_SUBTYPE);
 
 /// The address of each of [`FUNCTIONS`], or 0.
 static ADDRESSES: OnceLock<Result<Vec<usize>>> = OnceLock::new();
-static OBSERVER: OnceLock<fn(usize, DAT_RETURN)> = OnceLock::new();
+static OBSERVER: OnceLock<fn(Call, DAT_RETURN)> = OnceLock::new();
 
 fn addresses() -> &'static Result<Vec<usize>> {
     ADDRESSES.get_or_init(|| {
@@ -55,16 +55,23 @@ fn address(index: usize) -> Option<usize> {
     Some(addresses().as_ref().ok()?[index]).filter(|&address| address != 0)
 }
 
-/// Tells `observer` the index in [`FUNCTIONS`] and the status of every later call. Only the first observer counts.
-pub fn observe(observer: fn(usize, DAT_RETURN)) {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Call {
+    /// By its index in [`FUNCTIONS`].
+    Function(usize),
+    Extension(DAT_IB_OP),
+}
+
+/// Tells `observer` the status of every later call. Only the first observer counts.
+pub fn observe(observer: fn(Call, DAT_RETURN)) {
     OBSERVER.get_or_init(|| observer);
 }
 
 #[inline]
-fn dispatch(index: Index, call: impl FnOnce(usize) -> DAT_RETURN) -> DAT_RETURN {
+fn dispatch(index: Index, op: Option<DAT_IB_OP>, call: impl FnOnce(usize) -> DAT_RETURN) -> DAT_RETURN {
     let status = address(index as usize).map_or(MISSING, call);
     if let Some(observer) = OBSERVER.get() {
-        observer(index as usize, status);
+        observer(op.map_or(Call::Function(index as usize), Call::Extension), status);
     }
     status
 }
@@ -76,7 +83,7 @@ fn dispatch(index: Index, call: impl FnOnce(usize) -> DAT_RETURN) -> DAT_RETURN 
 pub unsafe fn dat_extension_op(handle: DAT_HANDLE, op: DAT_IB_OP, words: &[u64]) -> DAT_RETURN {
     type Function = unsafe extern "C" fn(DAT_HANDLE, DAT_IB_OP, ...) -> DAT_RETURN;
     let [a, b, c, d, e, f] = std::array::from_fn(|index| words.get(index).copied().unwrap_or(0));
-    dispatch(Index::dat_extension_op, |address| {
+    dispatch(Index::dat_extension_op, Some(op), |address| {
         // SAFETY: the symbol has this type, spare variable arguments are never read, and the caller vouches for the rest.
         unsafe { std::mem::transmute::<usize, Function>(address)(handle, op, a, b, c, d, e, f) }
     })
@@ -98,7 +105,7 @@ macro_rules! functions {
             pub unsafe fn $name($($argument: $kind),*) -> DAT_RETURN {
                 type Function = unsafe extern "C" fn($($kind),*) -> DAT_RETURN;
                 // SAFETY: the symbol of this name has this type, and the caller vouches for the arguments.
-                dispatch(Index::$name, |at| unsafe { std::mem::transmute::<usize, Function>(at)($($argument),*) })
+                dispatch(Index::$name, None, |at| unsafe { std::mem::transmute::<usize, Function>(at)($($argument),*) })
             }
         )*
     };

@@ -1,0 +1,136 @@
+//! Consumer notification objects.
+
+use crate::fixtures::*;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+cases![
+    names_the_evd_that_has_events,
+    wakes_for_each_completion,
+    ignores_a_disabled_or_detached_evd,
+    calls_its_agent_once,
+    has_a_descriptor_to_poll,
+    free_or_close_aborts_a_waiter,
+];
+
+fn names_the_evd_that_has_events() -> Outcome {
+    let adapter = open()?;
+    let cno = adapter.cno()?;
+    let evd = || adapter.evd_with(4, DAT_EVD_SOFTWARE_FLAG, Some(&cno));
+    for evd in [evd()?, evd()?].iter().rev() {
+        assert_refused(cno.wait(MOMENT / 10), DAT_QUEUE_EMPTY);
+        evd.post(0)?;
+        assert_eq!((cno.wait(PATIENCE)?, evd.query()?.cno_handle), (evd.handle(), cno.handle()));
+        assert!(evd.poll()?.is_some());
+        assert_refused(cno.free(), DAT_INVALID_STATE);
+    }
+    assert_eq!(get!(dat_cno_query(cno.handle(), DAT_CNO_FIELD_ALL))?.ia_handle, adapter.handle());
+    Ok(cno.free()?)
+}
+
+/// As Intel MPI's wait mode does: empty the EVD, then sleep with no timeout. One lost wake-up hangs it.
+fn wakes_for_each_completion() -> Outcome {
+    let bounce = |end: End, line: &Line, serves: bool| -> Outcome {
+        let cno = end.adapter().cno()?;
+        call!(dat_evd_modify_cno(end.receives.handle(), cno.handle()))?;
+        end.post_receives(0..2)?;
+        line.meet()?;
+        for turn in 0..600 {
+            if (turn % 2 == 0) == serves {
+                end.finish(end.endpoint.send(&[], 0, 0))?;
+                continue;
+            }
+            while end.receives.poll()?.is_none() {
+                cno.wait(FOREVER)?;
+            }
+            end.post_receives(0..1)?;
+        }
+        Ok(line.meet()?)
+    };
+    let (peer, end) = Peer::connected(|end, line| bounce(end, line, false))?;
+    bounce(end, &peer.line, true).map(|()| peer.passes())
+}
+
+fn ignores_a_disabled_or_detached_evd() -> Outcome {
+    let adapter = open()?;
+    let cno = adapter.cno()?;
+    let evd = adapter.evd_with(4, DAT_EVD_SOFTWARE_FLAG, Some(&cno))?;
+    call!(dat_evd_disable(evd.handle()))?;
+    evd.post(0)?;
+    assert_refused(cno.wait(MOMENT), DAT_QUEUE_EMPTY);
+    assert_ne!(evd.query()?.evd_state & DAT_EVD_STATE_DISABLED, 0);
+    call!(dat_evd_enable(evd.handle()))?;
+    evd.post(1)?;
+    assert_eq!(cno.wait(PATIENCE)?, evd.handle());
+    call!(dat_evd_modify_cno(evd.handle(), null_mut()))?;
+    evd.post(2)?;
+    assert_refused(cno.wait(MOMENT), DAT_QUEUE_EMPTY);
+    Ok(cno.free()?)
+}
+
+fn calls_its_agent_once() -> Outcome {
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn take_one(weight: DAT_PVOID, evd: DAT_EVD_HANDLE) {
+        if get!(dat_evd_dequeue(evd)).is_ok() {
+            TAKEN.fetch_add(weight as usize, SeqCst);
+        }
+    }
+    let agent =
+        |weight: usize| DAT_OS_WAIT_PROXY_AGENT { instance_data: weight as _, proxy_agent_func: Some(take_one) };
+    let adapter = open()?;
+    let (cno, evd) = (get!(dat_cno_create(adapter.handle(), agent(1)))?, adapter.evd(4, DAT_EVD_SOFTWARE_FLAG)?);
+    assert_eq!(get!(dat_cno_query(cno, DAT_CNO_FIELD_ALL))?.proxy_type, DAT_PROXY_TYPE_AGENT);
+    call!(dat_evd_modify_cno(evd.handle(), cno))?;
+    evd.post(0)?;
+    eventually("the agent has run", || TAKEN.load(SeqCst) == 1);
+    evd.post(0)?;
+    std::thread::sleep(MOMENT);
+    assert!(evd.poll()?.is_some());
+    call!(dat_cno_modify_agent(cno, agent(10)))?;
+    evd.post(0)?;
+    eventually("the new agent has run", || TAKEN.load(SeqCst) == 11);
+    Ok(())
+}
+
+fn has_a_descriptor_to_poll() -> Outcome {
+    let (active, passive) = connected()?;
+    let mut fd = -1;
+    let cno = get!(dat_cno_fd_create(passive.adapter().handle(), &mut fd))?;
+    assert_eq!(get!(dat_cno_query(cno, DAT_CNO_FIELD_ALL))?.proxy_type, DAT_PROXY_TYPE_FD);
+    call!(dat_evd_modify_cno(passive.receives.handle(), cno))?;
+    let readable = |time: Duration| {
+        system!(poll(&mut libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, 1, time.as_millis() as i32)) == 1
+    };
+    for _ in 0..3 {
+        assert!(!readable(MOMENT / 10));
+        assert_refused(get!(dat_cno_trigger(cno)), DAT_QUEUE_EMPTY);
+        passive.post_receives(0..1)?;
+        active.finish(active.endpoint.send(&[], 0, 0))?;
+        assert!(readable(PATIENCE));
+        assert_eq!(get!(dat_cno_trigger(cno))?, passive.receives.handle());
+        assert_eq!(drain(&passive.receives)?, [(0, DAT_DTO_SUCCESS)]);
+    }
+    call!(dat_evd_modify_cno(passive.receives.handle(), null_mut()))?;
+    call!(dat_cno_free(cno))?;
+    assert!(!descriptors().contains(&fd));
+    Ok(())
+}
+
+fn free_or_close_aborts_a_waiter() -> Outcome {
+    for closes in [false, true] {
+        let adapter = open()?;
+        let (cno, (tell, told)) = (adapter.cno()?, std::sync::mpsc::channel());
+        let waited = cno.clone();
+        let waiter = std::thread::spawn(move || {
+            tell.send(system!(gettid())).expect("the case listens");
+            waited.wait(FOREVER).map(drop)
+        });
+        let status = format!("/proc/self/task/{}/status", told.recv()?);
+        std::thread::sleep(2 * MOMENT);
+        eventually("the thread sleeps", || {
+            std::fs::read_to_string(&status).is_ok_and(|text| text.contains("sleeping"))
+        });
+        if closes { adapter.close(DAT_CLOSE_ABRUPT_FLAG) } else { cno.free() }?;
+        assert_refused(waiter.join().expect("the waiter returns"), DAT_ABORT);
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Datagram endpoints. On a provider without them, each case checks that they are declined.
+
+use crate::fixtures::*;
+
+cases![resolves_and_carries_data, one_endpoint_serves_many_peers, reject_is_an_event, routes_are_freed];
+
+/// What a receive holds before the data.
+const HEADER: usize = 40;
+
+pub fn datagram_end(zone: &Zone) -> Result<End> {
+    let attributes =
+        DAT_EP_ATTR { service_type: DAT_IB_SERVICE_TYPE_UD, max_message_size: 256, ..endpoint_attributes(16, 16) };
+    End::within(zone, Some(&attributes))
+}
+
+/// The established events of the active end and of the passive one.
+pub fn resolve(active: &End, passive: &End) -> Result<[Event; 2]> {
+    let service = Service::new(passive.adapter())?;
+    let request = service.called_by(&active.endpoint, b"who")?;
+    assert!(request.datagram && request.private_data == b"who");
+    request.accept(&passive.endpoint, b"me")?;
+    Ok([active.sees(DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED)?, passive.sees(DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED)?])
+}
+
+fn with_two_ends(body: impl FnOnce(End, End) -> Outcome) -> Outcome {
+    let near = zone()?;
+    if near.adapter.attributes()?.has("DAT_IB_UD") {
+        return body(datagram_end(&near)?, datagram_end(&zone()?)?);
+    }
+    assert_refused(datagram_end(&near), DAT_MODEL_NOT_SUPPORTED);
+    assert_refused(End::new()?.endpoint.send_datagram(&[], &Default::default(), 0), DAT_MODEL_NOT_SUPPORTED);
+    Ok(())
+}
+
+#[track_caller]
+fn assert_carries(from: &End, route: &Event, to: &End, size: usize) -> Outcome {
+    let data = pattern(fastrand::u64(..), size);
+    from.buffer.write(0, &data);
+    to.endpoint.receive(&[to.buffer.segment(0..HEADER), to.buffer.segment(8192..16384)], 0)?;
+    let sent = from.finish(from.endpoint.send_datagram(&[from.buffer.segment(0..size)], &route.datagram_peer(), 0))?;
+    assert_eq!((sent.completion().operation, sent.extension().type_), (DAT_IB_DTO_SEND_UD, DAT_IB_UD_SEND));
+    let came = to.receives.completion(PATIENCE)?;
+    assert_eq!((came.completion().operation, came.extension().type_), (DAT_IB_DTO_RECV_UD, DAT_IB_UD_RECV));
+    assert_eq!(came.completion().transfered_length as usize, HEADER + size);
+    assert_holds(&to.buffer, 8192, &data);
+    Ok(())
+}
+
+fn resolves_and_carries_data() -> Outcome {
+    with_two_ends(|near, far| {
+        let [outward, inward] = resolve(&near, &far)?;
+        assert_eq!((outward.extension().type_, &outward.private_data[..]), (DAT_IB_UD_REMOTE_AH, &b"me"[..]));
+        assert_eq!((inward.extension().type_, &inward.private_data[..]), (DAT_IB_UD_PASSIVE_REMOTE_AH, &b"who"[..]));
+        let mtu = near.adapter().attributes()?.named("DAT_IB_TRANSPORT_MTU").expect("it has an MTU").parse()?;
+        for size in [1, 200, mtu] {
+            assert_carries(&near, &outward, &far, size)?;
+            assert_carries(&far, &inward, &near, size)?;
+        }
+        let too_long = near.endpoint.send_datagram(&[near.buffer.segment(0..mtu + 1)], &outward.datagram_peer(), 0);
+        assert_refused(too_long, DAT_LENGTH_ERROR);
+        assert!(near.endpoint.send(&[], 0, 0).is_err());
+        Ok(())
+    })
+}
+
+fn one_endpoint_serves_many_peers() -> Outcome {
+    with_two_ends(|near, far| {
+        let others = [far, datagram_end(&zone()?)?, datagram_end(&near.zone)?];
+        let routes = others.iter().map(|other| resolve(&near, other)).collect::<Result<Vec<_>>>()?;
+        for (other, [outward, inward]) in others.iter().zip(&routes) {
+            assert_carries(&near, outward, other, 64)?;
+            assert_carries(other, inward, &near, 64)?;
+        }
+        Ok(())
+    })
+}
+
+fn reject_is_an_event() -> Outcome {
+    with_two_ends(|near, far| {
+        let service = Service::new(far.adapter())?;
+        service.called_by(&near.endpoint, &[])?.reject(b"no")?;
+        assert_eq!(near.sees(DAT_IB_UD_CONNECTION_REJECT_EVENT)?.private_data, b"no");
+        near.endpoint.connect(&service.address, own_qualifier(0), &[], PATIENCE)?;
+        near.sees(DAT_IB_UD_CONNECTION_REJECT_EVENT)?;
+        assert_carries(&near, &resolve(&near, &far)?[0], &far, 64)
+    })
+}
+
+fn routes_are_freed() -> Outcome {
+    with_two_ends(|near, far| {
+        let [outward, _] = resolve(&near, &far)?;
+        let (ep, route) = (near.endpoint.handle(), outward.datagram_peer());
+        // SAFETY: all 8 bytes of the context are set.
+        let exchange = unsafe { outward.extension().context.as_64 };
+        call!(dat_extension_op(ep, DAT_IB_UD_CM_FREE_OP, &[exchange]))?;
+        assert_carries(&near, &outward, &far, 64)?;
+        let free = || call!(dat_extension_op(ep, DAT_IB_UD_AH_FREE_OP, &[&raw const route as u64]));
+        free()?;
+        assert!(free().is_err() && near.endpoint.send_datagram(&[], &route, 0).is_err());
+        Ok(())
+    })
+}

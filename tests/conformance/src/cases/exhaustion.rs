@@ -1,0 +1,162 @@
+//! Running out. Each refusal says what the limit is, harms nothing, and leaves an adapter that closes.
+
+use crate::fixtures::*;
+
+cases![
+    full_work_queues,
+    sizes_beyond_the_limits,
+    too_many_pending_requests,
+    connection_events_outlast_an_overflow,
+    no_descriptors_left,
+    listener_recovers_when_descriptors_return,
+    locked_memory_limit,
+];
+
+fn full_work_queues() -> Outcome {
+    let (near, far) = connected_with(&endpoint_attributes(7, 5))?;
+    near.post_receives(0..7)?;
+    assert_refused(near.post_receives(7..8), DAT_INSUFFICIENT_RESOURCES);
+    assert_said(&["8 receives", "7"]);
+    (0..5).try_for_each(|cookie| near.endpoint.send(&[near.buffer.segment(0..64)], cookie, 0))?;
+    assert_refused(near.endpoint.send(&[], 5, 0), DAT_INSUFFICIENT_RESOURCES);
+    assert_said(&["6 requests", "5"]);
+    far.post_receives(0..5)?;
+    for due in 0..5 {
+        assert_eq!(
+            [near.requests.completion(PATIENCE)?.cookie(), far.receives.completion(PATIENCE)?.cookie()],
+            [due; 2]
+        );
+    }
+    near.reaches(&far)
+}
+
+fn sizes_beyond_the_limits() -> Outcome {
+    let zone = zone()?;
+    let limits = zone.adapter.attributes()?.adapter;
+    let assert_limited = |limit: DAT_COUNT, make: &dyn Fn(usize) -> bool| {
+        assert!(!make(limit as usize + 1));
+        assert_said(&[&limit.to_string(), &(limit + 1).to_string()]);
+    };
+    assert_limited(limits.max_evd_qlen, &|length| zone.adapter.evd(length, DAT_EVD_DTO_FLAG).is_ok());
+    assert_limited(limits.max_dto_per_ep, &|depth| {
+        zone.endpoint([None; 3], Some(&endpoint_attributes(1, depth)), None).is_ok()
+    });
+    assert_limited(limits.max_recv_per_srq, &|depth| zone.shared_queue(depth).is_ok());
+    zone.free()?;
+    Ok(zone.adapter.close(DAT_CLOSE_GRACEFUL_FLAG)?)
+}
+
+fn assert_one_overflow(adapter: &Adapter, evd: &Evd) -> Outcome {
+    assert_eq!(adapter.errors().expect(DAT_ASYNC_ERROR_EVD_OVERFLOW, PATIENCE)?.error().dat_handle, evd.handle());
+    assert_silent(&adapter.errors());
+    assert_said(&["EVD", "full", &evd.query()?.evd_qlen.to_string()]);
+    Ok(())
+}
+
+fn too_many_pending_requests() -> Outcome {
+    let (near, passive) = (zone()?, End::new()?);
+    let service = Service::at(passive.adapter(), None, 3)?;
+    let events = near.adapter.evd(16, DAT_EVD_CONNECTION_FLAG)?;
+    let callers = (0..8).map(|_| near.endpoint([None, None, Some(&events)], None, None)).collect::<Result<Vec<_>>>()?;
+    callers.iter().try_for_each(|caller| caller.connect(&service.address, service.listener.qualifier, &[], FOREVER))?;
+    (0..5).try_for_each(|_| events.expect(DAT_CONNECTION_EVENT_NON_PEER_REJECTED, PATIENCE).map(drop))?;
+    assert_one_overflow(passive.adapter(), &service.requests)?;
+    for _ in 0..3 {
+        service.requests.request(PATIENCE)?.reject(&[])?;
+        events.expect(DAT_CONNECTION_EVENT_PEER_REJECTED, PATIENCE)?;
+    }
+    Ok(service.join(&Link::new(&near, None)?, &passive)?)
+}
+
+fn connection_events_outlast_an_overflow() -> Outcome {
+    let (zone, absent) = (zone()?, open()?);
+    let events = zone.adapter.evd(2, DAT_EVD_CONNECTION_FLAG)?;
+    let callers = (0..6).map(|_| zone.endpoint([None, None, Some(&events)], None, None)).collect::<Result<Vec<_>>>()?;
+    for caller in &callers {
+        caller.connect(&absent.address()?, own_qualifier(0), &[], FOREVER)?;
+        eventually("it is refused", || caller.status().is_ok_and(|status| status.0 == DAT_EP_STATE_DISCONNECTED));
+    }
+    assert_one_overflow(&zone.adapter, &events)?;
+    for caller in &callers {
+        assert_eq!(events.wait(PATIENCE)?.connection().ep_handle, caller.handle());
+    }
+    Ok(())
+}
+
+/// Takes every descriptor that is left, but for `spare`.
+fn hoard(spare: usize) -> Vec<std::fs::File> {
+    set_limit(libc::RLIMIT_NOFILE, 200);
+    let mut files: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+    files.truncate(files.len() - spare);
+    files
+}
+
+/// Lets the work fail at each of its descriptors in turn, until it has enough.
+fn no_descriptors_left() -> Outcome {
+    hasten_ucm();
+    let attempt = || -> Result<()> {
+        let (active, passive, service) = apart()?;
+        active.endpoint.connect(&service.address, service.listener.qualifier, &[], 5 * MOMENT)?;
+        passive.accept(service.requests.request(5 * MOMENT)?, &[], 5 * MOMENT)?;
+        active.connection.expect(DAT_CONNECTION_EVENT_ESTABLISHED, 5 * MOMENT).map(drop)
+    };
+    connected()?;
+    let before = Holdings::now();
+    let enough = (0..100).find(|&spare| {
+        let _hoard = hoard(spare);
+        attempt().is_ok()
+    });
+    assert!(enough.is_some_and(|enough| enough > 0), "{enough:?} descriptors were enough");
+    before.assert_regained(64 << 10);
+    assert_said(&["200", "descriptors"]);
+    Ok(())
+}
+
+fn listener_recovers_when_descriptors_return() -> Outcome {
+    let peer = Peer::start(|line| {
+        let (end, (address, qualifier)) = (End::new()?, line.receive_place()?);
+        line.meet()?;
+        end.endpoint.connect(&address, qualifier, &[], PATIENCE)?;
+        line.meet()?;
+        End::within(&end.zone, None)?.connect(&address, qualifier, b"later", PATIENCE)?;
+        Ok(line.meet()?)
+    })?;
+    let end = End::new()?;
+    let service = Service::new(end.adapter())?;
+    peer.line.send_place(service.place())?;
+    let hoard = hoard(0);
+    peer.line.meet()?;
+    let used = processor_time();
+    std::thread::sleep(10 * MOMENT);
+    assert!(processor_time() - used < 3 * MOMENT, "the listener spins while it cannot accept");
+    drop(hoard);
+    peer.line.meet()?;
+    let mut requests = std::iter::repeat_with(|| service.requests.request(PATIENCE));
+    let later =
+        requests.find(|request| request.as_ref().map_or(true, |request| request.private_data.starts_with(b"later")));
+    end.accept(later.expect("the search is endless")?, &[], PATIENCE)?;
+    peer.line.meet()?;
+    peer.passes();
+    Ok(())
+}
+
+/// The software provider pins nothing, so it knows no such limit.
+fn locked_memory_limit() -> Outcome {
+    const NOBODY: libc::uid_t = 65534;
+    let (pins, zone) = (provider() != "soft", zone()?);
+    let log = std::fs::File::open("/proc/self/fd/2")?;
+    set_limit(libc::RLIMIT_MEMLOCK, 1 << 20);
+    // Root is not held to the limit.
+    system!(seteuid(NOBODY));
+    let outcome = zone.buffer(4 << 20).map(drop);
+    zone.buffer(4096)?;
+    if pins {
+        assert_refused(outcome, DAT_INSUFFICIENT_RESOURCES);
+        let said = std::io::read_to_string(log)?;
+        assert!(said.contains("4194304") && (said.contains("1048576") || said.contains("1024")), "it said: {said}");
+    } else {
+        outcome?;
+    }
+    zone.free()?;
+    Ok(zone.adapter.close(DAT_CLOSE_GRACEFUL_FLAG)?)
+}

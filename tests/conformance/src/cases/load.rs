@@ -1,0 +1,191 @@
+//! Many connections: over time, and at once.
+
+use crate::fixtures::*;
+use std::collections::HashMap;
+use std::io::ErrorKind;
+
+cases![soak_ends_flat, cost_of_a_connection_does_not_grow];
+
+const CLIENTS: u64 = 3;
+const THREADS: u64 = 2;
+const MESSAGE: usize = 3000;
+
+/// Connects, has a message echoed, and leaves in one of three ways.
+fn visit(zone: &Zone, (address, qualifier): (Address, DAT_CONN_QUAL), number: u64) -> Outcome {
+    let (buffer, link) = (zone.buffer(2 * MESSAGE)?, Link::new(zone, None)?);
+    let message = pattern(number, 1 + number as usize % MESSAGE);
+    buffer.write(0, &message);
+    link.endpoint.receive(&[buffer.segment(MESSAGE..2 * MESSAGE)], 0)?;
+    link.connect(&address, qualifier, &[], PATIENCE)?;
+    link.endpoint.send(&[buffer.segment(0..message.len())], 0, 0)?;
+    link.receives.completion(PATIENCE)?;
+    assert_holds(&buffer, MESSAGE, &message);
+    match number % 3 {
+        0 => link.disconnect(PATIENCE)?,
+        1 => link.endpoint.disconnect(DAT_CLOSE_ABRUPT_FLAG)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The first thread to finish its visits kills the process, in the middle of whatever the others are doing.
+fn live_and_die(place: (Address, DAT_CONN_QUAL), seed: u64) -> Outcome {
+    let zone = zone()?;
+    std::thread::scope(|scope| {
+        for mut random in (0..THREADS).map(|thread| fastrand::Rng::with_seed(seed * THREADS + thread)) {
+            let zone = &zone;
+            scope.spawn(move || {
+                let outcome = (0..random.u32(5..60)).try_for_each(|_| visit(zone, place, random.u64(..)));
+                outcome.unwrap_or_else(|failure| {
+                    eprintln!("{}", failure.0);
+                    std::process::exit(1)
+                });
+                system!(raise(libc::SIGKILL));
+            });
+        }
+    });
+    Ok(())
+}
+
+/// Keeps clients coming between each two words from the server.
+fn breed_clients(line: &Line) -> Outcome {
+    let (place, mut seeds) = (line.receive_place()?, crate::options().seed << 32..);
+    while line.receive::<u64>()? == 1 {
+        let mut spawn = || seeds.next().map(|seed| fork(|| live_and_die(place, seed)));
+        let assert_one_is_killed = || assert_eq!(reap(-1), libc::SIGKILL, "a client failed");
+        (0..CLIENTS).for_each(|_| _ = spawn());
+        line.0.set_nonblocking(true)?;
+        while line.receive::<u64>().is_err() {
+            assert_one_is_killed();
+            spawn();
+        }
+        line.0.set_nonblocking(false)?;
+        (0..CLIENTS).for_each(|_| assert_one_is_killed());
+        line.send(0_u64)?;
+    }
+    Ok(())
+}
+
+struct Server {
+    visitors: HashMap<DAT_EP_HANDLE, (Endpoint, Buffer)>,
+    events: Evd,
+    zone: Zone,
+    connections: usize,
+}
+
+impl Server {
+    fn handle_one_event(&mut self) -> Outcome {
+        let event = match self.events.wait(MOMENT) {
+            Err(error) if error.is(DAT_TIMEOUT_EXPIRED) => return Ok(()),
+            event => event?,
+        };
+        match event.number() {
+            DAT_CONNECTION_REQUEST_EVENT => {
+                let (endpoint, buffer) =
+                    (self.zone.endpoint([Some(&self.events); 3], None, None)?, self.zone.buffer(MESSAGE)?);
+                endpoint.receive(&[buffer.all()], 0)?;
+                event.into_request()?.accept(&endpoint, &[])?;
+                self.visitors.insert(endpoint.handle(), (endpoint, buffer));
+            }
+            DAT_CONNECTION_EVENT_ESTABLISHED => self.connections += 1,
+            DAT_DTO_COMPLETION_EVENT => {
+                let done = event.completion();
+                if (done.operation, done.status) == (DAT_DTO_RECEIVE, DAT_DTO_SUCCESS)
+                    && let Some((endpoint, buffer)) = self.visitors.get(&done.ep_handle)
+                {
+                    endpoint.send(&[buffer.segment(0..done.transfered_length as usize)], 0, 0)?;
+                }
+            }
+            _ => assert!(self.visitors.remove(&event.connection().ep_handle).is_some(), "{event:?} came twice"),
+        }
+        Ok(())
+    }
+
+    /// Serves until it has made `connections` in all or `time` has passed, and then until everyone has gone.
+    fn serve(&mut self, breeder: &Line, connections: usize, time: Duration) -> Outcome {
+        let (began, mut clients_stop, mut clients_gone) = (Instant::now(), false, None);
+        breeder.send(1_u64)?;
+        while clients_gone.is_none_or(|gone: Instant| !self.visitors.is_empty() || gone.elapsed() < 3 * MOMENT) {
+            self.handle_one_event()?;
+            if !clients_stop && (self.connections >= connections || began.elapsed() > time) {
+                clients_stop = true;
+                breeder.send(0_u64)?;
+            }
+            match breeder.receive::<u64>() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                word => clients_gone = word.map(|_| Some(Instant::now()))?,
+            }
+            let left = self.visitors.len();
+            assert!(clients_gone.is_none_or(|gone| gone.elapsed() < PATIENCE), "{left} connections never ended");
+        }
+        Ok(())
+    }
+}
+
+fn soak_ends_flat() -> Outcome {
+    hasten_ucm();
+    let breeder = Peer::start(breed_clients)?;
+    let wanted = crate::options().soak_connections.unwrap_or(if provider() == "soft" { 3000 } else { 200 });
+    let (time, began, zone) = (Duration::from_secs(crate::options().soak_seconds), Instant::now(), zone()?);
+    let events = zone.adapter.evd(256, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_DTO_FLAG)?;
+    let listener = zone.adapter.listen(None, &events)?;
+    breeder.line.send_place((zone.adapter.address()?, listener.qualifier))?;
+    breeder.line.0.set_nonblocking(true)?;
+    let mut server = Server { visitors: HashMap::with_capacity(256), events, zone, connections: 0 };
+
+    server.serve(&breeder.line, wanted / 3, time / 3)?;
+    let (warm, warm_count) = (Holdings::now(), server.connections);
+    server.serve(&breeder.line, wanted.max(2 * warm_count), time * 2 / 3)?;
+    let (last, count) = (warm.assert_regained(64 << 10), server.connections);
+    eprintln!("{NOTE}after {warm_count} connections: {warm:?}");
+    eprintln!("{NOTE}after {count}, in {:.0?}: {last:?}", began.elapsed());
+    assert!(last.resident_bytes < warm.resident_bytes + (2 << 20));
+    breeder.line.send(0_u64)?;
+    breeder.passes();
+    Ok(())
+}
+
+/// Makes `count` more connections, one at a time, and sends a message on each.
+fn add_connections(end: &End, count: usize, join: impl Fn(&Endpoint) -> Result<()>) -> Result<Vec<Endpoint>> {
+    let add = |_| {
+        let endpoint =
+            end.zone.endpoint([Some(&end.receives), Some(&end.requests), Some(&end.connection)], None, None)?;
+        endpoint.receive(&[end.buffer.segment(0..8)], 0)?;
+        join(&endpoint)?;
+        end.sees(DAT_CONNECTION_EVENT_ESTABLISHED)?;
+        end.finish(endpoint.send(&[end.buffer.segment(8..16)], 0, 0))?;
+        end.receives.completion(PATIENCE).map(|_| endpoint)
+    };
+    (0..count).map(add).collect()
+}
+
+/// Processor time, since that is what a walk over all connections would cost and a busy machine does not change.
+fn cost_of_a_connection_does_not_grow() -> Outcome {
+    const STAGES: [usize; 3] = [10, 200, 1800];
+    set_limit(libc::RLIMIT_NOFILE, u64::MAX);
+    let peer = Peer::start(|line| {
+        let end = End::new()?;
+        let service = Service::new(end.adapter())?;
+        line.send_place(service.place())?;
+        let _kept =
+            add_connections(&end, STAGES.iter().sum(), |new| service.requests.request(PATIENCE)?.accept(new, &[]))?;
+        line.meet()?;
+        Ok(end.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?)
+    })?;
+    let (end, (address, qualifier)) = (End::new()?, peer.line.receive_place()?);
+    let (mut kept, mut marks) = (Vec::new(), Vec::new());
+    for count in STAGES {
+        kept.push(add_connections(&end, count, |new| new.connect(&address, qualifier, &[], PATIENCE))?);
+        marks.push((processor_time(), Holdings::now().resident_bytes));
+    }
+    let [few, many] = [(1, 200), (2, 2000)].map(|(stage, count): (usize, u32)| {
+        let (time, bytes) = ((marks[stage].0 - marks[0].0) / count, (marks[stage].1 - marks[0].1) / count as usize);
+        eprintln!("{NOTE}at {count}, each took {time:.0?} of processor time and {bytes} resident bytes");
+        (time, bytes)
+    });
+    assert!(many.0 < few.0 * 3 && many.1 < few.1 * 5 / 4 + 512);
+    peer.line.meet()?;
+    end.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?;
+    peer.passes();
+    Ok(())
+}

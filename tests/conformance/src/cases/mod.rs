@@ -1,0 +1,61 @@
+//! The cases, by topic. The slowest come first, so that the others run beside them.
+
+mod adapter;
+mod bad_call;
+mod bad_request;
+mod cno;
+mod connection;
+mod datagram;
+mod dead_peer;
+mod disconnect;
+mod endpoint;
+mod evd;
+mod exhaustion;
+mod extension;
+mod host;
+mod load;
+mod memory;
+mod model;
+mod promise;
+mod service_point;
+mod srq;
+mod stranger;
+mod transfer;
+mod window;
+
+use crate::fixtures::Outcome;
+
+pub struct Case {
+    pub name: String,
+    pub body: fn() -> Outcome,
+}
+
+pub fn all() -> impl Iterator<Item = Case> {
+    let topics = [
+        ("stranger", stranger::CASES),
+        ("load", load::CASES),
+        ("model", model::CASES),
+        ("dead_peer", dead_peer::CASES),
+        ("adapter", adapter::CASES),
+        ("evd", evd::CASES),
+        ("cno", cno::CASES),
+        ("endpoint", endpoint::CASES),
+        ("service_point", service_point::CASES),
+        ("connection", connection::CASES),
+        ("disconnect", disconnect::CASES),
+        ("transfer", transfer::CASES),
+        ("memory", memory::CASES),
+        ("window", window::CASES),
+        ("srq", srq::CASES),
+        ("extension", extension::CASES),
+        ("datagram", datagram::CASES),
+        ("promise", promise::CASES),
+        ("bad_request", bad_request::CASES),
+        ("bad_call", bad_call::CASES),
+        ("exhaustion", exhaustion::CASES),
+        ("host", host::CASES),
+    ];
+    topics.into_iter().flat_map(|(topic, cases)| {
+        cases.iter().map(move |&(name, body)| Case { name: format!("{topic}/{name}"), body })
+    })
+}
