@@ -1,0 +1,187 @@
+//! Arguments from C. Only an entry point can make these, so holding one means that the consumer vouches for it.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+
+use dat_api::*;
+
+use crate::arena::Handle;
+use crate::error::require;
+use crate::objects::cno::Agent;
+use crate::objects::lmr::FIRST_ADDRESS;
+use crate::{Address, Error, Result};
+
+pub(crate) trait FromC<C> {
+    /// # Safety
+    /// The value is an argument of the DAT call in progress, and the result does not outlive that call.
+    unsafe fn from_c(value: C) -> Self;
+}
+
+macro_rules! from_c {
+    ($($from:ty => $to:ty: |$value:ident| $result:expr;)*) => {$(
+        impl FromC<$from> for $to {
+            #[inline(always)]
+            unsafe fn from_c($value: $from) -> Self {
+                $result
+            }
+        }
+    )*};
+}
+
+from_c! {
+    u32 => u32: |value| value;
+    i32 => i32: |value| value;
+    u64 => u64: |value| value;
+    i32 => Count: |value| Count(value);
+    u64 => Count: |value| Count(value.try_into().unwrap_or(-1));
+    DAT_HANDLE => Handle: |value| value.into();
+    DAT_OS_WAIT_PROXY_AGENT => Option<Agent>: |value| Agent::from_c(value);
+}
+
+impl FromC<DAT_CONTEXT> for u64 {
+    #[inline(always)]
+    unsafe fn from_c(value: DAT_CONTEXT) -> Self {
+        // SAFETY: every member of the union is 8 plain bytes.
+        unsafe { value.as_64 }
+    }
+}
+
+impl FromC<DAT_REGION_DESCRIPTION> for DAT_SHARED_MEMORY {
+    unsafe fn from_c(value: DAT_REGION_DESCRIPTION) -> Self {
+        // SAFETY: the union is two plain words, and this member covers both.
+        unsafe { value.for_shared_memory }
+    }
+}
+
+/// The length of an array that is another argument.
+#[derive(Clone, Copy)]
+pub(crate) struct Count(DAT_COUNT);
+
+/// Null, or valid for as long as the call lasts.
+pub(crate) struct Pointer<V>(*mut V);
+
+impl<V> FromC<*mut V> for Pointer<V> {
+    #[inline(always)]
+    unsafe fn from_c(value: *mut V) -> Self {
+        Self(value)
+    }
+}
+
+impl<V> FromC<*const V> for Pointer<V> {
+    #[inline(always)]
+    unsafe fn from_c(value: *const V) -> Self {
+        Self(value.cast_mut())
+    }
+}
+
+/// Each `position` is the argument's, counted from 1, for the error.
+impl<V> Pointer<V> {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
+    #[inline(always)]
+    fn checked(&self, position: u32) -> Result<*mut V> {
+        require(self.0 as u64 >= FIRST_ADDRESS && self.0.is_aligned(), Error::argument(position))?;
+        Ok(self.0)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, position: u32) -> Result<&V> {
+        // SAFETY: it is not null, so the consumer vouches for it.
+        self.checked(position).map(|pointer| unsafe { &*pointer })
+    }
+
+    /// The place for a result.
+    #[inline(always)]
+    pub fn place<'a>(self, position: u32) -> Result<&'a mut MaybeUninit<V>> {
+        // SAFETY: it is not null, so the consumer vouches for it; `self` is used up, so this is the only reference.
+        self.checked(position).map(|pointer| unsafe { &mut *pointer.cast() })
+    }
+
+    /// Stores a result that the consumer may decline with null.
+    #[inline(always)]
+    pub fn offer(self, value: V) {
+        if let Ok(place) = self.place(1) {
+            place.write(value);
+        }
+    }
+
+    /// The count is the argument before this one.
+    #[inline(always)]
+    pub fn array(&self, count: Count, position: u32) -> Result<&[V]> {
+        match usize::try_from(count.0).map_err(|_| Error::argument(position - 1))? {
+            0 => Ok(&[]),
+            // SAFETY: it is not null, so the consumer vouches for as many as it said.
+            length => self.checked(position).map(|first| unsafe { std::slice::from_raw_parts(first, length) }),
+        }
+    }
+
+    /// The same pointer, as a type with the same layout or a part at its start.
+    #[inline(always)]
+    pub fn cast<W>(self) -> Pointer<W> {
+        const { assert!(size_of::<W>() <= size_of::<V>()) };
+        Pointer(self.0.cast())
+    }
+}
+
+impl Pointer<u64> {
+    /// Stores as many values as the consumer asked for by another argument.
+    pub fn fill(self, values: &[u64], position: u32) -> Result<()> {
+        // SAFETY: it is not null, so the consumer vouches for room for what it asked for.
+        self.checked(position).map(|first| unsafe { first.copy_from_nonoverlapping(values.as_ptr(), values.len()) })
+    }
+}
+
+impl Pointer<c_void> {
+    pub fn bytes(&self, size: Count, position: u32) -> Result<&[u8]> {
+        let bytes = self.array(size, position)?;
+        // SAFETY: `array` has checked the same bytes.
+        Ok(unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len()) })
+    }
+}
+
+impl Pointer<c_char> {
+    pub fn text(&self, position: u32) -> Result<&CStr> {
+        // SAFETY: it is not null, so the consumer vouches for a terminated string.
+        self.checked(position).map(|first| unsafe { CStr::from_ptr(first) })
+    }
+}
+
+impl Pointer<DAT_SOCK_ADDR> {
+    pub fn address(&self, position: u32) -> Result<Address> {
+        require(self.0 as u64 >= FIRST_ADDRESS, Error::argument(position))?;
+        // SAFETY: it is not null, so the consumer vouches for a whole socket address.
+        let address = unsafe { Address::read(self.0.cast()) };
+        address.ok_or(Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED))
+    }
+}
+
+/// The arguments of an extension call, which must be read as the operation defines them.
+pub(crate) struct Arguments<'a>(&'a mut VaList);
+
+impl Pointer<VaList> {
+    pub fn arguments<'a>(self) -> Result<Arguments<'a>> {
+        // SAFETY: it is not null, so the registry vouches for it.
+        self.checked(3).map(|list| Arguments(unsafe { &mut *list }))
+    }
+}
+
+impl Arguments<'_> {
+    pub fn word(&mut self) -> u64 {
+        // SAFETY: callers read what the operation defines, which the consumer vouches for.
+        unsafe { self.0.word() }
+    }
+
+    pub fn int(&mut self) -> u32 {
+        self.word() as u32
+    }
+
+    pub fn count(&mut self) -> Count {
+        Count(self.word() as DAT_COUNT)
+    }
+
+    pub fn pointer<V>(&mut self) -> Pointer<V> {
+        Pointer(self.word() as *mut V)
+    }
+}

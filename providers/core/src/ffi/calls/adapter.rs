@@ -1,0 +1,114 @@
+//! Adapters, and what any handle can do.
+
+use std::ffi::{CStr, c_char};
+use std::sync::Arc;
+
+use dat_api::*;
+
+use crate::adapter::{Adapter, Ia, Purpose};
+use crate::arena::Handle;
+use crate::connector::Provider;
+use crate::error::require;
+use crate::ffi::argument::Pointer;
+use crate::ffi::{RegistryEntry, note_open};
+use crate::objects::Kind;
+use crate::transport::Transport;
+use crate::{Error, Result, attributes};
+
+pub(super) fn open<P: Provider>(name: &CStr, purpose: Purpose) -> Result<Arc<Adapter<P::Transport>>> {
+    trace::configure_provider(P::NAME);
+    let entry = RegistryEntry::named(name).ok_or(Error::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED))?;
+    note_open(entry, None);
+    Ia::open::<P>(entry, purpose).map_err(|failure| {
+        let error = Error(failure.status);
+        note_open(entry, Some(failure));
+        error
+    })
+}
+
+pub fn dat_ia_open<P: Provider>(
+    name: Pointer<c_char>,
+    async_length: DAT_COUNT,
+    async_evd: Pointer<DAT_EVD_HANDLE>,
+    ia: Pointer<DAT_IA_HANDLE>,
+) -> Result<()> {
+    let (name, ia) = (name.text(1)?, ia.place(4)?);
+    let length = u32::try_from(async_length).map_err(|_| Error::argument(2))?;
+    let length = match *async_evd.get(3)? {
+        DAT_HANDLE_NULL => Some(length),
+        DAT_EVD_ASYNC_EXISTS => None,
+        _ => return Err(Error::handle(DAT_INVALID_HANDLE_EVD_ASYNC)),
+    };
+    let adapter = open::<P>(name, Purpose::Work(length))?;
+    async_evd.offer(async_evd_handle(&adapter));
+    ia.write(adapter.handle().raw());
+    Ok(())
+}
+
+fn async_evd_handle<T: Transport>(adapter: &Adapter<T>) -> DAT_EVD_HANDLE {
+    adapter.async_evd().given().map_or(DAT_EVD_OUT_OF_SCOPE, Handle::raw)
+}
+
+/// A structure is filled if its mask is not empty, and then it must be there.
+pub(super) fn describe_adapter<T: Transport>(
+    adapter: &Adapter<T>,
+    (ia_mask, ia_attr): (DAT_IA_ATTR_MASK, Pointer<DAT_IA_ATTR>),
+    (provider_mask, provider_attr): (DAT_PROVIDER_ATTR_MASK, Pointer<DAT_PROVIDER_ATTR>),
+) -> Result<()> {
+    if ia_mask != 0 {
+        ia_attr.place(4)?.write(attributes::of_adapter(adapter));
+    }
+    if provider_mask != 0 {
+        provider_attr.place(6)?.write(attributes::of_provider(adapter));
+    }
+    Ok(())
+}
+
+pub fn dat_ia_query<T: Transport>(
+    ia: Handle,
+    async_evd: Pointer<DAT_EVD_HANDLE>,
+    ia_mask: DAT_IA_ATTR_MASK,
+    ia_attr: Pointer<DAT_IA_ATTR>,
+    provider_mask: DAT_PROVIDER_ATTR_MASK,
+    provider_attr: Pointer<DAT_PROVIDER_ATTR>,
+) -> Result<()> {
+    let adapter = Ia::<T>::lock(ia)?.adapter_to_query();
+    async_evd.offer(async_evd_handle(&adapter));
+    describe_adapter(&adapter, (ia_mask, ia_attr), (provider_mask, provider_attr))
+}
+
+pub(super) fn is_graceful(flags: DAT_CLOSE_FLAGS) -> Result<bool> {
+    require(flags <= DAT_CLOSE_GRACEFUL_FLAG, Error::argument(2))?;
+    Ok(flags == DAT_CLOSE_GRACEFUL_FLAG)
+}
+
+pub fn dat_ia_close<P: Provider>(ia: Handle, flags: DAT_CLOSE_FLAGS) -> Result<()> {
+    Ia::<P::Transport>::close(ia, is_graceful(flags)?)
+}
+
+/// No adapter of ours stands in for another.
+pub fn dat_ia_ha_related<P: Provider>(ia: Handle, name: Pointer<c_char>, related: Pointer<DAT_BOOLEAN>) -> Result<()> {
+    Ia::<P::Transport>::lock(ia)?;
+    name.text(2)?;
+    related.place(3)?.write(DAT_FALSE);
+    Ok(())
+}
+
+const NO_SUCH_HANDLE: Error = Error::handle(DAT_NO_SUBTYPE);
+
+pub fn dat_set_consumer_context<T: Transport>(handle: Handle, context: u64) -> Result<()> {
+    T::arena().lock_any(handle).ok_or(NO_SUCH_HANDLE)?.context = context;
+    Ok(())
+}
+
+pub fn dat_get_consumer_context<T: Transport>(handle: Handle, out: Pointer<DAT_CONTEXT>) -> Result<()> {
+    let context = T::arena().lock_any(handle).ok_or(NO_SUCH_HANDLE)?.context;
+    out.place(2)?.write(DAT_CONTEXT { as_64: context });
+    Ok(())
+}
+
+pub fn dat_get_handle_type<T: Transport>(handle: Handle, out: Pointer<DAT_HANDLE_TYPE>) -> Result<()> {
+    let handle_type = T::arena().lock_any(handle).ok_or(NO_SUCH_HANDLE)?.object.handle_type()?;
+    out.place(2)?.write(handle_type);
+    Ok(())
+}

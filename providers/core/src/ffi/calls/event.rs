@@ -1,0 +1,113 @@
+//! EVDs and CNOs.
+
+use dat_api::*;
+
+use super::{answer, create};
+use crate::arena::Handle;
+use crate::error::require;
+use crate::ffi::argument::Pointer;
+use crate::objects::Kind;
+use crate::objects::cno::{Agent, Cno};
+use crate::objects::evd::Evd;
+use crate::transport::Transport;
+use crate::{Error, Result};
+
+pub fn dat_evd_create<T: Transport>(
+    ia: Handle,
+    length: DAT_COUNT,
+    cno: Handle,
+    flags: DAT_EVD_FLAGS,
+    out: Pointer<DAT_EVD_HANDLE>,
+) -> Result<()> {
+    create(out, 5, || Evd::<T>::create(ia, length, cno, flags))
+}
+
+pub fn dat_evd_query<T: Transport>(evd: Handle, _mask: u32, out: Pointer<DAT_EVD_PARAM>) -> Result<()> {
+    answer!(out, Evd::<T>::lock(evd)?.query())
+}
+
+pub fn dat_evd_modify_cno<T: Transport>(evd: Handle, cno: Handle) -> Result<()> {
+    Evd::<T>::set_cno(evd, cno)
+}
+
+pub fn dat_evd_enable<T: Transport>(evd: Handle) -> Result<()> {
+    Evd::<T>::set_enabled(evd, true)
+}
+
+pub fn dat_evd_disable<T: Transport>(evd: Handle) -> Result<()> {
+    Evd::<T>::set_enabled(evd, false)
+}
+
+pub fn dat_evd_set_unwaitable<T: Transport>(evd: Handle) -> Result<()> {
+    Evd::<T>::lock(evd).map(|mut evd| evd.set_waitable(false))
+}
+
+pub fn dat_evd_clear_unwaitable<T: Transport>(evd: Handle) -> Result<()> {
+    Evd::<T>::lock(evd).map(|mut evd| evd.set_waitable(true))
+}
+
+#[inline(always)]
+pub fn dat_evd_dequeue<T: Transport>(evd: Handle, event: Pointer<DAT_EVENT>) -> Result<()> {
+    Evd::<T>::lock(evd)?.dequeue(event.cast().place(2)?)
+}
+
+pub fn dat_evd_wait<T: Transport>(
+    evd: Handle,
+    timeout: DAT_TIMEOUT,
+    threshold: DAT_COUNT,
+    event: Pointer<DAT_EVENT>,
+    more: Pointer<DAT_COUNT>,
+) -> Result<()> {
+    let evd = Evd::<T>::lock(evd)?;
+    evd.wait(timeout, threshold, event.cast().place(4)?, more.place(5)?.write(0))
+}
+
+pub fn dat_evd_resize<T: Transport>(evd: Handle, length: DAT_COUNT) -> Result<()> {
+    Evd::<T>::lock(evd)?.resize(length)
+}
+
+pub fn dat_evd_post_se<T: Transport>(evd: Handle, event: Pointer<DAT_EVENT>) -> Result<()> {
+    let (mut evd, event) = (Evd::<T>::lock(evd)?, event.get(2)?);
+    require(event.event_number == DAT_SOFTWARE_EVENT, Error::argument(2))?;
+    // SAFETY: the member is a plain pointer, which the event's number says is set.
+    evd.post_software_event(unsafe { event.event_data.software_event_data.pointer })
+}
+
+pub fn dat_evd_free<T: Transport>(evd: Handle) -> Result<()> {
+    Evd::free(Evd::<T>::lock(evd)?)
+}
+
+pub fn dat_cno_create<T: Transport>(ia: Handle, agent: Option<Agent>, out: Pointer<DAT_CNO_HANDLE>) -> Result<()> {
+    create(out, 3, || Cno::<T>::create(ia, agent, None))
+}
+
+pub fn dat_cno_fd_create<T: Transport>(ia: Handle, fd: Pointer<DAT_FD>, out: Pointer<DAT_CNO_HANDLE>) -> Result<()> {
+    let fd = fd.place(2)?;
+    create(out, 3, || {
+        let (descriptor, handle) = Cno::<T>::create_with_descriptor(ia)?;
+        fd.write(descriptor);
+        Ok(handle)
+    })
+}
+
+pub fn dat_cno_modify_agent<T: Transport>(cno: Handle, agent: Option<Agent>) -> Result<()> {
+    Cno::<T>::lock(cno).map(|mut cno| cno.set_agent(agent))
+}
+
+pub fn dat_cno_query<T: Transport>(cno: Handle, _mask: u32, out: Pointer<DAT_CNO_PARAM>) -> Result<()> {
+    answer!(out, Cno::<T>::lock(cno)?.query())
+}
+
+pub fn dat_cno_wait<T: Transport>(cno: Handle, timeout: DAT_TIMEOUT, evd: Pointer<DAT_EVD_HANDLE>) -> Result<()> {
+    let (cno, evd) = (Cno::<T>::lock(cno)?, evd.place(3)?.write(DAT_HANDLE_NULL));
+    Cno::wait(cno, timeout).map(|found| *evd = found.raw())
+}
+
+pub fn dat_cno_trigger<T: Transport>(cno: Handle, evd: Pointer<DAT_EVD_HANDLE>) -> Result<()> {
+    let (mut cno, evd) = (Cno::<T>::lock(cno)?, evd.place(2)?.write(DAT_HANDLE_NULL));
+    cno.triggering_evd().map(|found| *evd = found.raw())
+}
+
+pub fn dat_cno_free<T: Transport>(cno: Handle) -> Result<()> {
+    Cno::free(Cno::<T>::lock(cno)?)
+}

@@ -1,0 +1,121 @@
+//! The IB extensions, behind `dat_extension_op`. Argument positions count the handle and the operation.
+
+use std::ffi::c_char;
+
+use dat_api::*;
+
+use super::adapter::{describe_adapter, open};
+use super::transfer::{remote, work};
+use crate::adapter::{Ia, Purpose};
+use crate::arena::Handle;
+use crate::connection::datagram::Route;
+use crate::connector::Provider;
+use crate::error::require;
+use crate::ffi::argument::{Arguments, FromC, Pointer};
+use crate::objects::endpoint::Endpoint;
+use crate::objects::{Kind, post};
+use crate::transport::{Operation, Remote, Segment, Transport};
+use crate::{Error, Result, statistics};
+
+pub fn dat_handle_extendedop<P: Provider>(handle: Handle, op: DAT_EXTENDED_OP, list: Pointer<VaList>) -> Result<()> {
+    trace!(trace::EXTENSION, "{} on {:#x}", names::DAT_IB_OP.of(op).unwrap_or("an unknown operation"), handle.0);
+    let mut arguments = list.arguments()?;
+    if op == DAT_IB_OPEN_QUERY_OP {
+        // SAFETY: for this operation the registry passes the entry's name in place of the handle.
+        let name = unsafe { Pointer::<c_char>::from_c(handle.0 as *const c_char) };
+        return open_query::<P>(&name, &mut arguments);
+    }
+    operate::<P::Transport>(handle, op, &mut arguments)
+}
+
+fn open_query<P: Provider>(name: &Pointer<c_char>, arguments: &mut Arguments) -> Result<()> {
+    let out = arguments.pointer::<DAT_IA_HANDLE>().place(4)?;
+    let (ia_attributes, provider_attributes) =
+        ((arguments.word(), arguments.pointer()), (arguments.word(), arguments.pointer()));
+    let adapter = open::<P>(name.text(3)?, Purpose::Query)?;
+    describe_adapter(&adapter, ia_attributes, provider_attributes)
+        .inspect_err(|_| _ = Ia::<P::Transport>::close(adapter.handle(), false))?;
+    out.write(adapter.handle().raw());
+    Ok(())
+}
+
+fn operate<T: Transport>(handle: Handle, op: DAT_EXTENDED_OP, arguments: &mut Arguments) -> Result<()> {
+    match op {
+        DAT_IB_FETCH_AND_ADD_OP => {
+            let addend = arguments.word();
+            atomic::<T>(handle, DAT_IB_DTO_FETCH_ADD, arguments, 4, |target| Operation::FetchAndAdd(target, addend))
+        }
+        DAT_IB_CMP_AND_SWAP_OP => {
+            let (compare, swap) = (arguments.word(), arguments.word());
+            let operation = |target| Operation::CompareAndSwap { target, compare, swap };
+            atomic::<T>(handle, DAT_IB_DTO_CMP_SWAP, arguments, 5, operation)
+        }
+        DAT_IB_RDMA_WRITE_IMMED_OP => write_with_immediate::<T>(handle, arguments),
+        DAT_IB_UD_SEND_OP => send_datagram::<T>(handle, arguments),
+        DAT_IB_UD_AH_FREE_OP => {
+            let address = arguments.pointer::<DAT_IB_ADDR_HANDLE>();
+            Route::<T>::free(handle, address.get(3)?.ah.into())
+        }
+        // A connector lets go of an exchange by itself, so there is nothing left to free.
+        DAT_IB_UD_CM_FREE_OP => {
+            require(Endpoint::<T>::lock(handle)?.is_datagram(), Error::handle(DAT_INVALID_HANDLE_EP))
+        }
+        DAT_IB_QUERY_COUNTERS_OP => {
+            let (counter, out, reset) = (arguments.int(), arguments.pointer::<u64>(), arguments.int() != 0);
+            out.get(4)?;
+            out.fill(&statistics::read::<T>(handle, counter, reset)?.values, 4)
+        }
+        DAT_IB_PRINT_COUNTERS_OP => {
+            statistics::read::<T>(handle, arguments.int(), arguments.int() != 0).map(|reading| reading.print())
+        }
+        DAT_IB_START_COUNTERS_OP => statistics::start(&*Ia::<T>::adapter(handle)?, arguments.int()),
+        DAT_IB_STOP_COUNTERS_OP => statistics::stop(&*Ia::<T>::adapter(handle)?, arguments.int()),
+        DAT_IB_CLOSE_QUERY_OP => {
+            require(Ia::<T>::adapter(handle).is_err(), Error::handle(DAT_INVALID_HANDLE_IA))?;
+            Ia::<T>::close(handle, false)
+        }
+        // The collectives belonged to one vendor's offload engine.
+        _ => Err(Error::new(DAT_NOT_IMPLEMENTED, DAT_NO_SUBTYPE)),
+    }
+}
+
+/// `position` is that of the local triplet.
+fn atomic<T: Transport>(
+    handle: Handle,
+    kind: DAT_DTOS,
+    arguments: &mut Arguments,
+    position: u32,
+    operation: impl FnOnce(Remote) -> Operation<'static, T>,
+) -> Result<()> {
+    const SIZE: u32 = size_of::<u64>() as u32;
+    let (local, cookie, target, flags) =
+        (arguments.pointer::<Segment>(), arguments.word(), arguments.pointer(), arguments.int());
+    let endpoint = Endpoint::<T>::lock(handle)?;
+    require(endpoint.adapter.device().atomics, Error::NOT_SUPPORTED)?;
+    let local = local.get(position)?;
+    require(local.segment_length >= SIZE, Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE))?;
+    let segments = [Segment { segment_length: SIZE, ..*local }];
+    let operation = operation(remote(&target, &segments, position + 2)?);
+    post::request(endpoint, &work(kind, cookie, flags, position + 3)?, operation, &segments)
+}
+
+fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
+    let (count, local, cookie) = (arguments.count(), arguments.pointer::<Segment>(), arguments.word());
+    let (target, immediate, flags) = (arguments.pointer(), arguments.int(), arguments.int());
+    let (endpoint, segments) = (Endpoint::<T>::lock(handle)?, local.array(count, 4)?);
+    require(endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
+    let operation = Operation::WriteWithImmediate(remote(&target, segments, 6)?, immediate);
+    post::request(endpoint, &work(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments)
+}
+
+fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
+    let (count, local) = (arguments.count(), arguments.pointer::<Segment>());
+    let (address, cookie, flags) = (arguments.pointer::<DAT_IB_ADDR_HANDLE>(), arguments.word(), arguments.int());
+    let route = address.get(5).ok().and_then(|address| Some((Route::<T>::get(address.ah.into())?, address.qpn)));
+    let endpoint = Endpoint::<T>::lock(handle)?;
+    require(endpoint.adapter.connector.datagrams, Error::NOT_SUPPORTED)?;
+    let ((route, zone), queue_number) = route.ok_or(Error::argument(5))?;
+    require(endpoint.parts.handles.pz == zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
+    let operation = Operation::SendDatagram(&*route, queue_number);
+    post::request(endpoint, &work(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?, operation, local.array(count, 4)?)
+}

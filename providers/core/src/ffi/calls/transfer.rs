@@ -1,0 +1,115 @@
+//! Posting sends, receives, reads and writes.
+
+use dat_api::*;
+
+use crate::arena::Handle;
+use crate::error::require;
+use crate::ffi::argument::{Count, Pointer};
+use crate::objects::Kind;
+use crate::objects::endpoint::Endpoint;
+use crate::objects::post::{self, COMPLETION_FLAGS, Work};
+use crate::objects::rmr::Rmr;
+use crate::objects::srq::Srq;
+use crate::transport::{Operation, Remote, Segment, Transport};
+use crate::{Error, Result};
+
+/// `position` is that of the flags.
+#[inline(always)]
+pub(super) fn work(kind: DAT_DTOS, cookie: u64, flags: DAT_COMPLETION_FLAGS, position: u32) -> Result<Work> {
+    require(flags & !COMPLETION_FLAGS == 0, Error::argument(position))?;
+    Ok(Work::new(kind, cookie, flags))
+}
+
+/// As in OFED, the local segments alone give the length, and with none the remote triplet may be null.
+#[inline(always)]
+pub(super) fn remote(triplet: &Pointer<DAT_RMR_TRIPLET>, segments: &[Segment], position: u32) -> Result<Remote> {
+    match triplet.get(position) {
+        Ok(triplet) => Ok(Remote { address: triplet.virtual_address, key: triplet.rmr_context }),
+        Err(_) if segments.is_empty() => Ok(Remote::default()),
+        Err(error) => Err(error),
+    }
+}
+
+#[inline(always)]
+pub fn dat_ep_post_send<T: Transport>(
+    ep: Handle,
+    count: Count,
+    local: Pointer<Segment>,
+    cookie: u64,
+    flags: DAT_COMPLETION_FLAGS,
+) -> Result<()> {
+    let endpoint = Endpoint::<T>::lock(ep)?;
+    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.array(count, 3)?)
+}
+
+pub fn dat_ep_post_send_with_invalidate<T: Transport>(
+    ep: Handle,
+    count: Count,
+    local: Pointer<Segment>,
+    cookie: u64,
+    flags: DAT_COMPLETION_FLAGS,
+    invalidate: DAT_BOOLEAN,
+    key: DAT_RMR_CONTEXT,
+) -> Result<()> {
+    let endpoint = Endpoint::<T>::lock(ep)?;
+    require(invalidate == DAT_FALSE || endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
+    let operation = if invalidate == DAT_FALSE { Operation::Send } else { Operation::SendWithInvalidate(key) };
+    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.array(count, 3)?)
+}
+
+#[inline(always)]
+pub fn dat_ep_post_recv<T: Transport>(
+    ep: Handle,
+    count: Count,
+    local: Pointer<Segment>,
+    cookie: u64,
+    flags: DAT_COMPLETION_FLAGS,
+) -> Result<()> {
+    let endpoint = Endpoint::<T>::lock(ep)?;
+    post::receive(endpoint, &work(DAT_DTO_RECEIVE, cookie, flags, 5)?, local.array(count, 3)?)
+}
+
+#[inline(always)]
+pub fn dat_ep_post_rdma_write<T: Transport>(
+    ep: Handle,
+    count: Count,
+    local: Pointer<Segment>,
+    cookie: u64,
+    target: Pointer<DAT_RMR_TRIPLET>,
+    flags: DAT_COMPLETION_FLAGS,
+) -> Result<()> {
+    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.array(count, 3)?);
+    let operation = Operation::Write(remote(&target, segments, 5)?);
+    post::request(endpoint, &work(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
+}
+
+#[inline(always)]
+pub fn dat_ep_post_rdma_read<T: Transport>(
+    ep: Handle,
+    count: Count,
+    local: Pointer<Segment>,
+    cookie: u64,
+    source: Pointer<DAT_RMR_TRIPLET>,
+    flags: DAT_COMPLETION_FLAGS,
+) -> Result<()> {
+    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.array(count, 3)?);
+    let operation = Operation::Read(remote(&source, segments, 5)?);
+    post::request(endpoint, &work(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
+}
+
+pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
+    ep: Handle,
+    sink: Pointer<DAT_RMR_TRIPLET>,
+    cookie: u64,
+    source: Pointer<DAT_RMR_TRIPLET>,
+    flags: DAT_COMPLETION_FLAGS,
+) -> Result<()> {
+    let endpoint = Endpoint::<T>::lock(ep)?;
+    let segments = [Rmr::sink(&endpoint.adapter, sink.get(2)?)?];
+    let operation = Operation::Read(remote(&source, &segments, 4)?);
+    post::request(endpoint, &work(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, &segments)
+}
+
+pub fn dat_srq_post_recv<T: Transport>(srq: Handle, count: Count, local: Pointer<Segment>, cookie: u64) -> Result<()> {
+    Srq::<T>::lock(srq)?.post(local.array(count, 3)?, cookie)
+}
