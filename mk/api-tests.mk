@@ -1,4 +1,4 @@
-# The C programs for the tests of the registry, the headers and the example.
+# The C programs for the tests of the registry and of DAT 1.2.
 
 API_CC = mkdir -p $(@D) && $(CC) -O1 -g -Wall -Werror -Iinclude $< -o $@
 API_HEADERS := $(wildcard include/*/*.h)
@@ -10,3 +10,11 @@ target/test-bin/registry-%: tests/registry/%.c $(API_HEADERS) | libraries
 
 target/test-bin/libforeign.so: tests/registry/foreign.c $(API_HEADERS)
 	$(API_CC) -shared -fPIC
+
+test-programs: $(addprefix target/test-bin/,dat12-both end-dat.so end-dat2.so)
+
+target/test-bin/dat12-both: tests/dat12/both.c tests/dat12/end.h
+	$(API_CC) -ldl
+
+target/test-bin/end-%.so: tests/dat12/end.c $(wildcard tests/dat12/*) $(API_HEADERS) | libraries
+	$(API_CC) -shared -fPIC '-DHEADER=<$*/dat_registry.h>' -L$(DIST)/lib -l$*

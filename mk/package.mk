@@ -24,7 +24,7 @@ deb: all ## A Debian package that replaces libdapl2, libdapl-dev and dapl2-utils
 
 # The static libraries do not depend on glibc's version, so they are only linked again. The programs are rebuilt.
 portable-tree: all
-	@$(PORTABLE_CC) --version >/dev/null
+	@$(PORTABLE_CC) -E -xc /dev/null >/dev/null # fetches zig before cargo runs several at once
 	$(CARGO) build --release --target $(RUST_TARGET) --config "target.$(RUST_TARGET).linker='$(PORTABLE_CC)'" \
 		-p datctl -p dapl-tests
 	$(MAKE) -o cargo-build DIST=$(PORTABLE_TREE) BUILT_PROGRAMS=target/$(RUST_TARGET)/release CC='$(PORTABLE_CC)' \
@@ -36,5 +36,5 @@ portable: portable-tree ## A tarball that runs from any folder, on glibc 2.17 or
 
 rpm: portable-tree ## An RPM of the portable build, which replaces dapl and compat-dapl; needs rpmbuild
 	rpmbuild -bb --quiet packaging/udapl.spec -D 'udapl_version $(VERSION)' -D 'tree $(CURDIR)/$(PORTABLE_TREE)' \
-		-D '_topdir $(CURDIR)/target/rpm' -D '_sourcedir $(CURDIR)/packaging' -D '_rpmdir $(CURDIR)/$(PACKAGES)' \
+		-D '_topdir $(CURDIR)/target/rpm' -D '_sourcedir $(CURDIR)/packaging' -D '_rpmdir $(abspath $(PACKAGES))' \
 		-D '_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm'
