@@ -2,6 +2,7 @@
 
 mod argument;
 mod calls;
+mod dat12;
 pub mod table;
 
 use std::cell::RefCell;
@@ -70,7 +71,8 @@ impl RegistryEntry {
 
     fn register<P: Provider>(info: &DAT_PROVIDER_INFO, params: String) -> &'static Self {
         let entry = Self::latest(|entry| entry.matches(info) && entry.params == params).unwrap_or_else(|| {
-            let entry = Box::leak(Box::new(Self { table: table::table::<P>(), info: *info, params }));
+            let table = if info.dapl_version_major == 1 { dat12::table::<P>() } else { table::table::<P>() };
+            let entry = Box::leak(Box::new(Self { table, info: *info, params }));
             entry.info.ia_name[255] = 0;
             entry.table.device_name = entry.info.ia_name.as_ptr();
             entry

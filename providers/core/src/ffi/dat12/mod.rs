@@ -1,0 +1,162 @@
+//! DAT 1.2: a table whose slots translate their arguments, call the 2.0 table, and translate the results.
+//!
+//! Every handle leads to its own entry's table, so the handles that a 1.2 program sees need no wrapping.
+
+mod calls;
+mod structures;
+
+use std::sync::OnceLock;
+
+use dat_api::*;
+
+use super::argument::FromC;
+use crate::connector::Provider;
+use crate::{Error, Result};
+
+struct Table(DAT_PROVIDER);
+// SAFETY: its two pointers are null, and the rest are functions.
+unsafe impl Send for Table {}
+// SAFETY: as above.
+unsafe impl Sync for Table {}
+
+/// A library has one provider, so it has one set of 2.0 functions.
+static DAT2: OnceLock<Table> = OnceLock::new();
+
+/// Calls a slot of the 2.0 table, which checks the handles and whatever was not translated.
+macro_rules! dat2 {
+    ($slot:ident($($argument:expr),*)) => {{
+        use crate::Error;
+        let function = crate::ffi::dat12::DAT2.get().and_then(|table| table.0.$slot).ok_or(Error::NOT_SUPPORTED)?;
+        // SAFETY: each pointer is to a local of the translator, or is the consumer's own for the same argument.
+        let status = unsafe { function($($argument),*) };
+        if status == DAT_SUCCESS { Ok(()) } else { Err(Error(status)) }
+    }};
+}
+use dat2;
+
+#[inline(always)]
+fn entry(name: &'static str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+    match guard(name, || call().map_or_else(|Error(status)| status, |()| DAT_SUCCESS)) {
+        DAT_SUCCESS => DAT_SUCCESS,
+        status => v12::status_from_dat2(status),
+    }
+}
+
+/// The 1.2 table, without its entry's name. The slots after the 70th word are never read.
+pub fn table<P: Provider>() -> DAT_PROVIDER {
+    DAT2.get_or_init(|| Table(super::table::table::<P>()));
+    with_translators::<P>(passing_on())
+}
+
+/// Most calls differ only in the numbers of their statuses.
+fn passing_on() -> DAT_PROVIDER {
+    let mut table = DAT_PROVIDER::default();
+    macro_rules! pass_on {
+        ($($kind:ident $slot:ident $function:ident($($argument:ident: $type:ty),*);)*) => {$(
+            unsafe extern "C" fn $function($($argument: $type),*) -> DAT_RETURN {
+                entry(stringify!($function), || dat2!($slot($($argument),*)))
+            }
+            if std::mem::offset_of!(DAT_PROVIDER, $slot) < v12::TABLE_WORDS * size_of::<usize>() {
+                table.$slot = Some($function);
+            }
+        )*};
+    }
+    provider_calls!(pass_on);
+    table
+}
+
+/// The others have a translator in `calls`.
+fn with_translators<P: Provider>(mut table: DAT_PROVIDER) -> DAT_PROVIDER {
+    macro_rules! translate {
+        ($($slot:ident $function:ident$(<$transport:ty>)?($($argument:ident: $type:ty),*);)*) => {$({
+            #[allow(clippy::extra_unused_type_parameters)]
+            unsafe extern "C" fn $function<P: Provider>($($argument: $type),*) -> DAT_RETURN {
+                // SAFETY: these are this call's arguments, and the translator keeps none of their pointers.
+                entry(stringify!($function), || unsafe { calls::$function$(::<$transport>)?($(Argument::take($argument)),*) })
+            }
+            let function: unsafe extern "C" fn($($type),*) -> DAT_RETURN = $function::<P>;
+            // SAFETY: a slot is one function pointer, and only 1.2 programs call this table, with these arguments.
+            unsafe { (&raw mut table.$slot).cast::<unsafe extern "C" fn($($type),*) -> DAT_RETURN>().write(function) };
+        })*};
+    }
+    use v12::{DAT_EP_ATTR, DAT_EP_PARAM, DAT_EVENT, DAT_LMR_TRIPLET, DAT_RMR_TRIPLET};
+    translate! {
+        ia_query_func ia_query(
+            ia: DAT_HANDLE, evd: *mut DAT_HANDLE, ia_mask: u64, ia_attr: *mut v12::DAT_IA_ATTR, provider_mask: u64,
+            provider_attr: *mut v12::DAT_PROVIDER_ATTR
+        );
+        cno_query_func cno_query(cno: DAT_HANDLE, mask: u32, param: *mut v12::DAT_CNO_PARAM);
+        cr_reject_func cr_reject(cr: DAT_HANDLE);
+        evd_wait_func evd_wait(evd: DAT_HANDLE, timeout: u32, threshold: i32, event: *mut DAT_EVENT, remaining: *mut i32);
+        evd_dequeue_func evd_dequeue(evd: DAT_HANDLE, event: *mut DAT_EVENT);
+        evd_post_se_func evd_post_se(evd: DAT_HANDLE, event: *const DAT_EVENT);
+        ep_create_func ep_create(
+            ia: DAT_HANDLE, pz: DAT_HANDLE, receives: DAT_HANDLE, requests: DAT_HANDLE, connection: DAT_HANDLE,
+            attr: *const DAT_EP_ATTR, ep: *mut DAT_HANDLE
+        );
+        ep_create_with_srq_func ep_create_with_srq(
+            ia: DAT_HANDLE, pz: DAT_HANDLE, receives: DAT_HANDLE, requests: DAT_HANDLE, connection: DAT_HANDLE,
+            srq: DAT_HANDLE, attr: *const DAT_EP_ATTR, ep: *mut DAT_HANDLE
+        );
+        ep_query_func ep_query(ep: DAT_HANDLE, mask: u64, param: *mut DAT_EP_PARAM);
+        ep_modify_func ep_modify(ep: DAT_HANDLE, mask: u64, param: *const DAT_EP_PARAM);
+        ep_post_send_func ep_post_send(ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT, flags: u32);
+        ep_post_recv_func ep_post_recv(ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT, flags: u32);
+        ep_post_rdma_read_func ep_post_rdma_read(
+            ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT,
+            remote: *const DAT_RMR_TRIPLET, flags: u32
+        );
+        ep_post_rdma_write_func ep_post_rdma_write(
+            ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT,
+            remote: *const DAT_RMR_TRIPLET, flags: u32
+        );
+        lmr_create_func lmr_create(
+            ia: DAT_HANDLE, kind: u32, region: DAT_REGION_DESCRIPTION, length: u64, pz: DAT_HANDLE, privileges: u32,
+            lmr: *mut DAT_HANDLE, local_key: *mut u32, remote_key: *mut u32, size: *mut u64, address: *mut u64
+        );
+        lmr_query_func lmr_query(lmr: DAT_HANDLE, mask: u32, param: *mut v12::DAT_LMR_PARAM);
+        lmr_sync_rdma_read_func lmr_sync_rdma_read(ia: DAT_HANDLE, local: *const DAT_LMR_TRIPLET, count: u64);
+        lmr_sync_rdma_write_func lmr_sync_rdma_write(ia: DAT_HANDLE, local: *const DAT_LMR_TRIPLET, count: u64);
+        rmr_query_func rmr_query(rmr: DAT_HANDLE, mask: u32, param: *mut v12::DAT_RMR_PARAM);
+        rmr_bind_func rmr_bind<P::Transport>(
+            rmr: DAT_HANDLE, local: *const DAT_LMR_TRIPLET, privileges: u32, ep: DAT_HANDLE, cookie: DAT_CONTEXT,
+            flags: u32, key: *mut u32
+        );
+        srq_post_recv_func srq_post_recv(srq: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT);
+        srq_query_func srq_query(srq: DAT_HANDLE, mask: u32, param: *mut DAT_SRQ_PARAM);
+    }
+    table
+}
+
+/// An argument as a translator takes it: as it came if it only passes it on, else in the core's checked form.
+trait Argument<C> {
+    /// # Safety
+    /// As for [`FromC::from_c`].
+    unsafe fn take(value: C) -> Self;
+}
+
+impl<C> Argument<C> for C {
+    #[inline(always)]
+    unsafe fn take(value: C) -> C {
+        value
+    }
+}
+
+macro_rules! checked_arguments {
+    ($([$($generic:ident)?] $from:ty => $to:ty;)*) => {$(
+        impl<$($generic)?> Argument<$from> for $to {
+            #[inline(always)]
+            unsafe fn take(value: $from) -> Self {
+                // SAFETY: the caller's promise.
+                unsafe { FromC::from_c(value) }
+            }
+        }
+    )*};
+}
+
+checked_arguments! {
+    [V] *mut V => super::argument::Pointer<V>;
+    [V] *const V => super::argument::Pointer<V>;
+    [] i32 => super::argument::Count;
+    [] u64 => super::argument::Count;
+}
