@@ -1,0 +1,69 @@
+//! Completion queues.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use dapl_core::os::Lock;
+use dapl_core::transport::{Completion, Notice, Owner};
+use dapl_core::{Error, Result};
+use dat_api::DAT_RESOURCE_MEMORY;
+
+use crate::notices::Notices;
+
+pub struct CompletionQueue {
+    state: Lock<State>,
+    /// Spares an empty poll the lock. Arming takes the lock, so the poll after it misses nothing.
+    occupied: AtomicBool,
+    owner: Owner,
+    notices: Arc<Notices>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: VecDeque<Completion>,
+    armed: bool,
+}
+
+impl CompletionQueue {
+    pub fn new(owner: Owner, notices: Arc<Notices>) -> Self {
+        Self { state: Lock::default(), occupied: AtomicBool::new(false), owner, notices }
+    }
+
+    /// Makes room, so that `push` need not allocate. It would rather do that than lose a completion.
+    pub fn reserve(&self, entries: u32) -> Result<()> {
+        let queue = &mut self.state.lock().entries;
+        let more = (entries as usize).saturating_sub(queue.len());
+        queue.try_reserve_exact(more).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
+    }
+
+    #[inline]
+    pub fn push(&self, completion: Completion) {
+        let mut state = self.state.lock();
+        state.entries.push_back(completion);
+        self.occupied.store(true, Relaxed);
+        if std::mem::take(&mut state.armed) {
+            drop(state);
+            self.notices.push(Notice::Completions(self.owner));
+        }
+    }
+
+    #[inline]
+    pub fn pop(&self) -> Option<Completion> {
+        if !self.occupied.load(Relaxed) {
+            return None;
+        }
+        let entries = &mut self.state.lock().entries;
+        let completion = entries.pop_front();
+        if entries.is_empty() {
+            // Starts again at the front, which is in the cache.
+            entries.clear();
+            self.occupied.store(false, Relaxed);
+        }
+        completion
+    }
+
+    pub fn arm(&self) {
+        self.state.lock().armed = true;
+    }
+}

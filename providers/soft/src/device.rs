@@ -1,0 +1,287 @@
+//! The transport: verbs' shape, with no device behind it.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use dapl_core::os::{self, Ready, Watcher};
+use dapl_core::transport::*;
+use dapl_core::{Arena, Error, Result};
+use dat_api::*;
+
+use crate::channel::Channel;
+use crate::completions::CompletionQueue;
+use crate::engine::Engine;
+use crate::memory::{Grant, KeyCache, KeyTable, Mappings, Protection, Registration};
+use crate::params::Params;
+use crate::protocol::frame::{ACK_WANTED, Header, MAX_MESSAGE, kind};
+use crate::protocol::{Connection, NewRequest, Requests};
+use crate::receives::{Membership, ReceiveQueue, Receives, SharedQueue};
+use crate::shm::MAX_CHANNELS;
+
+/// Each request has this much room for a copy at most, whatever `DAPL_MAX_INLINE` says.
+const MOST_INLINE: u64 = 1024;
+
+pub struct Device {
+    engine: Arc<Engine>,
+    keys: Arc<KeyTable>,
+    mappings: Mappings,
+    /// Numbers domains and queue pairs.
+    serial: AtomicU32,
+    max_inline: u32,
+    info: DeviceInfo,
+}
+
+pub struct QueuePair {
+    pub channel: Arc<Channel>,
+    engine: Arc<Engine>,
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        self.engine.dismiss(&self.channel);
+    }
+}
+
+fn describe(params: &Params) -> DeviceInfo {
+    const OBJECTS: u32 = 1 << 20;
+    DeviceInfo {
+        name: "soft".into(),
+        vendor: "udapl".into(),
+        port: 1,
+        port_status: if params.up { "ACTIVE" } else { "DOWN" },
+        gid: params.gid(),
+        mtu: 4096,
+        max_queue_pairs: MAX_CHANNELS as u32,
+        max_queue_depth: 1 << 16,
+        max_segments: MAX_SEGMENTS as u32,
+        max_read_segments: MAX_SEGMENTS as u32,
+        // More may be posted than the protocol has in flight; the rest wait their turn.
+        max_reads_in: 128,
+        max_reads_out: 128,
+        max_completion_queues: OBJECTS,
+        max_completions: OBJECTS,
+        max_regions: OBJECTS,
+        max_region_size: 1 << 47,
+        max_domains: OBJECTS,
+        max_message_size: MAX_MESSAGE,
+        max_shared_queues: OBJECTS,
+        max_shared_depth: OBJECTS,
+        max_shared_segments: MAX_SEGMENTS as u32,
+        atomics: true,
+        immediate_data: true,
+        queue_pair_windows: true,
+        ..DeviceInfo::default()
+    }
+}
+
+impl Device {
+    pub fn new(params: &Params) -> io::Result<Self> {
+        Ok(Self {
+            engine: Arc::new(Engine::new()?),
+            keys: Arc::default(),
+            mappings: Mappings::open(),
+            serial: AtomicU32::new(1),
+            max_inline: settings::MAX_INLINE.value().min(MOST_INLINE) as u32,
+            info: describe(params),
+        })
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    fn grant(&self, mut grant: Grant) -> Result<(Registration, Keys)> {
+        match self.mappings.protection(grant.range.clone()) {
+            Protection::ReadWrite => {}
+            Protection::Read => grant.access &= Access::REMOTE_READ,
+            Protection::None => {
+                let (address, length) = (grant.range.start, grant.range.end - grant.range.start);
+                trace!(
+                    trace::ERROR,
+                    "cannot register {length} bytes at {address:#x}: not all of it is readable memory"
+                );
+                return Err(Error::argument(3));
+            }
+        }
+        // SAFETY: the range is mapped as the grant says, and the consumer must keep it so while it is registered.
+        let registration = unsafe { self.keys.register(grant) };
+        let keys = Keys { local: registration.key, remote: registration.key };
+        Ok((registration, keys))
+    }
+}
+
+impl Transport for Device {
+    type Domain = u32;
+    type Region = Registration;
+    type Window = Registration;
+    type CompletionQueue = Arc<CompletionQueue>;
+    type SharedQueue = Arc<SharedQueue>;
+    type QueuePair = QueuePair;
+    /// There are no datagrams.
+    type Route = std::convert::Infallible;
+
+    /// About what a sleep and its two wake-ups would cost.
+    const SPIN: Duration = Duration::from_micros(100);
+
+    #[inline(always)]
+    fn arena() -> &'static Arena<Self> {
+        static ARENA: Arena<Device> = Arena::new();
+        &ARENA
+    }
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn create_domain(&self) -> Result<u32> {
+        Ok(self.serial.fetch_add(1, Relaxed))
+    }
+
+    fn register(&self, domain: &u32, address: u64, length: u64, access: Access) -> Result<(Registration, Keys)> {
+        self.grant(Grant {
+            range: address..address + length,
+            access,
+            domain: *domain,
+            is_window: false,
+            only_for: None,
+        })
+    }
+
+    fn create_window(
+        &self,
+        domain: &u32,
+        address: u64,
+        length: u64,
+        mut access: Access,
+        only_for: Option<&QueuePair>,
+    ) -> Result<(Registration, Keys)> {
+        // A read may land where the peer could write.
+        if access.contains(Access::REMOTE_WRITE) {
+            access |= Access::LOCAL_WRITE;
+        }
+        let only_for = only_for.map(Self::queue_number);
+        self.grant(Grant { range: address..address + length, access, domain: *domain, is_window: true, only_for })
+    }
+
+    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<Self::CompletionQueue> {
+        let queue = CompletionQueue::new(owner, self.engine.outside.notices.clone());
+        queue.reserve(entries).map(|()| Arc::new(queue))
+    }
+
+    fn grow_completion_queue(&self, queue: &Self::CompletionQueue, entries: u32) -> Result<()> {
+        queue.reserve(entries)
+    }
+
+    #[inline(always)]
+    fn poll(&self, queue: &Self::CompletionQueue) -> Option<Completion> {
+        queue.pop()
+    }
+
+    fn arm(&self, queue: &Self::CompletionQueue) {
+        queue.arm();
+    }
+
+    fn create_shared_queue(&self, owner: Owner, _: &u32, entries: u32, segments: u32) -> Result<Self::SharedQueue> {
+        let queue = SharedQueue::new(owner, segments, self.engine.outside.notices.clone());
+        queue.reserve(entries).map(|()| Arc::new(queue))
+    }
+
+    fn grow_shared_queue(&self, queue: &Self::SharedQueue, entries: u32) -> Result<()> {
+        queue.reserve(entries)
+    }
+
+    fn arm_shared_queue(&self, queue: &Self::SharedQueue, limit: u32) -> Result<()> {
+        queue.arm(limit);
+        Ok(())
+    }
+
+    fn post_shared_receive(&self, queue: &Self::SharedQueue, id: u64, segments: &[Segment]) -> Result<()> {
+        queue.post(id, segments);
+        Ok(())
+    }
+
+    fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
+        let number = self.serial.fetch_add(1, Relaxed);
+        let requests = Requests::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
+        let mut own_receives = ReceiveQueue::default();
+        own_receives.reserve(spec.max_receives, spec.max_receive_segments)?;
+        let keys = KeyCache::new(self.keys.clone(), *spec.domain, number);
+        let completions = [spec.request_completions.clone(), spec.receive_completions.clone()];
+        let channel = self.engine.enrol(|index| {
+            Arc::new_cyclic(|channel| {
+                let shared = spec.shared_receives.map(|queue| Membership::new(queue.clone(), channel.clone()));
+                let receives = shared.map_or(Receives::Own(own_receives), Receives::Shared);
+                let connection = Connection::new(requests, receives, keys, number, completions);
+                Channel::new(connection, index, number, spec.owner, self.engine.outside.clone())
+            })
+        });
+        let Some(channel) = channel else {
+            trace!(trace::ERROR, "one more endpoint was asked for, and the limit for an adapter is {MAX_CHANNELS}");
+            return Err(Error::resources(DAT_RESOURCE_TEP));
+        };
+        Ok(QueuePair { channel, engine: self.engine.clone() })
+    }
+
+    fn queue_number(queue_pair: &QueuePair) -> u32 {
+        queue_pair.channel.number
+    }
+
+    #[inline(always)]
+    fn post(&self, queue_pair: &QueuePair, request: &Request<Self>) -> Result<()> {
+        let nowhere = Remote::default();
+        let (kind, target, value, operands) = match request.operation {
+            Operation::Send => (kind::SEND, nowhere, 0, [0; 2]),
+            Operation::SendWithInvalidate(key) => (kind::SEND_INVALIDATE, nowhere, key, [0; 2]),
+            Operation::Write(target) => (kind::WRITE, target, 0, [0; 2]),
+            Operation::WriteWithImmediate(target, value) => (kind::WRITE_IMMEDIATE, target, value, [0; 2]),
+            Operation::Read(target) => (kind::READ, target, 0, [0; 2]),
+            Operation::FetchAndAdd(target, addend) => (kind::FETCH_ADD, target, 0, [addend, 0]),
+            Operation::CompareAndSwap { target, compare, swap } => (kind::COMPARE_SWAP, target, 0, [swap, compare]),
+            // The key is good already, so an empty write only gives the bind its place in the order.
+            Operation::Bind(_) => (kind::WRITE, nowhere, 0, [0; 2]),
+            Operation::SendDatagram(route, _) => match *route {},
+        };
+        let header = Header {
+            flags: if request.signalled { ACK_WANTED } else { 0 },
+            total: request.length.into(),
+            address: target.address.into(),
+            key: target.key.into(),
+            ..Header::control(kind, value)
+        };
+        let Request { id, fenced, segments, .. } = *request;
+        queue_pair.channel.post(&NewRequest { id, header, fenced, segments, operands });
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_receive(&self, queue_pair: &QueuePair, id: u64, segments: &[Segment]) -> Result<()> {
+        queue_pair.channel.post_receive(id, segments);
+        Ok(())
+    }
+
+    fn halt(&self, queue_pair: &QueuePair) {
+        queue_pair.channel.halt();
+    }
+
+    #[inline(always)]
+    fn progress(&self) {
+        self.engine.progress();
+    }
+
+    fn before_sleep(&self) {
+        self.engine.before_sleep();
+    }
+
+    fn start(&self, watcher: Watcher) -> Result<()> {
+        self.engine.start(watcher).map_err(|error| {
+            trace!(trace::DEVICE, "cannot watch the adapter's sockets: {}", os::explain(&error));
+            Error::resources(DAT_RESOURCE_DEVICE)
+        })
+    }
+
+    fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
+        self.engine.service(ready, notices)
+    }
+}

@@ -1,0 +1,293 @@
+//! Who moves the traffic, and when.
+//!
+//! An adapter is *resting* or *attentive*. At rest, a peer wakes our event thread for each message, and nothing runs
+//! in between. When callers keep getting there first, it turns attentive: they poll the busy rings directly, peers make
+//! no system call, and the thread only looks in once a tick, in case the callers have stopped.
+
+mod outside;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use dapl_core::Address;
+use dapl_core::os::{Interest, Lock, PrivateFd, Ready, Watcher};
+use dapl_core::transport::Notice;
+pub use outside::Outside;
+use outside::SOCKET_SET;
+use socket2::Socket;
+
+use crate::channel::{Channel, Link};
+use crate::shm::{Bell, MAX_CHANNELS, Mapping, SharedPipe};
+use crate::tcp::TcpPipe;
+
+/// The longest that a message waits in a process that has just stopped calling DAT.
+const TICK: Duration = Duration::from_millis(1);
+/// Steps that callers must make in a row to be trusted with the traffic.
+const TRUST: u32 = 8;
+/// Ticks without traffic after which a channel is no longer polled directly.
+const IDLE_TICKS: u8 = 10;
+const MAX_WATCHED: usize = 16;
+/// While only shared memory is busy, one poll in this many pays for a look at the sockets.
+const SOCKET_STRIDE: u32 = 32;
+
+struct Watched {
+    channel: Arc<Channel>,
+    is_tcp: bool,
+    idle_ticks: u8,
+}
+
+#[derive(Default)]
+struct Activity {
+    attentive: bool,
+    watched: Vec<Watched>,
+    /// Steps that callers have made since the thread's last turn, and since it last had to step in.
+    recent_steps: u32,
+    streak: u32,
+    polls: u32,
+}
+
+#[derive(Default)]
+struct Roster {
+    channels: Vec<Option<Arc<Channel>>>,
+    vacant: Vec<u16>,
+}
+
+pub struct Engine {
+    /// Whoever holds it moves the traffic. Nobody waits for it but a caller that is about to sleep.
+    activity: Lock<Activity>,
+    thread_at_work: AtomicBool,
+    roster: Lock<Roster>,
+    bell: Mapping<Bell>,
+    pub bell_fd: PrivateFd,
+    pub outside: Arc<Outside>,
+}
+
+impl Engine {
+    pub fn new() -> io::Result<Self> {
+        let (bell, bell_fd) = Mapping::<Bell>::create()?;
+        bell.set_resting(true);
+        let activity = Lock::new(Activity { watched: Vec::with_capacity(MAX_WATCHED), ..Activity::default() });
+        let outside = Arc::new(Outside::new()?);
+        Ok(Self { activity, thread_at_work: AtomicBool::new(false), roster: Lock::default(), bell, bell_fd, outside })
+    }
+
+    pub fn start(&self, watcher: Watcher) -> io::Result<()> {
+        watcher.add(&*self.outside.sockets, SOCKET_SET, Interest::Read)?;
+        self.outside.notices.start(watcher);
+        Ok(())
+    }
+
+    /// `None` if there are too many.
+    pub fn enrol(&self, make: impl FnOnce(u16) -> Arc<Channel>) -> Option<Arc<Channel>> {
+        let mut roster = self.roster.lock();
+        if roster.vacant.is_empty() && roster.channels.len() < MAX_CHANNELS {
+            let index = roster.channels.len() as u16;
+            roster.channels.push(None);
+            roster.vacant.push(index);
+        }
+        let index = roster.vacant.pop()?;
+        Some(roster.channels[usize::from(index)].insert(make(index)).clone())
+    }
+
+    pub fn dismiss(&self, channel: &Channel) {
+        let mut roster = self.roster.lock();
+        roster.channels[usize::from(channel.index)] = None;
+        roster.vacant.push(channel.index);
+    }
+
+    fn channel(&self, index: u16) -> Option<Arc<Channel>> {
+        self.roster.lock().channels.get(usize::from(index))?.clone()
+    }
+
+    /// Like `attach_tcp`, it runs on the event thread, which then gives the channel its first turn.
+    pub fn attach_shared(&self, channel: &Channel, pipe: SharedPipe, peer: Address) -> io::Result<()> {
+        let watcher = self.outside.notices.watcher().ok_or(io::ErrorKind::NotConnected)?;
+        watcher.add(&pipe.socket, channel.index.into(), Interest::Read)?;
+        channel.attach(Link::Shared(pipe), peer);
+        self.bell.ring(channel.index);
+        Ok(())
+    }
+
+    pub fn attach_tcp(&self, channel: &Channel, socket: PrivateFd<Socket>, peer: Address) -> io::Result<()> {
+        let pipe = TcpPipe::new(socket, self.outside.sockets.clone(), channel.index)?;
+        self.outside.tcp_channels.fetch_add(1, Relaxed);
+        channel.attach(Link::Tcp(pipe), peer);
+        self.bell.ring(channel.index);
+        Ok(())
+    }
+
+    /// A caller's turn.
+    #[inline]
+    pub fn progress(&self) {
+        let Some(mut activity) = self.activity.try_lock() else {
+            // The thread may share our core, and have been put aside for us.
+            if self.thread_at_work.load(Relaxed) {
+                std::thread::yield_now();
+            }
+            return;
+        };
+        let steps = self.sweep(&mut activity, false);
+        if steps > 0 {
+            activity.recent_steps = activity.recent_steps.saturating_add(steps);
+            activity.streak = activity.streak.saturating_add(steps);
+            if !activity.attentive && activity.streak >= TRUST {
+                self.attend(&mut activity);
+            }
+        }
+    }
+
+    /// Gives a turn to each channel that may need one. Returns the number of steps.
+    #[inline(always)]
+    fn sweep(&self, activity: &mut Activity, thorough: bool) -> u32 {
+        let (mut steps, mut shared_is_busy, mut tcp_is_busy) = (0, false, false);
+        for watched in &mut activity.watched {
+            (shared_is_busy, tcp_is_busy) = (shared_is_busy || !watched.is_tcp, tcp_is_busy || watched.is_tcp);
+            if !watched.is_tcp || watched.channel.owes_ack() {
+                let turn = watched.channel.turn(!thorough);
+                if turn.steps > 0 {
+                    watched.idle_ticks = 0;
+                    steps += turn.steps;
+                }
+                if turn.unfinished && watched.is_tcp {
+                    self.bell.ring(watched.channel.index);
+                }
+            }
+        }
+        if self.bell.is_rung() {
+            steps += self.answer_bell(activity, thorough);
+        }
+        let sockets_are_due = thorough
+            || (steps == 0 && (tcp_is_busy || !shared_is_busy))
+            || activity.polls.is_multiple_of(SOCKET_STRIDE);
+        if self.outside.tcp_channels.load(Relaxed) > 0 && sockets_are_due {
+            steps += self.poll_sockets(activity, thorough);
+        }
+        activity.polls = activity.polls.wrapping_add(1);
+        steps
+    }
+
+    #[inline(never)]
+    fn answer_bell(&self, activity: &mut Activity, thorough: bool) -> u32 {
+        self.bell.answer().map(|index| self.visit(activity, index, thorough)).sum()
+    }
+
+    #[inline(never)]
+    fn poll_sockets(&self, activity: &mut Activity, thorough: bool) -> u32 {
+        self.outside.sockets.ready().map(|index| self.visit(activity, index, thorough)).sum()
+    }
+
+    /// The turn of a channel that has asked for one.
+    fn visit(&self, activity: &mut Activity, index: u16, thorough: bool) -> u32 {
+        let Some(channel) = self.channel(index) else { return 0 };
+        let watched = activity.attentive && Self::watch(activity, &channel);
+        let turn = channel.turn(watched && !thorough);
+        if turn.unfinished && self.bell.ring(index) {
+            self.outside.notices.wake_thread();
+        }
+        turn.steps
+    }
+
+    /// Returns whether there was room for it.
+    fn watch(activity: &mut Activity, channel: &Arc<Channel>) -> bool {
+        if let Some(watched) = activity.watched.iter_mut().find(|watched| Arc::ptr_eq(&watched.channel, channel)) {
+            watched.idle_ticks = 0;
+            return true;
+        }
+        let room = activity.watched.len() < MAX_WATCHED;
+        if room {
+            channel.set_watched(true);
+            activity.watched.push(Watched { channel: channel.clone(), is_tcp: channel.is_tcp(), idle_ticks: 0 });
+        }
+        room
+    }
+
+    /// Stops polling the channels that `is_over` picks, after one more look at each.
+    fn unwatch(&self, activity: &mut Activity, mut is_over: impl FnMut(&mut Watched) -> bool) {
+        for Watched { channel, .. } in activity.watched.extract_if(.., |watched| is_over(watched)) {
+            channel.set_watched(false);
+            if channel.turn(false).unfinished {
+                self.bell.ring(channel.index);
+            }
+        }
+    }
+
+    fn set_attentive(&self, activity: &mut Activity, attentive: bool) {
+        activity.attentive = attentive;
+        self.bell.set_resting(!attentive);
+        if let Some(watcher) = self.outside.notices.watcher() {
+            let interest = if attentive { Interest::Paused } else { Interest::Read };
+            let _ = watcher.change(&*self.outside.sockets, SOCKET_SET, interest);
+        }
+    }
+
+    #[cold]
+    fn attend(&self, activity: &mut Activity) {
+        self.set_attentive(activity, true);
+        // It has to start its ticks.
+        self.outside.notices.wake_thread();
+    }
+
+    /// From now on every message wakes the thread. Whatever came before is moved, or marked on the bell.
+    fn rest(&self, activity: &mut Activity) {
+        if activity.attentive {
+            self.set_attentive(activity, false);
+            self.unwatch(activity, |_| true);
+            self.answer_bell(activity, true);
+        }
+        activity.streak = 0;
+    }
+
+    pub fn before_sleep(&self) {
+        self.rest(&mut self.activity.lock());
+        if self.bell.is_rung() {
+            self.outside.notices.wake_thread();
+        }
+    }
+
+    /// The event thread's turn. Returns how long it may sleep.
+    pub fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
+        self.outside.notices.expect();
+        for Ready { token, .. } in ready {
+            match u16::try_from(*token) {
+                Ok(index) => self.channel(index).inspect(|channel| channel.hear_socket()).map_or((), drop),
+                Err(_) => self.outside.hear_closing(*token),
+            }
+        }
+        let pause = match self.activity.try_lock() {
+            Some(mut activity) => {
+                self.thread_at_work.store(true, Relaxed);
+                let pause = self.step_in(&mut activity);
+                self.thread_at_work.store(false, Relaxed);
+                pause
+            }
+            // A caller is at it. If it shares our core, it needs that to finish.
+            None => {
+                std::thread::yield_now();
+                Some(TICK)
+            }
+        };
+        self.outside.notices.collect(notices);
+        pause.into_iter().chain(self.outside.expire_closing()).min()
+    }
+
+    fn step_in(&self, activity: &mut Activity) -> Option<Duration> {
+        let by_callers = std::mem::take(&mut activity.recent_steps);
+        // While callers are busy, what waits is theirs in a moment.
+        if by_callers < TRUST && self.sweep(activity, true) > 0 {
+            self.rest(activity);
+        }
+        if activity.attentive {
+            self.unwatch(activity, |watched| {
+                watched.idle_ticks += 1;
+                watched.idle_ticks > IDLE_TICKS
+            });
+            if by_callers > 0 || !activity.watched.is_empty() {
+                return Some(TICK);
+            }
+            self.rest(activity);
+        }
+        self.bell.is_rung().then_some(Duration::ZERO)
+    }
+}

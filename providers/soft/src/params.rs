@@ -1,0 +1,127 @@
+//! An entry's parameters: `[INTERFACE-OR-ADDRESS] [tcp]`.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use dapl_core::connector::OpenFailure;
+use dapl_core::os::{self, Interface};
+use dat_api::*;
+
+#[derive(Debug, PartialEq)]
+pub struct Params {
+    /// The port is 0.
+    pub address: SocketAddr,
+    pub up: bool,
+    pub shared_memory: bool,
+}
+
+fn failure(kind: DAT_RETURN_TYPE, absent: bool, cause: String) -> OpenFailure {
+    OpenFailure { status: error(kind, DAT_NO_SUBTYPE), absent, cause }
+}
+
+impl Params {
+    pub fn parse(text: &str) -> Result<Self, OpenFailure> {
+        Self::parse_with(text, os::interfaces)
+    }
+
+    fn parse_with(text: &str, list: impl FnOnce() -> std::io::Result<Vec<Interface>>) -> Result<Self, OpenFailure> {
+        let is_tcp = |word: &&str| word.eq_ignore_ascii_case("tcp");
+        let shared_memory = !text.split_whitespace().any(|word| is_tcp(&word));
+        let words: Vec<_> = text.split_whitespace().filter(|word| !is_tcp(word)).collect();
+        let place = match words[..] {
+            [] => "127.0.0.1",
+            [place] => place,
+            // Entries are often copied from cma's, whose second word is an unused number.
+            [place, number] if number.parse::<u32>().is_ok() => place,
+            _ => {
+                let cause = format!("the parameters \"{text}\" are not \"[INTERFACE-OR-ADDRESS] [tcp]\"");
+                return Err(failure(DAT_INVALID_PARAMETER, false, cause));
+            }
+        };
+        let wanted = place.parse::<IpAddr>().ok();
+        if let Some(IpAddr::V4(ip)) = wanted.filter(IpAddr::is_loopback) {
+            return Ok(Self { address: (ip, 0).into(), up: true, shared_memory });
+        }
+        let interfaces = list().map_err(|error| {
+            failure(DAT_INSUFFICIENT_RESOURCES, false, format!("cannot list the interfaces: {}", os::explain(&error)))
+        })?;
+        let mut named = interfaces.iter().filter(|it| match wanted {
+            Some(ip) => it.address.is_some_and(|address| address.ip() == ip),
+            None => it.name == place,
+        });
+        let addressed = named.clone().filter_map(|it| Some((it.address?, it.up)));
+        match (addressed.min_by_key(|(address, _)| preference(address.ip())), named.next(), wanted) {
+            (Some((address, up)), ..) => Ok(Self { address, up, shared_memory }),
+            (None, Some(_), _) => {
+                Err(failure(DAT_INVALID_ADDRESS, false, format!("{place} has no IP address; give it one")))
+            }
+            (None, None, Some(_)) => {
+                Err(failure(DAT_INVALID_ADDRESS, true, format!("{place} is not an address of this node")))
+            }
+            (None, None, None) => {
+                Err(failure(DAT_INVALID_ADDRESS, true, format!("this node has no interface {place}")))
+            }
+        }
+    }
+
+    /// The address in the form of a GID.
+    pub fn gid(&self) -> [u8; 16] {
+        match self.address.ip() {
+            IpAddr::V4(ip) => Ipv4Addr::to_ipv6_mapped(&ip).octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        }
+    }
+}
+
+/// IPv4 first, which old programs assume; a link-local address last, since its scope means nothing to a peer.
+fn preference(ip: IpAddr) -> u8 {
+    match ip {
+        IpAddr::V4(_) => 0,
+        IpAddr::V6(ip) if !ip.is_unicast_link_local() => 1,
+        IpAddr::V6(_) => 2,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<(String, bool), (bool, String)> {
+        let interface = |name: &str, address: &str| Interface {
+            name: name.into(),
+            address: address.parse().ok(),
+            up: true,
+            loopback: false,
+        };
+        let list = vec![
+            interface("a", "[fe80::1]:0"),
+            interface("a", "192.0.2.7:0"),
+            interface("b", "[fe80::2]:0"),
+            interface("b", "[2001:db8::2]:0"),
+            interface("bare", ""),
+        ];
+        let parsed = Params::parse_with(text, || Ok(list));
+        parsed.map(|it| (it.address.ip().to_string(), it.shared_memory)).map_err(|it| (it.absent, it.cause))
+    }
+
+    #[test]
+    fn every_form_gives_its_address() {
+        for (text, address, shared_memory) in [
+            ("", "127.0.0.1", true),
+            ("tcp", "127.0.0.1", false),
+            (" a  TCP ", "192.0.2.7", false),
+            ("a 0", "192.0.2.7", true),
+            ("b", "2001:db8::2", true),
+            ("2001:db8::2 tcp", "2001:db8::2", false),
+        ] {
+            assert_eq!(parse(text), Ok((address.into(), shared_memory)), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_what_the_node_lacks_is_absent() {
+        assert_eq!(parse("c"), Err((true, "this node has no interface c".into())));
+        assert_eq!(parse("192.0.2.8"), Err((true, "192.0.2.8 is not an address of this node".into())));
+        assert_eq!(parse("bare"), Err((false, "bare has no IP address; give it one".into())));
+        assert!(matches!(parse("a udp"), Err((false, _))));
+    }
+}

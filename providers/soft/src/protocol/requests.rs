@@ -1,0 +1,191 @@
+//! Our requests, from their post until the peer has finished them. Until then any of them may have to go again.
+
+use dapl_core::transport::Segment;
+use dapl_core::{Error, Result};
+use dat_api::DAT_RESOURCE_MEMORY;
+
+use super::frame::{ACK_WANTED, Header, OPERANDS, kind};
+use crate::memory::Span;
+
+pub struct NewRequest<'a> {
+    pub id: u64,
+    /// With its kind, flags, total length and target.
+    pub header: Header,
+    pub fenced: bool,
+    pub segments: &'a [Segment],
+    pub operands: [u64; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Entry {
+    pub id: u64,
+    pub header: Header,
+    pub fenced: bool,
+    /// The payload was copied at the post, so the segments' keys do not matter for it.
+    pub copied: bool,
+    segment_count: u8,
+    /// How much of the response has come.
+    pub answered: u32,
+    /// Some of that was lent, so the peer must hear when we have it all.
+    pub borrowed: bool,
+}
+
+impl Entry {
+    #[inline]
+    pub fn signalled(&self) -> bool {
+        self.header.flags & ACK_WANTED != 0
+    }
+
+    /// The bytes that go to the peer.
+    #[inline]
+    pub fn payload(&self) -> u32 {
+        match self.header.kind {
+            kind::READ => 0,
+            kind::FETCH_ADD | kind::COMPARE_SWAP => OPERANDS as u32,
+            _ => self.header.total.get(),
+        }
+    }
+}
+
+pub struct Requests {
+    /// A power of two long. Each entry has its share of `segments` and of `copies`.
+    entries: Vec<Entry>,
+    segments: Vec<Segment>,
+    copies: Vec<u8>,
+    max_segments: usize,
+    max_copy: usize,
+    /// Numbers: the oldest request, the one to send next, and the one to be posted next.
+    pub first: u32,
+    pub sending: u32,
+    pub end: u32,
+    /// How much of request `sending` is out.
+    pub sent: u32,
+    /// Reads and atomics from `first` up to `sending`.
+    pub awaiting_response: u32,
+}
+
+fn filled<V: Clone>(value: V, length: usize) -> Result<Vec<V>> {
+    let mut vector = Vec::new();
+    vector.try_reserve_exact(length).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
+    vector.resize(length, value);
+    Ok(vector)
+}
+
+impl Requests {
+    pub fn new(depth: u32, max_segments: u32, max_inline: u32) -> Result<Self> {
+        let (count, max_segments, max_copy) =
+            (depth.next_power_of_two() as usize, max_segments as usize, max_inline as usize);
+        Ok(Self {
+            entries: filled(Entry::default(), count)?,
+            segments: filled(Segment::default(), count * max_segments)?,
+            copies: filled(0, count * max_copy.max(OPERANDS))?,
+            max_segments,
+            max_copy,
+            first: 0,
+            sending: 0,
+            end: 0,
+            sent: 0,
+            awaiting_response: 0,
+        })
+    }
+
+    #[inline(always)]
+    fn index(&self, number: u32) -> usize {
+        number as usize & (self.entries.len() - 1)
+    }
+
+    #[inline(always)]
+    fn copy_offset(&self, number: u32) -> usize {
+        self.index(number) * self.max_copy.max(OPERANDS)
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, number: u32) -> &Entry {
+        &self.entries[self.index(number)]
+    }
+
+    #[inline(always)]
+    pub fn entry_mut(&mut self, number: u32) -> &mut Entry {
+        let index = self.index(number);
+        &mut self.entries[index]
+    }
+
+    #[inline(always)]
+    pub fn segments(&self, number: u32) -> &[Segment] {
+        &self.segments[self.index(number) * self.max_segments..][..self.entry(number).segment_count.into()]
+    }
+
+    #[inline(always)]
+    pub fn copy(&self, number: u32) -> &[u8] {
+        &self.copies[self.copy_offset(number)..][..self.entry(number).payload() as usize]
+    }
+
+    /// The core never posts more than the depth.
+    #[inline]
+    pub fn push(&mut self, new: &NewRequest) {
+        let (index, mut offset) = (self.index(self.end), self.copy_offset(self.end));
+        let is_atomic = matches!(new.header.kind, kind::FETCH_ADD | kind::COMPARE_SWAP);
+        let inline = !kind::wants_response(new.header.kind) && new.header.total.get() as usize <= self.max_copy;
+        if inline {
+            for segment in new.segments.iter().filter(|segment| segment.segment_length > 0) {
+                let length = segment.segment_length as usize;
+                // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
+                let source = unsafe { Span::new(segment.virtual_address as *mut u8, length) };
+                Span::destination(&mut self.copies[offset..][..length]).copy_from(source);
+                offset += length;
+            }
+        } else {
+            self.segments[index * self.max_segments..][..new.segments.len()].copy_from_slice(new.segments);
+        }
+        if is_atomic {
+            self.copies[offset..][..OPERANDS].copy_from_slice(new.operands.map(u64::to_le_bytes).as_flattened());
+        }
+        let segment_count = if inline { 0 } else { new.segments.len() as u8 };
+        let NewRequest { id, header, fenced, .. } = *new;
+        self.entries[index] =
+            Entry { id, header, fenced, copied: inline || is_atomic, segment_count, answered: 0, borrowed: false };
+        self.end = self.end.wrapping_add(1);
+    }
+
+    /// Takes out the oldest request, whether or not it was sent.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Entry> {
+        if self.first == self.end {
+            return None;
+        }
+        let entry = *self.entry(self.first);
+        if self.sending == self.first {
+            (self.sending, self.sent) = (self.sending.wrapping_add(1), 0);
+        } else {
+            self.awaiting_response -= u32::from(kind::wants_response(entry.header.kind));
+        }
+        self.first = self.first.wrapping_add(1);
+        Some(entry)
+    }
+
+    /// Request `sending` is all out.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.awaiting_response += u32::from(kind::wants_response(self.entry(self.sending).header.kind));
+        (self.sending, self.sent) = (self.sending.wrapping_add(1), 0);
+    }
+
+    /// How many requests are all out and not yet finished.
+    #[inline]
+    pub fn in_flight(&self) -> u32 {
+        self.sending.wrapping_sub(self.first)
+    }
+
+    /// Goes back to a request that is at least partly out. Returns whether it is that.
+    pub fn rewind(&mut self, number: u32) -> bool {
+        if number.wrapping_sub(self.first) > self.in_flight() {
+            return false;
+        }
+        while self.sending != number {
+            self.sending = self.sending.wrapping_sub(1);
+            self.awaiting_response -= u32::from(kind::wants_response(self.entry(self.sending).header.kind));
+        }
+        self.sent = 0;
+        true
+    }
+}

@@ -1,0 +1,295 @@
+//! Two connections on real pipes, with every turn made by the test.
+
+use std::sync::Arc;
+
+use dapl_core::os::PrivateFd;
+use dapl_core::transport::{Access, Completion, Owner, Segment};
+use dat_api::*;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use socket2::{Domain, Socket, Type};
+use zerocopy::IntoBytes;
+
+use super::frame::{ACK_WANTED, Header, kind};
+use super::pipe::{Fault, Outcome, Pipe};
+use super::{Connection, NewRequest, Requests};
+use crate::completions::CompletionQueue;
+use crate::memory::{Grant, KeyCache, KeyTable, Registration, Span};
+use crate::receives::{ReceiveQueue, Receives};
+use crate::shm::{Mapping, Peer, SharedPipe, Side};
+use crate::sockets::SocketSet;
+use crate::tcp::TcpPipe;
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(0xda71), failure_persistence: None, ..Config::default() }
+}
+
+/// Unregistered bytes on both sides of the region.
+const GUARD: usize = 64;
+
+trait TestPipe: Pipe + Sized {
+    fn pair(fetches: bool) -> [Self; 2];
+    fn refresh(&mut self) {}
+}
+
+fn socket_pair() -> [PrivateFd<Socket>; 2] {
+    <[Socket; 2]>::from(Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap()).map(PrivateFd::new)
+}
+
+fn tcp_pipe(socket: PrivateFd<Socket>) -> TcpPipe {
+    socket.set_send_buffer_size(20_000).unwrap();
+    TcpPipe::new(socket, Arc::new(SocketSet::new().unwrap()), 0).unwrap()
+}
+
+impl TestPipe for TcpPipe {
+    fn pair(_: bool) -> [Self; 2] {
+        socket_pair().map(tcp_pipe)
+    }
+
+    fn refresh(&mut self) {
+        self.start_turn();
+    }
+}
+
+impl TestPipe for SharedPipe {
+    fn pair(fetches: bool) -> [Self; 2] {
+        let (_, fd) = Mapping::<crate::shm::Segment>::create().unwrap();
+        let mut sides = [Side::Active, Side::Passive].into_iter();
+        socket_pair().map(|socket| {
+            let peer = Peer { bell: Mapping::create().unwrap().0, channel: 0, process: std::process::id() as i32 };
+            let pipe = Self::new(Mapping::open(&fd).unwrap(), sides.next().unwrap(), peer, socket);
+            if fetches { pipe } else { pipe.refusing_loans_unannounced() }
+        })
+    }
+}
+
+struct End<P> {
+    connection: Connection,
+    pipe: P,
+    requests: Arc<CompletionQueue>,
+    receives: Arc<CompletionQueue>,
+    region: Registration,
+    memory: Vec<u8>,
+}
+
+impl<P: TestPipe> End<P> {
+    fn new(pipe: P, size: usize, seed: u8) -> Self {
+        let mut memory: Vec<u8> = (0..size + 2 * GUARD).map(|index| (index % 251) as u8 ^ seed).collect();
+        let (table, start) = (Arc::<KeyTable>::default(), memory.as_mut_ptr() as u64 + GUARD as u64);
+        let grant = Grant {
+            range: start..start + size as u64,
+            access: Access::all(),
+            domain: 1,
+            is_window: false,
+            only_for: None,
+        };
+        // SAFETY: the memory outlives the region, and is never resized.
+        let region = unsafe { table.register(grant) };
+        let [requests, receives] = [(); 2].map(|()| Arc::new(CompletionQueue::new(Owner(0), Arc::default())));
+        let connection = Connection::new(
+            Requests::new(64, 2, 64).unwrap(),
+            Receives::Own(ReceiveQueue::default()),
+            KeyCache::new(table, 1, 1),
+            1,
+            [requests.clone(), receives.clone()],
+        );
+        Self { connection, pipe, requests, receives, region, memory }
+    }
+
+    fn address(&self, offset: usize) -> u64 {
+        (self.memory.as_ptr() as usize + GUARD + offset) as u64
+    }
+
+    fn bytes(&self, offset: usize, length: u32) -> Vec<u8> {
+        self.memory[GUARD + offset..][..length as usize].to_vec()
+    }
+
+    /// A range in two pieces.
+    fn segments(&self, offset: usize, length: u32) -> [Segment; 2] {
+        [(0, length / 3), (length / 3, length - length / 3)].map(|(start, segment_length)| Segment {
+            virtual_address: self.address(offset + start as usize),
+            segment_length,
+            lmr_context: self.region.key,
+        })
+    }
+
+    fn post(&mut self, id: u64, kind: u8, local: usize, length: u32, (address, key): (u64, u32)) {
+        let header = Header {
+            flags: ACK_WANTED,
+            total: length.into(),
+            address: address.into(),
+            key: key.into(),
+            ..Header::control(kind, 0)
+        };
+        let segments = self.segments(local, length);
+        self.connection.queue_request(&NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] });
+    }
+
+    fn post_receive(&mut self, id: u64, offset: usize, length: u32) {
+        let segments = self.segments(offset, length);
+        let Receives::Own(queue) = &mut self.connection.receives else { unreachable!() };
+        queue.push(id, &segments);
+        self.connection.retry_receive();
+    }
+
+    fn turn(&mut self) -> Outcome<u32> {
+        self.pipe.refresh();
+        self.connection.turn(&mut self.pipe, false).map(|turn| turn.steps)
+    }
+}
+
+fn drained(queue: &CompletionQueue) -> Vec<(u64, u32)> {
+    std::iter::from_fn(|| queue.pop()).map(|Completion { id, status, .. }| (id, status)).collect()
+}
+
+/// Operations from both ends at once. Each has a source and a destination of its own, and the receives come late.
+fn exchange<P: TestPipe>(fetches: bool, operations: &[(usize, u8, u32)], schedule: &[usize]) {
+    let offsets: Vec<usize> =
+        operations.iter().scan(0, |end, it| Some(std::mem::replace(end, *end + it.2 as usize))).collect();
+    let size = operations.iter().map(|it| it.2 as usize).sum::<usize>() + 1;
+    let mut seeds = [0x11, 0xc3].into_iter();
+    let mut ends = P::pair(fetches).map(|pipe| End::new(pipe, size, seeds.next().unwrap()));
+    let mut expected = Vec::new();
+    for (id, (&(from, kind, length), &offset)) in operations.iter().zip(&offsets).enumerate() {
+        let target = (ends[1 - from].address(offset), ends[1 - from].region.key);
+        expected.push(ends[if kind == kind::READ { 1 - from } else { from }].bytes(offset, length));
+        ends[from].post(id as u64, kind, offset, length, target);
+    }
+    let mut schedule = schedule.iter().copied();
+    let needs_receive = |kind| matches!(kind, kind::SEND | kind::WRITE_IMMEDIATE);
+    for (id, &(from, _, length)) in operations.iter().enumerate().filter(|(_, it)| needs_receive(it.1)) {
+        schedule.by_ref().take(5).for_each(|end| _ = ends[end].turn().unwrap());
+        ends[1 - from].post_receive(id as u64, offsets[id], length);
+    }
+    while ends[0].turn().unwrap() + ends[1].turn().unwrap() + ends[0].turn().unwrap() > 0 {}
+
+    for (index, end) in ends.iter().enumerate() {
+        let ids = |wanted: &dyn Fn(usize, u8) -> bool| -> Vec<_> {
+            let chosen = operations.iter().enumerate().filter(|(_, it)| wanted(it.0, it.1));
+            chosen.map(|(id, _)| (id as u64, DAT_DTO_SUCCESS)).collect()
+        };
+        assert_eq!(drained(&end.requests), ids(&|from, _| from == index));
+        assert_eq!(drained(&end.receives), ids(&|from, kind| from != index && needs_receive(kind)));
+        for (id, it) in operations.iter().enumerate() {
+            assert!(end.bytes(offsets[id], it.2) == expected[id], "operation {id} left wrong bytes at end {index}");
+        }
+    }
+}
+
+fn operation() -> impl Strategy<Value = (usize, u8, u32)> {
+    let kinds = prop::sample::select(vec![kind::SEND, kind::WRITE, kind::WRITE_IMMEDIATE, kind::READ]);
+    (0..2usize, kinds, prop_oneof![4 => 0..200u32, 2 => 200..30_000u32, 1 => 30_000..200_000u32])
+}
+
+/// A header's fields, each mostly near a value that means something.
+fn wild_frame() -> impl Strategy<Value = (u8, u8, [u32; 4], i64, bool)> {
+    let number = |most| prop_oneof![6 => Just(0), 3 => Just(8), 6 => 0..most, 1 => any::<u32>()];
+    (0..16u8, 0..4u8, [number(300u32), number(3), number(300), number(3)], -80..300i64, prop::bool::weighted(0.9))
+}
+
+/// Feeds frames that a hostile peer might make to an end with work of every kind posted.
+fn withstand<P: TestPipe>(frames: &[(u8, u8, [u32; 4], i64, bool)]) {
+    let [pipe, mut hostile] = P::pair(false);
+    let mut end = End::new(pipe, 256, 0);
+    let before = end.memory.clone();
+    for (id, kind) in [kind::READ, kind::SEND, kind::READ].into_iter().enumerate() {
+        end.post(id as u64, kind, 0, 100, (5000, 1));
+        end.post_receive(id as u64, 100, 156);
+    }
+    for &(kind, flags, [length, done, total, value], offset, right_key) in frames {
+        let header = Header {
+            flags,
+            length: (length % 4096).into(),
+            done: done.into(),
+            total: if total == 0 { length } else { total }.into(),
+            address: end.address(0).wrapping_add_signed(offset).into(),
+            key: (end.region.key ^ u32::from(!right_key)).into(),
+            ..Header::control(kind, value)
+        };
+        hostile.refresh();
+        if hostile.begin(&header) == Ok(true) {
+            let length = if header.is_lent() { 0 } else { header.length.get() as usize };
+            let _ = hostile.write(Span::source(&[0xee; 4096][..length]));
+            hostile.commit();
+            hostile.flush();
+        }
+        if end.turn().is_err() {
+            break;
+        }
+    }
+    end.connection.flush();
+    assert_eq!((&end.memory[..GUARD], &end.memory[GUARD + 256..]), (&before[..GUARD], &before[GUARD + 256..]));
+    for queue in [&end.requests, &end.receives] {
+        assert_eq!(drained(queue).iter().map(|it| it.0).collect::<Vec<_>>(), [0, 1, 2]);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn all_work_completes_once_in_order_with_the_right_bytes(
+        operations in prop::collection::vec(operation(), 1..40),
+        schedule in prop::collection::vec(0..2usize, 0..200),
+    ) {
+        exchange::<TcpPipe>(false, &operations, &schedule);
+        exchange::<SharedPipe>(true, &operations, &schedule);
+        exchange::<SharedPipe>(false, &operations, &schedule);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn wild_frames_touch_only_what_is_granted_and_lose_no_completion(frames in prop::collection::vec(wild_frame(), 1..12)) {
+        withstand::<TcpPipe>(&frames);
+        withstand::<SharedPipe>(&frames);
+    }
+
+    #[test]
+    fn any_byte_stream_ends_in_a_fault_and_changes_nothing(
+        kind in 0..16u8,
+        bytes in prop::collection::vec(prop_oneof![3 => Just(0), 1 => any::<u8>()], 0..300),
+    ) {
+        let [ours, theirs] = socket_pair();
+        let mut end = End::new(tcp_pipe(ours), 256, 0);
+        let before = end.memory.clone();
+        theirs.send(&[&[kind], &bytes[..]].concat()).unwrap();
+        drop(theirs);
+        prop_assert!((0..20).any(|_| end.turn().is_err()));
+        prop_assert_eq!(end.memory, before);
+    }
+}
+
+#[test]
+fn a_write_has_the_documented_bytes() {
+    let [ours, theirs] = socket_pair();
+    let mut end = End::new(tcp_pipe(ours), 8, 0);
+    end.post(0, kind::WRITE, 0, 2, (0x1122, 0x33));
+    end.turn().unwrap();
+    let mut bytes = [0; 34];
+    std::io::Read::read_exact(&mut &*theirs, &mut bytes).unwrap();
+    let words: [u32; 8] = [0x0103, 2, 0, 2, 0x1122, 0, 0x33, 0].map(u32::to_le);
+    assert_eq!(bytes[..], [words.as_bytes(), &end.bytes(0, 2)].concat());
+}
+
+#[test]
+fn a_refused_write_fails_after_the_work_before_it_and_changes_nothing() {
+    let [mut sender, mut target] = SharedPipe::pair(true).map(|pipe| End::new(pipe, 100_000, 0));
+    sender.memory.fill(7);
+    let (start, key) = (target.address(0), target.region.key);
+    let before = target.memory.clone();
+    sender.post(0, kind::READ, 0, 8, (start, key));
+    sender.post(1, kind::WRITE, 0, 100_000, (start + 1, key));
+    sender.post(2, kind::WRITE, 0, 1, (start, key));
+    sender.turn().unwrap();
+    assert!(matches!(target.turn(), Err(Fault::Refused(_))));
+    assert_eq!(sender.turn(), Err(Fault::RequestFailed));
+    sender.connection.flush();
+    assert_eq!(
+        drained(&sender.requests),
+        [(0, DAT_DTO_SUCCESS), (1, DAT_DTO_ERR_REMOTE_ACCESS), (2, DAT_DTO_ERR_FLUSHED)]
+    );
+    assert!(target.memory == before);
+}

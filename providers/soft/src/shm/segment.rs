@@ -1,0 +1,94 @@
+//! The memory that the two ends of a connection share. Changing it needs a new handshake version.
+//!
+//! Words that different processes write, or that change at different rates, have cache lines of their own.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::mapping::Shared;
+use crate::memory::Span;
+use crate::protocol::frame::HEADER;
+
+pub const SLOTS: u32 = 256;
+/// Payloads up to this long travel in the slot itself.
+pub const SLOT_PAYLOAD: usize = 128 - 8 - HEADER;
+pub const DATA: u32 = 128 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Active,
+    Passive,
+}
+
+#[repr(C)]
+pub struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
+
+impl<const N: usize> Bytes<N> {
+    #[inline(always)]
+    pub fn span(&self) -> Span<'_> {
+        // SAFETY: the bytes are in a cell, and borrowed.
+        unsafe { Span::new(self.0.get().cast(), N) }
+    }
+}
+
+#[repr(C, align(128))]
+pub struct Slot {
+    /// The frame's number, from 1. It is stored last.
+    pub stamp: AtomicU64,
+    pub header: Bytes<HEADER>,
+    /// For a lent frame, the payload's address.
+    pub payload: Bytes<SLOT_PAYLOAD>,
+}
+
+/// What the reader tells the writer now and then.
+#[repr(C, align(128))]
+pub struct Status {
+    /// Not 0 while the reader polls the ring itself, so that the writer need not ring the bell.
+    pub watched: AtomicU32,
+    /// Not 0 once the reader cannot fetch from the writer's memory.
+    pub copies_only: AtomicU32,
+    /// Not 0 once the reader has stopped. What it had lent on its own ring is then void.
+    pub closed: AtomicU32,
+}
+
+#[repr(C, align(128))]
+pub struct Consumed {
+    pub slots: AtomicU32,
+    pub bytes: AtomicU32,
+}
+
+/// The requests that the reader has finished. The writer looks only after the reader has gone.
+#[repr(C, align(128))]
+pub struct Done(pub AtomicU32);
+
+/// The reader's offer to the writer to copy one half of a lent payload.
+#[repr(C, align(128))]
+pub struct Share {
+    pub state: AtomicU32,
+    pub helper_thread: AtomicU32,
+    /// The slot that the payload was lent in.
+    pub slot: AtomicU32,
+    pub source: AtomicU64,
+    /// An `iovec` in the reader's memory. The helper hands the kernel this very one, so emptying it revokes it.
+    pub destination: [AtomicU64; 2],
+}
+
+/// One direction.
+#[repr(C)]
+pub struct Ring {
+    pub status: Status,
+    pub consumed: Consumed,
+    pub done: Done,
+    pub share: Share,
+    pub slots: [Slot; SLOTS as usize],
+    pub data: Bytes<{ DATA as usize }>,
+}
+
+/// Indexed by the writer's [`Side`].
+#[repr(C)]
+pub struct Segment(pub [Ring; 2]);
+
+// SAFETY: the cells are reached only through spans, which expect others to write.
+unsafe impl Sync for Segment {}
+// SAFETY: it is all atomic integers and cells of bytes.
+unsafe impl Shared for Segment {}
