@@ -1,0 +1,1 @@
+dapl_core::export_provider!(dapl_verbs::Ucm);

@@ -1,0 +1,430 @@
+//! scm: connections made over TCP.
+
+mod socket;
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dapl_cm::scm::{Action, Session, tcp_port};
+use dapl_cm::{End, MAX_MESSAGE_LENGTH, Message, Op};
+use dapl_core::connector::*;
+use dapl_core::counters::AdapterCounters;
+use dapl_core::os::{self, Interest, Ready, Watcher};
+use dapl_core::{Address, Error, Result};
+use dat_api::*;
+
+use self::socket::Stream;
+use super::handshake::{self, Handshake};
+use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, ended, explain_end, listen_failure};
+use crate::Verbs;
+use crate::device::Device;
+
+const INLINE_SIZE: u32 = 200;
+/// Accepted sockets that have not brought a whole request. One more closes the oldest.
+const MAX_HALF_OPEN: usize = 128;
+/// Sockets accepted from one listener before others get their turn.
+const ACCEPT_BATCH: usize = 32;
+/// How long a listener rests when there is no descriptor to accept with.
+const REST: Duration = Duration::from_millis(100);
+
+pub struct Scm;
+
+impl Provider for Scm {
+    type Transport = Verbs;
+
+    const NAME: &'static str = "SCM";
+
+    fn open(opening: Opening) -> std::result::Result<Opened<Verbs>, OpenFailure> {
+        let device = Device::from_params(opening.params, DAT_INTERNAL_ERROR, opening.query_only)?;
+        let (address, transport) = (socket::local_address()?, Verbs::new(&device, INLINE_SIZE)?);
+        if opening.query_only {
+            return Ok(Opened { transport, connector: Box::new(QueryOnly(info(address))) });
+        }
+        let connector = Sockets {
+            address,
+            last_token: 0,
+            listeners: HashMap::new(),
+            qualifiers: HashMap::new(),
+            links: HashMap::new(),
+            half_open: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            warned_of_stranger: false,
+            watcher: opening.watcher,
+            counters: opening.counters,
+            device,
+        };
+        Ok(Opened { transport, connector: Box::new(connector) })
+    }
+}
+
+fn info(address: Ipv4Addr) -> ConnectorInfo {
+    handshake::info(IpAddr::V4(address).into(), true)
+}
+
+struct Listener {
+    socket: Stream,
+    qualifier: u64,
+    /// The last accept failed, and that has been said.
+    starved: bool,
+}
+
+struct Link {
+    socket: Stream,
+    session: Session,
+    peer: SocketAddrV4,
+    /// The peer's adapter, whose address may differ from its socket's.
+    peer_adapter: Address,
+    qualifier: u64,
+    handshake: Option<Handshake>,
+    timer: Option<Instant>,
+}
+
+impl std::fmt::Display for Link {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} (qualifier {})", self.peer, self.qualifier)
+    }
+}
+
+/// Listeners and links draw their tokens from one count, and a link's token is its id.
+struct Sockets {
+    address: Ipv4Addr,
+    last_token: u64,
+    listeners: HashMap<u64, Listener>,
+    qualifiers: HashMap<u64, u64>,
+    links: HashMap<u64, Link>,
+    half_open: BTreeSet<u64>,
+    timers: BTreeSet<(Instant, u64)>,
+    warned_of_stranger: bool,
+    watcher: Watcher,
+    counters: Arc<AdapterCounters>,
+    device: Arc<Device>,
+}
+
+impl Sockets {
+    fn watch(&mut self, socket: &Stream, interest: Interest) -> io::Result<u64> {
+        self.last_token += 1;
+        self.watcher.add(socket, self.last_token, interest).map(|()| self.last_token)
+    }
+
+    /// Runs `step` on a link, then closes it or keeps it as its session says.
+    fn with_link(&mut self, id: u64, step: impl FnOnce(&mut Self, &mut Link)) {
+        let Some(mut link) = self.links.remove(&id) else { return };
+        step(self, &mut link);
+        if let Some(old) = std::mem::replace(&mut link.timer, link.session.deadline()) {
+            self.timers.remove(&(old, id));
+        }
+        self.timers.extend(link.timer.map(|due| (due, id)));
+        if link.session.is_closed() {
+            self.half_open.remove(&id);
+            self.watcher.remove(&link.socket);
+        } else {
+            self.links.insert(id, link);
+        }
+    }
+
+    fn accept_sockets(&mut self, token: u64, now: Instant, reports: &mut Reports<Verbs>) {
+        for _ in 0..ACCEPT_BATCH {
+            let Some(listener) = self.listeners.get_mut(&token) else { return };
+            let (socket, peer) = match socket::accept(&listener.socket) {
+                Ok(accepted) => accepted,
+                Err(error)
+                    if matches!(
+                        error.raw_os_error(),
+                        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS)
+                    ) =>
+                {
+                    return self.rest(token, &error, now);
+                }
+                Err(_) => return,
+            };
+            let qualifier = listener.qualifier;
+            listener.starved = false;
+            let Ok(id) = self.watch(&socket, Interest::Read) else { continue };
+            let (session, peer_adapter) = (Session::answer(now), IpAddr::V4(*peer.ip()).into());
+            self.links
+                .insert(id, Link { socket, session, peer, peer_adapter, qualifier, handshake: None, timer: None });
+            self.half_open.insert(id);
+            self.with_link(id, |this, link| this.read(id, link, reports));
+            if self.half_open.len() > MAX_HALF_OPEN {
+                self.close_oldest_half_open();
+            }
+        }
+    }
+
+    fn close_oldest_half_open(&mut self) -> bool {
+        self.half_open.pop_first().map(|oldest| self.release(LinkId(oldest))).is_some()
+    }
+
+    /// With no descriptor left, a stranger makes room. Else requests wait in the kernel's backlog.
+    fn rest(&mut self, token: u64, error: &io::Error, now: Instant) {
+        if self.close_oldest_half_open() {
+            return;
+        }
+        let Some(listener) = self.listeners.get_mut(&token) else { return };
+        if !std::mem::replace(&mut listener.starved, true) {
+            trace!(trace::ERROR, "requests for qualifier {} must wait: {}", listener.qualifier, os::explain(error));
+        }
+        let _ = self.watcher.change(&listener.socket, token, Interest::Paused);
+        self.timers.insert((now + REST, token));
+    }
+
+    /// Follows up a connect, which is over unless `outcome` is false.
+    fn dialled(&mut self, id: u64, link: &mut Link, outcome: io::Result<bool>, reports: &mut Reports<Verbs>) {
+        let sent = outcome.and_then(|connected| {
+            if connected {
+                let request = link.session.connected(self.endpoint(&link.socket));
+                self.act(id, link, request, reports);
+                self.watcher.change(&link.socket, id, Interest::Read)?;
+            }
+            Ok(())
+        });
+        let Err(error) = sent else { return };
+        trace!(trace::CM, "cannot connect to {link}: {}", os::explain(&error));
+        let refused = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset);
+        self.counters.count(if refused { DCNT_IA_CM_ERR_REFUSED } else { DCNT_IA_CM_ERR_TIMEOUT });
+        link.session.release();
+        reports.push(explain_end(id, if refused { End::Refused } else { End::Unanswered }, link));
+    }
+
+    fn redial(&mut self, id: u64, link: &mut Link, reports: &mut Reports<Verbs>) {
+        trace!(trace::CM_WARN, "{link} closed without an answer; trying an older protocol version");
+        self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
+        self.watcher.remove(&link.socket);
+        let outcome = socket::dial(link.peer).and_then(|(socket, outcome)| {
+            link.socket = socket;
+            self.watcher.add(&link.socket, id, Interest::Write).and(outcome)
+        });
+        self.dialled(id, link, outcome, reports);
+    }
+
+    /// What the peer's consumer is told of us: the adapter's address, with this socket's port.
+    fn endpoint(&self, socket: &Stream) -> [u8; 28] {
+        let port = socket.local_addr().ok().and_then(|local| local.as_socket()).map_or(0, |local| local.port());
+        Address::from(SocketAddr::from((self.address, port))).0
+    }
+
+    fn read(&mut self, id: u64, link: &mut Link, reports: &mut Reports<Verbs>) {
+        let mut bytes = [0; 2 * MAX_MESSAGE_LENGTH];
+        match (&*link.socket).read(&mut bytes) {
+            Ok(length @ 1..) => link.session.receive(&bytes[..length]),
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+            // Keepalive found the peer's node gone.
+            Err(error) if link.session.is_established() && error.kind() != io::ErrorKind::ConnectionReset => {
+                link.session.release();
+                reports.push(explain_end(id, End::Lost, &link));
+            }
+            _ => {
+                let action = link.session.hung_up();
+                self.act(id, link, action, reports);
+            }
+        }
+        while let Some(action) = link.session.poll() {
+            self.act(id, link, Some(action), reports);
+        }
+    }
+
+    fn act(&mut self, id: u64, link: &mut Link, action: Option<Action>, reports: &mut Reports<Verbs>) {
+        match action {
+            None => {}
+            Some(Action::Send(bytes)) => socket::send(&link.socket, &bytes),
+            Some(Action::Redial) => self.redial(id, link, reports),
+            Some(Action::Requested(request)) => {
+                trace!(trace::CM, "{link} asks to connect {} in version {}", request.terms.queue, request.version);
+                handshake::count(&self.counters, Op::Request, &request.terms, false);
+                self.half_open.remove(&id);
+                if let Some(SocketAddr::V4(named)) = Address(request.second_address).socket_address() {
+                    link.peer_adapter = IpAddr::V4(*named.ip()).into();
+                }
+                reports.push(Report::Request {
+                    link: LinkId(id),
+                    qualifier: link.qualifier,
+                    service: handshake::service(&request.terms),
+                    peer: link.peer_adapter,
+                    private_data: request.private_data,
+                });
+            }
+            Some(Action::Replied(reply)) => self.confirm(id, link, reply, reports),
+            Some(Action::Confirmed) => {
+                self.counters.count(DCNT_IA_CM_RTU_RX);
+                reports.extend(
+                    link.handshake.as_mut().map(|handshake| handshake.report(id, link.peer_adapter, Vec::new())),
+                );
+            }
+            Some(Action::Ended(end)) => {
+                self.counters.count(match end {
+                    End::Rejected(_) => DCNT_IA_CM_USER_REJ_RX,
+                    End::Refused => DCNT_IA_CM_ERR_REJ_RX,
+                    End::Disconnected => DCNT_IA_CM_DREQ_RX,
+                    _ => DCNT_IA_CM_ERR_RESET,
+                });
+                reports.push(explain_end(id, end, link));
+            }
+            Some(Action::Stranger(what)) => {
+                self.counters.count(DCNT_IA_CM_ERR_UNEXPECTED);
+                // A port scan must not fill a job's output.
+                let bits =
+                    if std::mem::replace(&mut self.warned_of_stranger, true) { trace::CM_WARN } else { trace::WARN };
+                trace!(bits, "{link} is no scm peer, and was dropped: it sent {what}. Does it use another provider?");
+            }
+        }
+    }
+
+    fn confirm(&mut self, id: u64, link: &mut Link, reply: Message, reports: &mut Reports<Verbs>) {
+        self.counters.count(DCNT_IA_CM_REP_RX);
+        let Some(handshake) = &mut link.handshake else { return };
+        match handshake.join(&self.device.port(), &reply.terms, 0) {
+            Ok(_) => {
+                reports.push(handshake.report(id, link.peer_adapter, reply.private_data));
+                self.counters.count(DCNT_IA_CM_RTU_TX);
+                say(link, Session::confirm);
+            }
+            Err(why) => {
+                trace!(trace::ERROR, "{}: cannot connect to {link}: {why}", self.device);
+                say(link, Session::release);
+                reports.push(ended(id, Ending::Unreachable));
+            }
+        }
+    }
+}
+
+/// Takes a step whose only outcome is something to send.
+fn say(link: &mut Link, step: impl FnOnce(&mut Session) -> Option<Action>) {
+    if let Some(Action::Send(bytes)) = step(&mut link.session) {
+        socket::send(&link.socket, &bytes);
+    }
+}
+
+impl Connector<Verbs> for Sockets {
+    fn info(&self) -> ConnectorInfo {
+        info(self.address)
+    }
+
+    fn listen(&mut self, qualifier: u64) -> Result<()> {
+        let address = SocketAddrV4::new(self.address, tcp_port(qualifier));
+        if address.port() == 0 {
+            trace!(trace::ERROR, "scm cannot listen for qualifier {qualifier}, which would be TCP port 0");
+            return Err(BAD_QUALIFIER);
+        }
+        let watched = socket::listen(address).and_then(|socket| Ok((self.watch(&socket, Interest::Read)?, socket)));
+        let (token, socket) = watched.map_err(|error| listen_failure(qualifier, address, &error))?;
+        self.listeners.insert(token, Listener { socket, qualifier, starved: false });
+        self.qualifiers.insert(qualifier, token);
+        Ok(())
+    }
+
+    fn unlisten(&mut self, qualifier: u64) {
+        if let Some(listener) = self.qualifiers.remove(&qualifier).and_then(|token| self.listeners.remove(&token)) {
+            self.watcher.remove(&listener.socket);
+            // A close alone leaves the port taken while a child that is just starting has a copy.
+            let _ = listener.socket.shutdown(std::net::Shutdown::Both);
+        }
+    }
+
+    fn connect(
+        &mut self,
+        local: LocalEnd<Verbs>,
+        adapter: &Address,
+        qualifier: u64,
+        private_data: &[u8],
+        reports: &mut Reports<Verbs>,
+    ) -> Result<LinkId> {
+        let Some(SocketAddr::V4(mut peer)) = adapter.socket_address() else {
+            trace!(trace::ERROR, "cannot connect to {adapter}: scm takes only IPv4 addresses");
+            return Err(BAD_ADDRESS);
+        };
+        peer.set_port(tcp_port(qualifier));
+        let (port, handshake) = (self.device.port(), Handshake::new(local));
+        let gid = port.first_gid().ok_or(Error::resources(DAT_RESOURCE_DEVICE))?.gid;
+        let terms = handshake.terms(&port, gid, port.routable_gid().map(|entry| entry.gid));
+        let watched = socket::dial(peer)
+            .and_then(|(socket, outcome)| Ok((self.watch(&socket, Interest::Write)?, socket, outcome)));
+        let (id, socket, outcome) = watched.map_err(|error| {
+            trace!(trace::ERROR, "cannot make a socket to {peer}: {}", os::explain(&error));
+            Error::resources(DAT_RESOURCE_DEVICE)
+        })?;
+        trace!(trace::CM, "connecting {} to {peer} (qualifier {qualifier})", terms.queue);
+        handshake::count(&self.counters, Op::Request, &terms, true);
+        let (session, peer_adapter) = (Session::dial(terms, private_data), IpAddr::V4(*peer.ip()).into());
+        self.links.insert(
+            id,
+            Link { socket, session, peer, peer_adapter, qualifier, handshake: Some(handshake), timer: None },
+        );
+        self.with_link(id, |this, link| this.dialled(id, link, outcome, reports));
+        Ok(LinkId(id))
+    }
+
+    fn accept(
+        &mut self,
+        LinkId(id): LinkId,
+        local: LocalEnd<Verbs>,
+        private_data: &[u8],
+        reports: &mut Reports<Verbs>,
+    ) {
+        let mut replied = false;
+        self.with_link(id, |this, link| {
+            let Some(request) = link.session.pending_request().map(|request| request.terms) else { return };
+            match link.handshake.insert(Handshake::new(local)).answer(&this.device.port(), &request, 0) {
+                Ok(terms) => {
+                    let endpoint = this.endpoint(&link.socket);
+                    say(link, |session| session.accept(terms, endpoint, private_data, Instant::now()));
+                    this.counters.count(DCNT_IA_CM_REP_TX);
+                    replied = true;
+                }
+                Err(why) => {
+                    trace!(trace::ERROR, "{}: cannot accept {link}: {why}", this.device);
+                    say(link, Session::release);
+                }
+            }
+        });
+        if !replied {
+            reports.push(ended(id, Ending::AcceptFailed));
+        }
+    }
+
+    fn reject(&mut self, LinkId(id): LinkId, by: Rejection, private_data: &[u8]) {
+        self.counters.count(if by == Rejection::Consumer { DCNT_IA_CM_USER_REJ_TX } else { DCNT_IA_CM_ERR_REJ_TX });
+        self.with_link(id, |_, link| say(link, |session| session.reject(handshake::refusal(by, private_data))));
+    }
+
+    fn release(&mut self, LinkId(id): LinkId) {
+        self.with_link(id, |this, link| {
+            if link.session.is_established() {
+                this.counters.count(DCNT_IA_CM_DREQ_TX);
+            }
+            say(link, Session::release);
+        });
+    }
+
+    fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Reports<Verbs>) {
+        for &Ready { token: id, writable, .. } in ready {
+            self.accept_sockets(id, now, reports);
+            self.with_link(id, |this, link| {
+                if link.session.is_dialing() {
+                    let outcome = link.socket.take_error().and_then(|error| error.map_or(Ok(writable), Err));
+                    this.dialled(id, link, outcome, reports);
+                } else {
+                    this.read(id, link, reports);
+                }
+            });
+        }
+        while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
+            self.timers.pop_first();
+            if let Some(listener) = self.listeners.get(&id) {
+                let _ = self.watcher.change(&listener.socket, id, Interest::Read);
+            }
+            self.with_link(id, |this, link| {
+                // If this process was stopped, what it waits for may be there already.
+                this.read(id, link, reports);
+                let action = link.session.expire(now);
+                this.act(id, link, action, reports);
+            });
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|timer| timer.0)
+    }
+}

@@ -1,0 +1,295 @@
+//! One opened port of one RDMA device.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dapl_cm::{Gid, Mtu};
+use dapl_core::connector::OpenFailure;
+use dapl_core::os::{self, Lock};
+use dat_api::*;
+
+use crate::port::{self, GidEntry, Port, Tuning};
+use crate::sys::{self, *};
+
+const SYSFS: &str = "/sys/class/infiniband";
+/// Soft-RoCE's, in newer and older kernels, and Soft-iWARP's.
+const SOFTWARE_VENDORS: [u32; 3] = [0xff_ffff, 0, 0x62_6d74];
+/// In `ibv_port_attr::flags`.
+const GRH_REQUIRED: u8 = 1;
+/// A device with more GIDs than this has them read one at a time.
+const GID_BATCH: usize = 64;
+
+pub struct Device {
+    pub verbs: &'static Ibverbs,
+    pub name: String,
+    pub attributes: ibv_device_attr,
+    /// As they were when the device was opened.
+    pub port_attributes: ibv_port_attr,
+    pub iwarp: bool,
+    pub events: LibraryFd,
+    _commands: LibraryFd,
+    port: Lock<Arc<Port>>,
+    context: Owned<ibv_context>,
+}
+
+/// An open that failed though the hardware is there.
+pub fn fault(status: DAT_RETURN, cause: String) -> OpenFailure {
+    OpenFailure { status, absent: false, cause }
+}
+
+pub fn absent(status: DAT_RETURN, cause: String) -> OpenFailure {
+    OpenFailure { status, absent: true, cause }
+}
+
+/// An open that failed in a system call.
+pub fn failed(what: &str, error: &io::Error) -> OpenFailure {
+    let status = match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => DAT_INSUFFICIENT_RESOURCES,
+        _ => DAT_INTERNAL_ERROR,
+    };
+    fault(DAT_CLASS_ERROR | status, format!("cannot {what}: {}", os::explain(error)))
+}
+
+/// The kernel's RDMA devices. This needs no library.
+pub fn kernel_devices() -> io::Result<Vec<String>> {
+    match std::fs::read_dir(SYSFS) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
+    }
+}
+
+impl Device {
+    /// For scm and ucm, whose entries say `DEVICE PORT`. `missing` is the provider's status for no such device.
+    pub fn from_params(params: &str, missing: DAT_RETURN, query_only: bool) -> Result<Arc<Self>, OpenFailure> {
+        let mut words = params.split_whitespace();
+        let (name, port) = (words.next().unwrap_or_default(), words.next().map_or(Ok(1), str::parse));
+        let port = port.ok().filter(|_| !name.is_empty() && !name.contains('/')).ok_or_else(|| {
+            let cause =
+                format!("the entry's parameters are \"{params}\"; give a device and a port, as in \"mlx5_0 1\"");
+            fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause)
+        })?;
+        // This costs one system call, where loading libibverbs and its drivers costs hundreds.
+        if !Path::new(SYSFS).join(name).exists() {
+            let present = kernel_devices().unwrap_or_default().join(", ");
+            let others = if present.is_empty() { "none".to_owned() } else { present };
+            return Err(absent(missing, format!("there is no RDMA device {name}; this node has {others}")));
+        }
+        let mut device = Self::open(name, port, missing, Tuning::from_settings())?;
+        if device.iwarp {
+            return Err(fault(missing, format!("{name} is an iWARP device, which only cma (libdaplofa.so.2) can use")));
+        }
+        device.choose_partition()?;
+        if !query_only {
+            device.check_usable()?;
+        }
+        Ok(Arc::new(device))
+    }
+
+    pub fn open(name: &str, number: u8, missing: DAT_RETURN, tuning: Tuning) -> Result<Self, OpenFailure> {
+        let verbs = sys::ibverbs().map_err(|why| fault(missing, format!("{why}; install rdma-core's libibverbs")))?;
+        let context = open_context(verbs, name, missing)?;
+        let (mut attributes, mut port_attributes) = (ibv_device_attr::default(), ibv_port_attr::default());
+        // SAFETY: the context and its device are live, and each query writes only its own structure.
+        let (iwarp, commands, events) = unsafe {
+            let raw = context.raw();
+            status((verbs.ibv_query_device)(raw, &mut attributes))
+                .map_err(|error| failed(&format!("query {name}"), &error))?;
+            if !(1..=attributes.phys_port_cnt).contains(&number) {
+                return Err(absent(
+                    missing,
+                    format!("{name} has no port {number}; it has {}", attributes.phys_port_cnt),
+                ));
+            }
+            status((verbs.ibv_query_port)(raw, number, &mut port_attributes))
+                .map_err(|error| failed(&format!("query port {number} of {name}"), &error))?;
+            ((*(*raw).device).transport_type == IBV_TRANSPORT_IWARP, (*raw).cmd_fd, (*raw).async_fd)
+        };
+        let ethernet = u32::from(port_attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        let port = Port {
+            number,
+            ethernet,
+            needs_grh: ethernet || port_attributes.flags & GRH_REQUIRED != 0,
+            lid: port_attributes.lid,
+            active_mtu: Mtu::from_code(port_attributes.active_mtu).unwrap_or(Mtu::ASSUMED),
+            gids: Vec::new(),
+            pkey_index: 0,
+            ack_delay: attributes.local_ca_ack_delay,
+            tuning,
+        };
+        let device = Self {
+            verbs,
+            name: name.to_owned(),
+            attributes,
+            port_attributes,
+            iwarp,
+            events: LibraryFd::nonblocking(events).map_err(|error| failed(&format!("watch {name}"), &error))?,
+            _commands: LibraryFd::new(commands),
+            port: Lock::new(Arc::new(port)),
+            context,
+        };
+        let gids = device.read_gids(number);
+        device.change_port(|port| port.gids = gids);
+        Ok(device)
+    }
+
+    fn choose_partition(&mut self) -> Result<(), OpenFailure> {
+        let Some(wanted) = settings::IB_PKEY.given().filter(|key| *key != 0) else { return Ok(()) };
+        let number = self.port().number;
+        let read = |index: u16| {
+            let mut key = 0;
+            // SAFETY: the context is live, and `key` is a valid place.
+            unsafe { (self.verbs.ibv_query_pkey)(self.context(), number, index.into(), &mut key) };
+            u16::from_be(key)
+        };
+        let table: Vec<u16> = (0..self.port_attributes.pkey_tbl_len).map(read).collect();
+        let index = port::pkey_index(wanted as u16, &table).map_err(|keys| {
+            let cause = format!("DAPL_IB_PKEY is {wanted:#06x}, but {self} has only these partition keys: {keys}");
+            fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause)
+        })?;
+        self.change_port(|port| port.pkey_index = index);
+        Ok(())
+    }
+
+    /// A port that can reach nobody fails the open, so that MPI goes on to the next entry.
+    pub fn check_usable(&self) -> Result<(), OpenFailure> {
+        let port = self.port();
+        if self.port_attributes.state < IBV_PORT_ACTIVE {
+            let fix = match self.port_attributes.state {
+                _ if port.ethernet => "bring its network interface up, and check the cable",
+                IBV_PORT_DOWN => "check the cable and the switch",
+                _ => "check that a subnet manager runs",
+            };
+            return Err(fault(DAT_INVALID_ADDRESS, format!("{self} is {}, not ACTIVE; {fix}", self.port_status())));
+        }
+        if port.first_gid().is_none() && !self.iwarp {
+            let table: Vec<String> = port.gids.iter().map(|entry| format!("{} ({})", entry.index, entry.gid)).collect();
+            let cause = match port.tuning.gid_index {
+                Some(index) => {
+                    format!("DAPL_GID_INDEX is {index}, but {self} has only these GIDs: {}", table.join(", "))
+                }
+                None => format!("{self} has no GID; give its network interface an address"),
+            };
+            return Err(fault(DAT_INVALID_ADDRESS, cause));
+        }
+        Ok(())
+    }
+
+    pub fn context(&self) -> *mut ibv_context {
+        self.context.raw()
+    }
+
+    /// The driver's fast-path functions, which are no symbols.
+    pub fn operations(&self) -> &ibv_context_ops {
+        // SAFETY: the context lives as long as `self`, and its table never changes.
+        unsafe { &(*self.context()).ops }
+    }
+
+    pub fn port(&self) -> Arc<Port> {
+        self.port.lock().clone()
+    }
+
+    /// Only the open and then the event thread call this, so no change is lost.
+    fn change_port(&self, change: impl FnOnce(&mut Port)) {
+        let mut port = Port::clone(&self.port());
+        change(&mut port);
+        let port = Arc::new(port);
+        let _freed_after_the_lock = std::mem::replace(&mut *self.port.lock(), port);
+    }
+
+    /// Reads the port's addresses again, after the device said that they changed.
+    pub fn refresh_port(&self) {
+        let (number, mut attributes) = (self.port().number, ibv_port_attr::default());
+        // SAFETY: the context is live, and `attributes` is a valid place.
+        if unsafe { (self.verbs.ibv_query_port)(self.context(), number, &mut attributes) } == 0 {
+            let gids = self.read_gids(number);
+            self.change_port(|port| (port.lid, port.gids) = (attributes.lid, gids));
+        }
+    }
+
+    pub fn port_status(&self) -> &'static str {
+        let names = ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "DEFER"];
+        names.get(self.port_attributes.state as usize).unwrap_or(&names[0])
+    }
+
+    pub fn is_software(&self) -> bool {
+        SOFTWARE_VENDORS.contains(&self.attributes.vendor_id)
+    }
+
+    pub fn sysfs(&self) -> PathBuf {
+        Path::new(SYSFS).join(&self.name)
+    }
+
+    fn read_gids(&self, number: u8) -> Vec<GidEntry> {
+        let mut gids = self.read_gid_table(number).unwrap_or_else(|| self.read_each_gid(number));
+        // An unused entry has no interface id.
+        gids.retain(|entry| entry.gid.to_bits() as u64 != 0);
+        gids
+    }
+
+    fn read_gid_table(&self, number: u8) -> Option<Vec<GidEntry>> {
+        let (query, mut table) = (self.verbs._ibv_query_gid_table?, [ibv_gid_entry::default(); GID_BATCH]);
+        // SAFETY: the context is live, and the table has the stated room. The call fails if that is too little.
+        let count = unsafe { query(self.context(), table.as_mut_ptr(), table.len(), 0, size_of::<ibv_gid_entry>()) };
+        let on_port = table.get(..usize::try_from(count).ok()?)?.iter().filter(|entry| entry.port_num == number.into());
+        let convert = |entry: &ibv_gid_entry| {
+            let roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
+            Some(GidEntry { index: entry.gid_index.try_into().ok()?, gid: to_gid(entry.gid), roce_v2 })
+        };
+        Some(on_port.filter_map(convert).collect())
+    }
+
+    /// For a large table, and for an rdma-core older than version 32.
+    fn read_each_gid(&self, number: u8) -> Vec<GidEntry> {
+        let read = |index: u8| {
+            let mut gid = ibv_gid::default();
+            // SAFETY: the context is live, and `gid` is a valid place.
+            status(unsafe { (self.verbs.ibv_query_gid)(self.context(), number, index.into(), &mut gid) }).ok()?;
+            let gid = Some(to_gid(gid)).filter(|gid| !gid.is_unspecified())?;
+            let kind = std::fs::read_to_string(self.sysfs().join(format!("ports/{number}/gid_attrs/types/{index}")));
+            Some(GidEntry { index, gid, roce_v2: kind.is_ok_and(|kind| kind.trim() == "RoCE v2") })
+        };
+        (0..=u8::MAX).take(self.port_attributes.gid_tbl_len as usize).filter_map(read).collect()
+    }
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} port {}", self.name, self.port().number)
+    }
+}
+
+fn to_gid(gid: ibv_gid) -> Gid {
+    // SAFETY: both members of the union are plain bytes.
+    unsafe { gid.raw }.into()
+}
+
+fn open_context(verbs: &Ibverbs, name: &str, missing: DAT_RETURN) -> Result<Owned<ibv_context>, OpenFailure> {
+    // SAFETY: the list has `count` devices until it is freed, and an opened one outlives it.
+    let opened = unsafe {
+        let mut count = 0;
+        let list = (verbs.ibv_get_device_list)(&mut count);
+        let mut devices = (0..if list.is_null() { 0 } else { count as usize }).map(|index| *list.add(index));
+        let device = devices.find(|device| text((**device).name.as_ptr()) == name);
+        let opened = device.map(|device| Owned::new((verbs.ibv_open_device)(device), verbs.ibv_close_device));
+        if !list.is_null() {
+            (verbs.ibv_free_device_list)(list);
+        }
+        opened
+    };
+    // With no descriptor left, libibverbs lists no device and does not say why.
+    let listing = || kernel_devices().err().filter(|error| error.raw_os_error() == Some(libc::EMFILE));
+    match opened.or_else(|| listing().map(Err)) {
+        Some(Err(error)) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound) => {
+            Err(fault(
+                missing,
+                format!("cannot open {name}: {error}; this user must be able to write /dev/infiniband/uverbs*"),
+            ))
+        }
+        Some(opened) => opened.map_err(|error| failed(&format!("open {name}"), &error)),
+        None => {
+            let fix = "load the ib_uverbs module, check /dev/infiniband, and install its driver (ibverbs-providers)";
+            Err(fault(missing, format!("the kernel has {name}, but libibverbs does not list it; {fix}")))
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The providers that run on RDMA devices: one transport on libibverbs, and three ways to make connections.
+
+mod connector;
+mod device;
+mod port;
+mod sys;
+mod transport;
+
+pub use connector::{Cma, Scm, Ucm};
+pub use transport::Verbs;

@@ -1,0 +1,188 @@
+//! Completion queues, and the channel that tells of their completions.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::io;
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use dapl_core::os::Lock;
+use dapl_core::transport::{Completion, Owner, Received};
+use dat_api::*;
+
+use super::entries_per_request;
+use super::queue_pair::HEAD;
+use crate::device::Device;
+use crate::sys::*;
+
+/// A queue pair fails once, and its tail's flush follows at once, so few of these are ever awaited.
+const MAX_FAILED_HEADS: usize = 256;
+
+pub struct Channel {
+    pub fd: LibraryFd,
+    raw: Owned<ibv_comp_channel>,
+    device: Arc<Device>,
+}
+
+impl Channel {
+    pub fn new(device: &Arc<Device>) -> io::Result<Self> {
+        let verbs = device.verbs;
+        // SAFETY: the context is live, and `device` keeps it so for as long as the channel.
+        let (fd, raw) = unsafe {
+            let raw = Owned::new((verbs.ibv_create_comp_channel)(device.context()), verbs.ibv_destroy_comp_channel)?;
+            ((*raw.raw()).fd, raw)
+        };
+        Ok(Self { fd: LibraryFd::nonblocking(fd)?, raw, device: device.clone() })
+    }
+
+    /// The owner of the next queue that woke.
+    pub fn next(&self) -> io::Result<Owner> {
+        let (verbs, mut queue, mut owner) = (self.device.verbs, null_mut(), null_mut());
+        // SAFETY: the channel is live. Destroying a queue waits until its events are acknowledged, so it is too.
+        unsafe {
+            status((verbs.ibv_get_cq_event)(self.raw.raw(), &mut queue, &mut owner))?;
+            (verbs.ibv_ack_cq_events)(queue, 1);
+        }
+        Ok(Owner(owner as usize))
+    }
+}
+
+pub struct CompletionQueue {
+    raw: Owned<ibv_cq>,
+    poll: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
+    /// The queue number and id of each split write whose head reported the failure, and whose tail must not.
+    failed_heads: Lock<VecDeque<(u32, u64)>>,
+    device: Arc<Device>,
+}
+
+fn device_entries(device: &Device, entries: u32) -> c_int {
+    entries.saturating_mul(entries_per_request(device)).min(device.attributes.max_cqe as u32).max(1) as c_int
+}
+
+impl CompletionQueue {
+    /// The channel must outlive the queue.
+    pub(crate) fn new(device: &Arc<Device>, channel: Option<&Channel>, owner: Owner, entries: u32) -> io::Result<Self> {
+        let (verbs, channel) = (device.verbs, channel.map_or(null_mut(), |channel| channel.raw.raw()));
+        // SAFETY: the context and the channel are live. The owner is only handed back.
+        let raw = unsafe {
+            let raw =
+                (verbs.ibv_create_cq)(device.context(), device_entries(device, entries), owner.0 as *mut _, channel, 0);
+            Owned::new(raw, verbs.ibv_destroy_cq)?
+        };
+        let poll = device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?;
+        Ok(Self { raw, poll, failed_heads: Lock::default(), device: device.clone() })
+    }
+
+    pub(super) fn raw(&self) -> *mut ibv_cq {
+        self.raw.raw()
+    }
+
+    pub(super) fn grow(&self, entries: u32) -> io::Result<()> {
+        let entries = device_entries(&self.device, entries);
+        // SAFETY: the queue is live, and the core neither polls nor grows it meanwhile.
+        status(unsafe {
+            if (*self.raw()).cqe >= entries { 0 } else { (self.device.verbs.ibv_resize_cq)(self.raw(), entries) }
+        })
+    }
+
+    pub(crate) fn arm(&self) {
+        // SAFETY: the queue is live, and the function is its driver's.
+        self.device.operations().req_notify_cq.map(|notify| unsafe { notify(self.raw(), 0) });
+    }
+
+    #[inline(always)]
+    pub(crate) fn poll(&self) -> Option<Completion> {
+        let mut entry = MaybeUninit::uninit();
+        // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has set the status.
+        unsafe {
+            if (self.poll)(self.raw(), 1, entry.as_mut_ptr()) != 1 {
+                None
+            } else if (*entry.as_ptr()).status == IBV_WC_SUCCESS {
+                Some(succeeded(entry.as_ptr()))
+            } else {
+                self.failed(entry.as_ptr())
+            }
+        }
+    }
+
+    /// Gives one completion for a write that was posted in two parts, with the status of the part that failed first.
+    ///
+    /// # Safety
+    /// `entry` is a failed completion, of which only the id, the status and the queue number need be set.
+    #[cold]
+    unsafe fn failed(&self, entry: *const ibv_wc) -> Option<Completion> {
+        // SAFETY: the caller vouches for these fields.
+        let (mut id, mut status, mut queue_number) = unsafe { ((*entry).wr_id, (*entry).status, (*entry).qp_num) };
+        while self.is_redundant(id, status, queue_number) {
+            let mut next = ibv_wc::default();
+            // SAFETY: as in `poll`.
+            unsafe {
+                if (self.poll)(self.raw(), 1, &mut next) != 1 {
+                    return None;
+                } else if next.status == IBV_WC_SUCCESS {
+                    return Some(succeeded(&next));
+                }
+            }
+            (id, status, queue_number) = (next.wr_id, next.status, next.qp_num);
+        }
+        if status != IBV_WC_WR_FLUSH_ERR {
+            // SAFETY: the function gives a static string for any status.
+            let name = || unsafe { text((self.device.verbs.ibv_wc_status_str)(status)) };
+            trace!(trace::DTO_ERROR, "{}: QP {queue_number:#x}: {}", self.device, name());
+        }
+        Some(Completion {
+            id: id & !HEAD,
+            status: dat_status(status),
+            length: 0,
+            queue_number,
+            received: Received::Plain,
+        })
+    }
+
+    fn is_redundant(&self, id: u64, status: ibv_wc_status, queue_number: u32) -> bool {
+        let mut failed_heads = self.failed_heads.lock();
+        if id & HEAD == 0 {
+            let position = failed_heads.iter().position(|head| *head == (queue_number, id));
+            return position.and_then(|position| failed_heads.remove(position)).is_some();
+        }
+        if status != IBV_WC_WR_FLUSH_ERR {
+            failed_heads.truncate(MAX_FAILED_HEADS - 1);
+            failed_heads.push_front((queue_number, id & !HEAD));
+        }
+        status == IBV_WC_WR_FLUSH_ERR
+    }
+}
+
+/// # Safety
+/// `entry` is a successful completion. Drivers may leave unset the fields that its kind does not use.
+#[inline(always)]
+unsafe fn succeeded(entry: *const ibv_wc) -> Completion {
+    // SAFETY: the caller vouches for the entry, and immediate data is read only where the flags announce it.
+    unsafe {
+        let (id, queue_number, opcode) = ((*entry).wr_id, (*entry).qp_num, (*entry).opcode);
+        if opcode & IBV_WC_RECV == 0 {
+            return Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number, received: Received::Plain };
+        }
+        let received = match opcode {
+            _ if (*entry).wc_flags & IBV_WC_WITH_IMM == 0 => Received::Plain,
+            IBV_WC_RECV_RDMA_WITH_IMM => Received::Immediate((*entry).__bindgen_anon_1.imm_data),
+            _ => Received::Invalidate(u32::from_be((*entry).__bindgen_anon_1.imm_data)),
+        };
+        Completion { id, status: DAT_DTO_SUCCESS, length: (*entry).byte_len, queue_number, received }
+    }
+}
+
+fn dat_status(status: ibv_wc_status) -> DAT_DTO_COMPLETION_STATUS {
+    match status {
+        IBV_WC_LOC_LEN_ERR => DAT_DTO_ERR_LOCAL_LENGTH,
+        IBV_WC_LOC_QP_OP_ERR => DAT_DTO_ERR_LOCAL_EP,
+        IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => DAT_DTO_ERR_LOCAL_PROTECTION,
+        IBV_WC_WR_FLUSH_ERR => DAT_DTO_ERR_FLUSHED,
+        IBV_WC_BAD_RESP_ERR => DAT_DTO_ERR_BAD_RESPONSE,
+        IBV_WC_REM_ACCESS_ERR => DAT_DTO_ERR_REMOTE_ACCESS,
+        IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_REM_ABORT_ERR => DAT_DTO_ERR_REMOTE_RESPONDER,
+        IBV_WC_RNR_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => DAT_DTO_ERR_RECEIVER_NOT_READY,
+        _ => DAT_DTO_ERR_TRANSPORT,
+    }
+}

@@ -1,0 +1,253 @@
+//! The transport on libibverbs.
+
+mod completion;
+mod events;
+mod memory;
+mod queue_pair;
+mod shared_queue;
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use dapl_core::connector::OpenFailure;
+use dapl_core::os::{self, Ready, Watcher};
+use dapl_core::transport::*;
+use dapl_core::{Arena, Error, Result};
+use dat_api::*;
+
+pub(crate) use self::completion::{Channel, CompletionQueue};
+pub(crate) use self::memory::{Domain, Region};
+pub(crate) use self::queue_pair::{QueuePair, Route};
+use self::shared_queue::SharedQueue;
+use crate::device::{Device, failed};
+use crate::sys::*;
+
+pub struct Verbs {
+    info: DeviceInfo,
+    inline_size: u32,
+    watcher: OnceLock<Watcher>,
+    channel: Channel,
+    device: Arc<Device>,
+}
+
+impl Verbs {
+    /// `inline_size` is the provider's default for `DAPL_MAX_INLINE`.
+    pub(crate) fn new(device: &Arc<Device>, inline_size: u32) -> std::result::Result<Self, OpenFailure> {
+        trace!(trace::DEVICE, "opened {device}: {:?}", device.port());
+        Ok(Self {
+            info: describe(device),
+            inline_size: settings::MAX_INLINE.given().map_or(inline_size, |size| size as u32),
+            watcher: OnceLock::new(),
+            channel: Channel::new(device)
+                .map_err(|error| failed(&format!("make a completion channel on {device}"), &error))?,
+            device: device.clone(),
+        })
+    }
+
+    fn lacking(&self, resource: DAT_RETURN_SUBTYPE, what: std::fmt::Arguments, error: &io::Error) -> Error {
+        trace!(trace::ERROR, "{}: cannot make {what}: {}", self.device, explain_memory(error));
+        Error::resources(resource)
+    }
+}
+
+/// Queues and registered memory are locked in memory, and count against that limit.
+pub(crate) fn explain_memory(error: &io::Error) -> String {
+    match (error.raw_os_error(), os::limit(libc::RLIMIT_MEMLOCK)) {
+        (Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN), Some(limit)) => format!(
+            "{error}; the locked-memory limit (RLIMIT_MEMLOCK) is {limit} bytes. Raise it with `ulimit -l unlimited`, \
+             and for batch jobs in the daemon that starts them"
+        ),
+        _ => os::explain(error),
+    }
+}
+
+/// Queue entries that one request may take: see [`QueuePair::post`].
+fn entries_per_request(device: &Device) -> u32 {
+    if device.is_software() { 2 } else { 1 }
+}
+
+fn describe(device: &Device) -> DeviceInfo {
+    let (attributes, port) = (&device.attributes, device.port());
+    let count = |value: i32| value.max(0) as u32;
+    // SAFETY: the driver ends the version with a NUL.
+    let firmware = unsafe { text(attributes.fw_ver.as_ptr()) };
+    let mut firmware = firmware.split('.').map(|part| part.parse().unwrap_or(0));
+    let read_segments = if attributes.max_sge_rd > 0 { attributes.max_sge_rd } else { attributes.max_sge };
+    DeviceInfo {
+        name: device.name.clone(),
+        vendor: format!("{:#08x}", attributes.vendor_id),
+        hardware_version: (attributes.hw_ver, 0),
+        firmware_version: (firmware.next().unwrap_or(0), firmware.next().unwrap_or(0)),
+        port: port.number,
+        port_status: device.port_status(),
+        node_guid: attributes.node_guid.to_ne_bytes(),
+        gid: port.first_gid().map_or([0; 16], |entry| entry.gid.octets()),
+        mtu: port.mtu().bytes(),
+        max_queue_pairs: count(attributes.max_qp),
+        max_queue_depth: count(attributes.max_qp_wr) / entries_per_request(device),
+        max_segments: count(attributes.max_sge).min(MAX_SEGMENTS as u32),
+        max_read_segments: count(read_segments).min(MAX_SEGMENTS as u32),
+        max_reads_in: count(attributes.max_qp_rd_atom).min(u8::MAX.into()),
+        max_reads_out: count(attributes.max_qp_init_rd_atom).min(u8::MAX.into()),
+        max_completion_queues: count(attributes.max_cq),
+        max_completions: count(attributes.max_cqe),
+        max_regions: count(attributes.max_mr),
+        max_region_size: attributes.max_mr_size,
+        max_domains: count(attributes.max_pd),
+        max_message_size: device.port_attributes.max_msg_sz,
+        max_shared_queues: count(attributes.max_srq),
+        max_shared_depth: count(attributes.max_srq_wr),
+        max_shared_segments: count(attributes.max_srq_sge).min(MAX_SEGMENTS as u32),
+        atomics: attributes.atomic_cap != IBV_ATOMIC_NONE && !device.iwarp,
+        immediate_data: !device.iwarp,
+        queue_pair_windows: false,
+        read_needs_remote_write: device.iwarp,
+    }
+}
+
+impl Transport for Verbs {
+    type Domain = Arc<Domain>;
+    type Region = Region;
+    /// A region of its own. Not every device has memory windows, and Soft-RoCE does not keep to their bounds.
+    type Window = Region;
+    type CompletionQueue = CompletionQueue;
+    type SharedQueue = SharedQueue;
+    type QueuePair = QueuePair;
+    type Route = Route;
+
+    /// About what the interrupt and the two thread switches of a sleep cost.
+    const SPIN: Duration = Duration::from_micros(20);
+
+    #[inline(always)]
+    fn arena() -> &'static Arena<Self> {
+        static ARENA: Arena<Verbs> = Arena::new();
+        &ARENA
+    }
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn device_counter(&self, counter: DAT_IA_COUNTERS) -> Option<u64> {
+        events::device_counter(&self.device, counter)
+    }
+
+    fn create_domain(&self) -> Result<Arc<Domain>> {
+        Domain::new(&self.device)
+            .map_err(|error| self.lacking(DAT_RESOURCE_PROTECTION_DOMAIN, format_args!("a protection domain"), &error))
+    }
+
+    fn register(&self, domain: &Arc<Domain>, address: u64, length: u64, access: Access) -> Result<(Region, Keys)> {
+        domain.register(address, length, access).map_err(|error| {
+            if error.raw_os_error() == Some(libc::EFAULT) {
+                trace!(
+                    trace::ERROR,
+                    "{}: cannot register {length} bytes at {address:#x}: not all are mapped", self.device
+                );
+                return Error::argument(3);
+            }
+            self.lacking(DAT_RESOURCE_MEMORY_REGION, format_args!("a memory region of {length} bytes"), &error)
+        })
+    }
+
+    fn create_window(
+        &self,
+        domain: &Arc<Domain>,
+        address: u64,
+        length: u64,
+        access: Access,
+        only_for: Option<&QueuePair>,
+    ) -> Result<(Region, Keys)> {
+        if only_for.is_some() { Err(Error::NOT_SUPPORTED) } else { self.register(domain, address, length, access) }
+    }
+
+    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<CompletionQueue> {
+        CompletionQueue::new(&self.device, Some(&self.channel), owner, entries).map_err(|error| {
+            self.lacking(DAT_RESOURCE_TEVD, format_args!("a completion queue of {entries} entries"), &error)
+        })
+    }
+
+    fn grow_completion_queue(&self, queue: &CompletionQueue, entries: u32) -> Result<()> {
+        queue
+            .grow(entries)
+            .map_err(|error| self.lacking(DAT_RESOURCE_TEVD, format_args!("room for {entries} completions"), &error))
+    }
+
+    #[inline(always)]
+    fn poll(&self, queue: &CompletionQueue) -> Option<Completion> {
+        queue.poll()
+    }
+
+    fn arm(&self, queue: &CompletionQueue) {
+        queue.arm();
+    }
+
+    fn create_shared_queue(
+        &self,
+        owner: Owner,
+        domain: &Arc<Domain>,
+        entries: u32,
+        segments: u32,
+    ) -> Result<SharedQueue> {
+        SharedQueue::new(domain, owner, entries, segments).map_err(|error| {
+            self.lacking(DAT_RESOURCE_SRQ, format_args!("a shared queue of {entries} receives"), &error)
+        })
+    }
+
+    fn grow_shared_queue(&self, queue: &SharedQueue, entries: u32) -> Result<()> {
+        if self.device.attributes.device_cap_flags & IBV_DEVICE_SRQ_RESIZE == 0 && !queue.holds(entries) {
+            return Err(Error::NOT_SUPPORTED);
+        }
+        queue
+            .grow(entries)
+            .map_err(|error| self.lacking(DAT_RESOURCE_SRQ, format_args!("room for {entries} shared receives"), &error))
+    }
+
+    fn arm_shared_queue(&self, queue: &SharedQueue, limit: u32) -> Result<()> {
+        queue
+            .arm(limit)
+            .map_err(|error| self.lacking(DAT_RESOURCE_SRQ, format_args!("a low watermark of {limit}"), &error))
+    }
+
+    #[inline(always)]
+    fn post_shared_receive(&self, queue: &SharedQueue, id: u64, segments: &[Segment]) -> Result<()> {
+        queue.post(id, segments)
+    }
+
+    fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
+        QueuePair::new(spec, self.inline_size).map_err(|error| {
+            let what =
+                format_args!("a queue pair for {} requests and {} receives", spec.max_requests, spec.max_receives);
+            self.lacking(DAT_RESOURCE_TEP, what, &error)
+        })
+    }
+
+    fn queue_number(queue_pair: &QueuePair) -> u32 {
+        queue_pair.number()
+    }
+
+    #[inline(always)]
+    fn post(&self, queue_pair: &QueuePair, request: &Request<Self>) -> Result<()> {
+        queue_pair.post(request)
+    }
+
+    #[inline(always)]
+    fn post_receive(&self, queue_pair: &QueuePair, id: u64, segments: &[Segment]) -> Result<()> {
+        queue_pair.post_receive(id, segments)
+    }
+
+    fn halt(&self, queue_pair: &QueuePair) {
+        queue_pair.halt();
+    }
+
+    fn start(&self, watcher: Watcher) -> Result<()> {
+        self.watch(watcher)
+            .map_err(|error| self.lacking(DAT_RESOURCE_DEVICE, format_args!("a watch on its events"), &error))
+    }
+
+    fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
+        ready.iter().for_each(|ready| self.read_events(ready.token, notices));
+        None
+    }
+}

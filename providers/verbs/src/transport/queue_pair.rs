@@ -1,0 +1,276 @@
+//! Queue pairs, what is posted to them, and routes to datagram peers.
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use dapl_cm::QKEY;
+use dapl_core::transport::{MAX_SEGMENTS, Operation, QueuePairSpec, Remote, Request, Segment, Service};
+use dapl_core::{Error, Result};
+use dat_api::*;
+
+use super::{Domain, Verbs, entries_per_request};
+use crate::port::{self, Path, Transition};
+use crate::sys::*;
+
+/// Marks the id of the first part of a write that is posted in two.
+pub(super) const HEAD: u64 = 1 << 63;
+/// Every page size is a multiple of this, and every MTU divides it.
+const PAGE: u64 = 4096;
+/// What to try on a device that cannot inline as much as was asked.
+const SMALL_INLINE_SIZE: u32 = 64;
+
+const _: () = assert!(size_of::<Segment>() == size_of::<ibv_sge>());
+const _: () = assert!(std::mem::offset_of!(Segment, lmr_context) == std::mem::offset_of!(ibv_sge, lkey));
+
+type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
+
+pub struct QueuePair {
+    raw: Owned<ibv_qp>,
+    post_send: Post<ibv_qp, ibv_send_wr>,
+    post_receive: Post<ibv_qp, ibv_recv_wr>,
+    inline_size: u32,
+    /// A longer write is posted in two parts.
+    longest_whole_write: u32,
+    domain: Arc<Domain>,
+}
+
+/// An address handle.
+pub struct Route {
+    raw: Owned<ibv_ah>,
+    _domain: Arc<Domain>,
+}
+
+impl QueuePair {
+    pub(crate) fn new(spec: &QueuePairSpec<Verbs>, inline_size: u32) -> io::Result<Self> {
+        let (domain, connected) = (spec.domain, spec.service == Service::Connected);
+        let device = &domain.device;
+        let entries = if connected { entries_per_request(device) } else { 1 };
+        let create = |max_inline_data| {
+            let own_receives = u32::from(spec.shared_receives.is_none());
+            let mut wanted = ibv_qp_init_attr {
+                qp_context: spec.owner.0 as *mut _,
+                send_cq: spec.request_completions.raw(),
+                recv_cq: spec.receive_completions.raw(),
+                srq: spec.shared_receives.map_or(std::ptr::null_mut(), |queue| queue.raw()),
+                cap: ibv_qp_cap {
+                    max_send_wr: spec.max_requests * entries,
+                    max_recv_wr: spec.max_receives.max(1) * own_receives,
+                    max_send_sge: spec.max_request_segments.max(1),
+                    max_recv_sge: spec.max_receive_segments.max(1) * own_receives,
+                    max_inline_data,
+                },
+                qp_type: if connected { IBV_QPT_RC } else { IBV_QPT_UD },
+                sq_sig_all: 0,
+            };
+            // SAFETY: the domain and the queues are live, and the core drops the queue pair before them.
+            let raw = unsafe {
+                Owned::new((device.verbs.ibv_create_qp)(domain.raw(), &mut wanted), device.verbs.ibv_destroy_qp)
+            };
+            raw.map(|raw| (raw, max_inline_data))
+        };
+        // No attribute says how much a device can inline.
+        let smaller = [SMALL_INLINE_SIZE, 0].into_iter().filter(|size| *size < inline_size);
+        let (raw, inline_size) = smaller.fold(create(inline_size), |made, size| made.or_else(|_| create(size)))?;
+        let queue_pair = Self {
+            raw,
+            post_send: device.operations().post_send.ok_or(io::ErrorKind::Unsupported)?,
+            post_receive: device.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?,
+            inline_size,
+            longest_whole_write: if entries > 1 { 1 } else { u32::MAX },
+            domain: domain.clone(),
+        };
+        let atomics = device.attributes.atomic_cap != IBV_ATOMIC_NONE;
+        device.port().starting(spec.service, atomics).into_iter().try_for_each(|step| queue_pair.modify(step))?;
+        trace!(trace::EP, "{device}: made QP {:#x}, which inlines {inline_size} bytes", queue_pair.number());
+        Ok(queue_pair)
+    }
+
+    pub(crate) fn number(&self) -> u32 {
+        // SAFETY: the queue pair is live, and its number never changes.
+        unsafe { (*self.raw.raw()).qp_num }
+    }
+
+    pub(crate) fn modify(&self, (mut attributes, mask): Transition) -> io::Result<()> {
+        // SAFETY: the queue pair is live, and the attributes outlive the call.
+        status(unsafe { (self.domain.device.verbs.ibv_modify_qp)(self.raw.raw(), &mut attributes, mask) })
+    }
+
+    pub(super) fn halt(&self) {
+        if let Err(error) = self.modify((port::state(IBV_QPS_ERR), IBV_QP_STATE)) {
+            trace!(trace::EP, "{}: cannot stop QP {:#x}: {error}", self.domain.device, self.number());
+        }
+    }
+
+    /// A route that this queue pair can send by. On RoCE the kernel first looks up the neighbour.
+    pub(crate) fn route(&self, path: &Path) -> io::Result<Route> {
+        let device = &self.domain.device;
+        let mut attributes = device.port().address_attributes(path);
+        // SAFETY: the domain is live, and is kept so for as long as the route.
+        let raw = unsafe {
+            Owned::new((device.verbs.ibv_create_ah)(self.domain.raw(), &mut attributes), device.verbs.ibv_destroy_ah)
+        }?;
+        Ok(Route { raw, _domain: self.domain.clone() })
+    }
+
+    /// A software device copies a packet with `memcpy`, which may store its last byte first. Consumers spin on that
+    /// byte, so there a write is posted as two: all but that byte, and then that byte.
+    #[inline(always)]
+    pub(crate) fn post(&self, request: &Request<Verbs>) -> Result<()> {
+        let mut work = self.work(request);
+        match request.operation {
+            Operation::Write(_) if request.length > self.longest_whole_write => {
+                self.post_in_two(work, request.segments, request.length)
+            }
+            _ if has_empty(request.segments) => self.post_without_empty(work, request.segments),
+            _ => post(&self.raw, self.post_send, &mut work),
+        }
+    }
+
+    #[inline(always)]
+    fn work(&self, request: &Request<Verbs>) -> ibv_send_wr {
+        let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag } else { 0 };
+        let mut work = ibv_send_wr {
+            wr_id: request.id,
+            sg_list: request.segments.as_ptr().cast_mut().cast(),
+            num_sge: request.segments.len() as c_int,
+            send_flags: flag(request.signalled, IBV_SEND_SIGNALED)
+                | flag(request.solicited, IBV_SEND_SOLICITED)
+                | flag(request.fenced, IBV_SEND_FENCE),
+            ..Default::default()
+        };
+        let rdma =
+            |Remote { address, key }| ibv_send_wr__bindgen_ty_2__bindgen_ty_1 { remote_addr: address, rkey: key };
+        let atomic = |Remote { address, key }, compare_add, swap| ibv_send_wr__bindgen_ty_2__bindgen_ty_2 {
+            remote_addr: address,
+            compare_add,
+            swap,
+            rkey: key,
+        };
+        match request.operation {
+            Operation::Send => work.opcode = IBV_WR_SEND,
+            Operation::SendWithInvalidate(key) => {
+                (work.opcode, work.__bindgen_anon_1.imm_data) = (IBV_WR_SEND_WITH_IMM, key.to_be())
+            }
+            Operation::Write(target) => (work.opcode, work.wr.rdma) = (IBV_WR_RDMA_WRITE, rdma(target)),
+            Operation::WriteWithImmediate(target, value) => {
+                (work.opcode, work.wr.rdma) = (IBV_WR_RDMA_WRITE_WITH_IMM, rdma(target));
+                work.__bindgen_anon_1.imm_data = value;
+            }
+            Operation::Read(source) => (work.opcode, work.wr.rdma) = (IBV_WR_RDMA_READ, rdma(source)),
+            Operation::FetchAndAdd(target, add) => {
+                (work.opcode, work.wr.atomic) = (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(target, add, 0))
+            }
+            Operation::CompareAndSwap { target, compare, swap } => {
+                (work.opcode, work.wr.atomic) = (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap));
+            }
+            // The window's key is good already, so an empty write gives the completion.
+            Operation::Bind(_) => (work.opcode, work.num_sge) = (IBV_WR_RDMA_WRITE, 0),
+            Operation::SendDatagram(route, remote_qpn) => {
+                work.opcode = IBV_WR_SEND;
+                work.wr.ud =
+                    ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
+            }
+        }
+        let sends_data =
+            !matches!(work.opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
+        work.send_flags |= flag(sends_data && request.length.wrapping_sub(1) < self.inline_size, IBV_SEND_INLINE);
+        work
+    }
+
+    #[cold]
+    fn post_without_empty(&self, mut work: ibv_send_wr, segments: &[Segment]) -> Result<()> {
+        let (mut list, count) = without_empty(segments);
+        (work.sg_list, work.num_sge) = (list.as_mut_ptr(), count as c_int);
+        post(&self.raw, self.post_send, &mut work)
+    }
+
+    #[inline(never)]
+    fn post_in_two(&self, mut tail: ibv_send_wr, segments: &[Segment], length: u32) -> Result<()> {
+        // SAFETY: `work` set this member, as for any write.
+        let (target, head_length) = (unsafe { tail.wr.rdma }, u64::from(length - 1));
+        let last_address = target.remote_addr.wrapping_add(head_length);
+        // A byte that starts a page or a packet is copied by itself anyway. Sent whole, a write that is one byte too
+        // long for its region is refused before any of it lands.
+        if last_address % PAGE == 0 || head_length % PAGE == 0 {
+            return self.post_without_empty(tail, segments);
+        }
+        let (mut list, count) = without_empty(segments);
+        let last = &mut list[count - 1];
+        last.length -= 1;
+        let mut last_byte = ibv_sge { addr: last.addr.wrapping_add(last.length.into()), length: 1, lkey: last.lkey };
+        let mut head = ibv_send_wr {
+            wr_id: tail.wr_id | HEAD,
+            num_sge: count as c_int - c_int::from(last.length == 0),
+            sg_list: list.as_mut_ptr(),
+            send_flags: tail.send_flags & !IBV_SEND_SIGNALED,
+            ..tail
+        };
+        (tail.sg_list, tail.num_sge, tail.wr.rdma.remote_addr) = (&raw mut last_byte, 1, last_address);
+        head.next = &raw mut tail;
+        post(&self.raw, self.post_send, &mut head)
+    }
+
+    #[inline(always)]
+    pub(crate) fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        post_receive(&self.raw, self.post_receive, id, segments)
+    }
+}
+
+/// Some devices read a length of 0 as 2 GiB, and some check an empty segment's key.
+#[inline(always)]
+fn has_empty(segments: &[Segment]) -> bool {
+    match segments {
+        [only] => only.segment_length == 0,
+        _ => segments.iter().any(|segment| segment.segment_length == 0),
+    }
+}
+
+fn without_empty(segments: &[Segment]) -> ([ibv_sge; MAX_SEGMENTS], usize) {
+    let (mut list, mut count) = ([ibv_sge::default(); MAX_SEGMENTS], 0);
+    for segment in segments.iter().filter(|segment| segment.segment_length != 0) {
+        list[count] =
+            ibv_sge { addr: segment.virtual_address, length: segment.segment_length, lkey: segment.lmr_context };
+        count += 1;
+    }
+    (list, count)
+}
+
+#[inline(always)]
+pub(super) fn post_receive<Queue>(
+    queue: &Owned<Queue>,
+    call: Post<Queue, ibv_recv_wr>,
+    id: u64,
+    segments: &[Segment],
+) -> Result<()> {
+    let post_list = |sg_list, count: usize| {
+        post(queue, call, &mut ibv_recv_wr { wr_id: id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int })
+    };
+    if has_empty(segments) {
+        let (mut list, count) = without_empty(segments);
+        return post_list(list.as_mut_ptr(), count);
+    }
+    post_list(segments.as_ptr().cast_mut().cast(), segments.len())
+}
+
+#[inline(always)]
+fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: &mut Work) -> Result<()> {
+    // SAFETY: the queue is live, and `call` came from its context. The driver only reads the work and its lists, and
+    // only during the call. The buffers that they name are the consumer's, which DAT requires to stay valid.
+    match unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) } {
+        0 => Ok(()),
+        result => Err(refused(result)),
+    }
+}
+
+#[cold]
+fn refused(result: c_int) -> Error {
+    let error = status(result).err().unwrap_or(io::ErrorKind::Other.into());
+    trace!(trace::ERROR, "the RDMA device refused a request: {error}");
+    match error.raw_os_error() {
+        Some(libc::ENOMEM | libc::ENOSPC) => Error::resources(DAT_RESOURCE_MEMORY),
+        Some(libc::EINVAL) => Error::new(DAT_INVALID_PARAMETER, DAT_NO_SUBTYPE),
+        _ => Error::new(DAT_INTERNAL_ERROR, DAT_NO_SUBTYPE),
+    }
+}

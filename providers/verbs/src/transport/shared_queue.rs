@@ -1,0 +1,62 @@
+//! Shared receive queues.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use dapl_core::Result;
+use dapl_core::transport::{Owner, Segment};
+
+use super::Domain;
+use super::queue_pair::post_receive;
+use crate::sys::*;
+
+pub struct SharedQueue {
+    raw: Owned<ibv_srq>,
+    post: unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
+    entries: AtomicU32,
+    domain: Arc<Domain>,
+}
+
+impl SharedQueue {
+    pub(super) fn new(domain: &Arc<Domain>, owner: Owner, entries: u32, segments: u32) -> io::Result<Self> {
+        let verbs = domain.device.verbs;
+        let attr = ibv_srq_attr { max_wr: entries.max(1), max_sge: segments.max(1), srq_limit: 0 };
+        let mut wanted = ibv_srq_init_attr { srq_context: owner.0 as *mut _, attr };
+        // SAFETY: the domain is live, and is kept so for as long as the queue.
+        let raw = unsafe { Owned::new((verbs.ibv_create_srq)(domain.raw(), &mut wanted), verbs.ibv_destroy_srq) }?;
+        let post = domain.device.operations().post_srq_recv.ok_or(io::ErrorKind::Unsupported)?;
+        Ok(Self { raw, post, entries: wanted.attr.max_wr.into(), domain: domain.clone() })
+    }
+
+    pub(super) fn raw(&self) -> *mut ibv_srq {
+        self.raw.raw()
+    }
+
+    pub(super) fn holds(&self, entries: u32) -> bool {
+        entries <= self.entries.load(Relaxed)
+    }
+
+    pub(super) fn grow(&self, entries: u32) -> io::Result<()> {
+        if !self.holds(entries) {
+            self.modify(ibv_srq_attr { max_wr: entries, ..Default::default() }, IBV_SRQ_MAX_WR)?;
+            self.entries.store(entries, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn arm(&self, srq_limit: u32) -> io::Result<()> {
+        self.modify(ibv_srq_attr { srq_limit, ..Default::default() }, IBV_SRQ_LIMIT)
+    }
+
+    fn modify(&self, mut attributes: ibv_srq_attr, mask: ibv_srq_attr_mask) -> io::Result<()> {
+        // SAFETY: the queue is live, and the attributes outlive the call.
+        status(unsafe { (self.domain.device.verbs.ibv_modify_srq)(self.raw(), &mut attributes, mask) })
+    }
+
+    #[inline(always)]
+    pub(super) fn post(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        post_receive(&self.raw, self.post, id, segments)
+    }
+}
