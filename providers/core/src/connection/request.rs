@@ -121,6 +121,8 @@ impl<T: Transport> Control<'_, T> {
             (request.origin, request.qualifier, request.endpoint, request.private_data.get().to_vec())
         })?;
         check_private_data(private_data, self.adapter.connector.max_reply_data, 3)?;
+        // Consumers answer with the request's own data, which goes with the request.
+        let private_data = &private_data.to_vec();
         let wrong_endpoint = Error::handle(DAT_INVALID_HANDLE_EP);
         require(own == Handle::NULL || given == Handle::NULL || given == own, wrong_endpoint)?;
         let mut endpoint = Endpoint::<T>::lock(given.given().unwrap_or(own))?;
@@ -147,6 +149,7 @@ impl<T: Transport> Control<'_, T> {
     pub fn reject(&mut self, handle: Handle, private_data: &[u8]) -> Result<()> {
         ConnectionRequest::<T>::lock(handle)?;
         check_private_data(private_data, self.adapter.connector.max_reject_data, 2)?;
+        let private_data = &private_data.to_vec();
         let link = self.withdraw(handle)?;
         self.adapter.counters.count(DCNT_IA_SP_CR_REJECTED);
         self.connector()?.reject(link, Rejection::Consumer, private_data);
