@@ -49,18 +49,24 @@ impl SoftConnector {
             address.set_port(0);
             let mut handshake = Handshake::new(Stage::Unknown, socket, local, address.into(), qualifier);
             handshake.deadline = Some(now + UNKNOWN_PATIENCE);
-            if let Ok(link) = self.begin(handshake, Interest::Read) {
+            let link = LinkId(self.new_token());
+            if self.begin(link, handshake, Interest::Read).is_ok() {
                 self.hear(link, reports);
             }
             if let Some(&oldest) = self.unknown.first().filter(|_| self.unknown.len() > MAX_UNKNOWN) {
-                self.give_up(oldest, reports);
+                self.time_out(oldest, reports);
             }
         }
     }
 
-    pub(super) fn give_up(&mut self, link: LinkId, reports: &mut Reports<Device>) {
-        if let Some(handshake) = self.take(link) {
-            self.fail(link, &handshake, &Trouble::Os(io::Error::from_raw_os_error(libc::ETIMEDOUT)), reports);
+    pub(super) fn time_out(&mut self, link: LinkId, reports: &mut Reports<Device>) {
+        let Some(handshake) = self.take(link) else { return };
+        let error = match &handshake.stage {
+            Stage::Pausing(call) => self.dial(link, call.clone(), reports).err(),
+            _ => Some(io::Error::from_raw_os_error(libc::ETIMEDOUT)),
+        };
+        if let Some(error) = error {
+            self.fail(link, handshake, &Trouble::Os(error), reports);
         }
     }
 
@@ -84,7 +90,7 @@ impl SoftConnector {
                 self.finish(&handshake);
                 reports.push(Report::Ended { link, ending, private_data });
             }
-            Err(trouble) => self.fail(link, &handshake, &trouble, reports),
+            Err(trouble) => self.fail(link, handshake, &trouble, reports),
         }
     }
 
@@ -94,14 +100,10 @@ impl SoftConnector {
         handshake: &mut Handshake,
         reports: &mut Reports<Device>,
     ) -> Result<Next, Trouble> {
-        if let Stage::Dialling(queue_pair, private_data) = &handshake.stage {
-            handshake.socket.take_error()?.map_or(Ok(()), Err)?;
-            let head = self.head(message::REQUEST, queue_pair).to(handshake.qualifier);
-            message::send(&handshake.socket, head, private_data, &[])?;
-            self.watcher.change(&handshake.socket, link.0, Interest::Read)?;
-            self.counters.count(DCNT_IA_CM_REQ_TX);
-            handshake.stage = Stage::Requested(queue_pair.clone());
-            return Ok(Next::Wait);
+        match &handshake.stage {
+            Stage::Dialling(call) => return self.dialled(link, &call.clone(), handshake).map(|()| Next::Wait),
+            Stage::Pausing(_) => return Ok(Next::Wait),
+            _ => {}
         }
         let Some(Message { head, private_data, descriptors }) = handshake.reader.read(&handshake.socket)? else {
             return Ok(Next::Wait);
@@ -178,11 +180,24 @@ impl SoftConnector {
     }
 
     /// Ends a handshake that has been taken out, and says why.
-    pub(super) fn fail(&self, link: LinkId, handshake: &Handshake, trouble: &Trouble, reports: &mut Reports<Device>) {
-        self.finish(handshake);
-        self.counters.count(DCNT_IA_CM_ERR);
-        let Handshake { peer, qualifier, .. } = handshake;
+    pub(super) fn fail(
+        &mut self,
+        link: LinkId,
+        mut handshake: Handshake,
+        trouble: &Trouble,
+        reports: &mut Reports<Device>,
+    ) {
+        self.finish(&handshake);
         let errno = if let Trouble::Os(error) = trouble { error.raw_os_error() } else { None };
+        if let (Stage::Dialling(call), Some(libc::ECONNREFUSED)) = (&handshake.stage, errno)
+            && let Some((pause, call)) = call.again()
+        {
+            self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
+            (handshake.stage, handshake.deadline) = (Stage::Pausing(call), Some(Instant::now() + pause));
+            return self.keep(link, handshake);
+        }
+        self.counters.count(DCNT_IA_CM_ERR);
+        let Handshake { peer, qualifier, .. } = &handshake;
         let cause = match trouble {
             Trouble::Closed => "it closed the connection".to_owned(),
             Trouble::Stranger => {
@@ -198,7 +213,7 @@ impl SoftConnector {
             Trouble::Os(error) => os::explain(error),
         };
         let ending = match handshake.stage {
-            Stage::Dialling(..) | Stage::Requested(_) => {
+            Stage::Dialling(_) | Stage::Pausing(_) | Stage::Requested(_) => {
                 trace!(trace::WARN, "cannot connect to {peer}, qualifier {qualifier}: {cause}");
                 match errno {
                     Some(

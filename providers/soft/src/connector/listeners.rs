@@ -40,8 +40,9 @@ impl Listeners {
     }
 
     pub fn open(&mut self, params: &Params, qualifier: u64, tokens: [u64; 2]) -> io::Result<()> {
-        let tcp = dial::listen_tcp(params.address, qualifier)?;
+        // First, so that a caller who finds the port can count on finding this too.
         let local = params.shared_memory.then(|| dial::listen_local(params.address, qualifier)).transpose()?;
+        let tcp = dial::listen_tcp(params.address, qualifier)?;
         self.tokens.insert(qualifier, tokens);
         for (socket, token) in std::iter::once(tcp).chain(local).zip(tokens) {
             self.watcher.add(&socket, token, Interest::Read).inspect_err(|_| self.close(qualifier))?;

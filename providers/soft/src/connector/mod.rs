@@ -1,5 +1,6 @@
 //! Makes connections: request, reply, confirmation. The socket then goes to the queue pair, which sees its end.
 
+mod call;
 mod dial;
 mod handshake;
 mod listeners;
@@ -11,6 +12,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Instant;
 
+use call::Call;
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::{self, Interest, PrivateFd, Ready, Watcher};
@@ -26,8 +28,10 @@ use crate::params::Params;
 use crate::shm::{Mapping, Peer, Segment};
 
 enum Stage {
-    /// TCP is connecting, and this private data waits.
-    Dialling(Arc<QueuePair>, Vec<u8>),
+    /// TCP is connecting.
+    Dialling(Call),
+    /// Nothing listened. We try again at the deadline.
+    Pausing(Call),
     Requested(Arc<QueuePair>),
     /// Somebody has connected to a listener, and has yet to say what for.
     Unknown,
@@ -91,11 +95,10 @@ impl SoftConnector {
         self.last_token
     }
 
-    fn begin(&mut self, handshake: Handshake, interest: Interest) -> io::Result<LinkId> {
-        let link = LinkId(self.new_token());
+    fn begin(&mut self, link: LinkId, handshake: Handshake, interest: Interest) -> io::Result<()> {
         self.watcher.add(&handshake.socket, link.0, interest)?;
         self.keep(link, handshake);
-        Ok(link)
+        Ok(())
     }
 
     fn keep(&mut self, link: LinkId, handshake: Handshake) {
@@ -118,28 +121,6 @@ impl SoftConnector {
 
     fn head(&self, kind: u16, queue_pair: &QueuePair) -> Head {
         Head::new(kind).from(queue_pair.channel.index, self.params.address.into())
-    }
-
-    /// Sends the request at once, if the peer is on this host and may share our memory.
-    fn request_locally(
-        &mut self,
-        to: &Address,
-        qualifier: u64,
-        pair: &Arc<QueuePair>,
-        data: &[u8],
-    ) -> io::Result<Option<LinkId>> {
-        let Some(address) = to.socket_address().filter(|_| self.params.shared_memory) else { return Ok(None) };
-        let Some((socket, process)) = dial::connect_local(address, qualifier)? else { return Ok(None) };
-        let (segment, fd) = Mapping::create()?;
-        let descriptors = [fd.as_raw_fd(), self.engine.bell_fd.as_raw_fd()];
-        // TCP finds out what became of a listener that has just gone, and needs no descriptors in flight.
-        if message::send(&socket, self.head(message::REQUEST, pair).to(qualifier), data, &descriptors).is_err() {
-            return Ok(None);
-        }
-        self.counters.count(DCNT_IA_CM_REQ_TX);
-        let local = Local { process, segment: Some(segment), peer: None };
-        self.begin(Handshake::new(Stage::Requested(pair.clone()), socket, Some(local), *to, qualifier), Interest::Read)
-            .map(Some)
     }
 }
 
@@ -186,16 +167,9 @@ impl Connector<Device> for SoftConnector {
         {
             theirs.set_scope_id(ours.scope_id());
         }
-        let lack = |error| shortage(&format!("connect to {peer}"), &error);
-        if let Some(link) = self.request_locally(peer, qualifier, &local.queue_pair, private_data).map_err(lack)? {
-            return Ok(link);
-        }
-        let (socket, attempt) = dial::connect_tcp(address, qualifier).map_err(lack)?;
-        let handshake =
-            Handshake::new(Stage::Dialling(local.queue_pair, private_data.to_vec()), socket, None, *peer, qualifier);
-        let Err(error) = attempt else { return self.begin(handshake, Interest::Write).map_err(lack) };
+        let call = Call::new(local.queue_pair, address, qualifier, private_data);
         let link = LinkId(self.new_token());
-        self.fail(link, &handshake, &error.into(), reports);
+        self.dial(link, call, reports).map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
         Ok(link)
     }
 
@@ -215,7 +189,7 @@ impl Connector<Device> for SoftConnector {
         self.counters.count(DCNT_IA_CM_REP_TX);
         match sent {
             Ok(()) => self.keep(link, handshake),
-            Err(error) => self.fail(link, &handshake, &error.into(), reports),
+            Err(error) => self.fail(link, handshake, &error.into(), reports),
         }
     }
 
@@ -241,7 +215,7 @@ impl Connector<Device> for SoftConnector {
             self.take_callers(*token, now, reports);
         }
         while let Some(&(_, link)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
-            self.give_up(link, reports);
+            self.time_out(link, reports);
         }
         self.listeners.resume(now);
     }
