@@ -34,16 +34,20 @@ pub(crate) fn is_current(thread: &JoinHandle<()>) -> bool {
     thread.as_pthread_t() == unsafe { libc::pthread_self() }
 }
 
-#[derive(Default)]
 struct Turn {
     for_transport: Vec<Ready>,
     for_connector: Vec<Ready>,
     notices: Vec<Notice>,
 }
 
+/// More events than a turn usually has.
+const USUAL_TURN: usize = 64;
+
 fn run<T: Transport>(adapter: &Arc<Adapter<T>>) {
     trace!(trace::THREAD, "the event thread of {} starts", adapter.entry.name());
-    let mut turn = Turn::default();
+    // With room from the start, so that traffic makes this thread allocate nothing.
+    let ready = || Vec::with_capacity(USUAL_TURN);
+    let mut turn = Turn { for_transport: ready(), for_connector: ready(), notices: Vec::with_capacity(USUAL_TURN) };
     while !adapter.is_closed() {
         let timeout = catch_unwind(AssertUnwindSafe(|| turn.work(adapter))).unwrap_or_else(|_| {
             trace!(

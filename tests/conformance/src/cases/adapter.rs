@@ -142,11 +142,12 @@ fn failed_open_leaks_nothing() -> Outcome {
     set_variable("DAT_OVERRIDE", &path.to_string_lossy());
     let _adapter = open()?;
     let fails = || Adapter::open(&format!("absent-{}", entry())).is_err();
-    assert!(fails() && entries()?.len() == 2);
+    // Enough to fill the allocator's caches.
+    assert!((0..30).all(|_| fails()) && entries()?.len() == 2);
     std::fs::remove_file(path)?;
 
     let (before, began) = (Holdings::now(), Instant::now());
-    assert!((0..50).all(|_| fails()));
+    assert!((0..200).all(|_| fails()));
     assert!(began.elapsed() < PATIENCE, "a failed open waits for something");
     before.assert_regained(8 << 10);
     Ok(())

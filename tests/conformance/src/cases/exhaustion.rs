@@ -14,8 +14,9 @@ cases![
 
 fn full_work_queues() -> Outcome {
     let (near, far) = connected_with(&endpoint_attributes(7, 5))?;
-    near.post_receives(0..7)?;
-    assert_refused(near.post_receives(7..8), DAT_INSUFFICIENT_RESOURCES);
+    let other = End::within(&near.zone, Some(&endpoint_attributes(7, 5)))?;
+    other.post_receives(0..7)?;
+    assert_refused(other.post_receives(7..8), DAT_INSUFFICIENT_RESOURCES);
     assert_said(&["8 receives", "7"]);
     (0..5).try_for_each(|cookie| near.endpoint.send(&[near.buffer.segment(0..64)], cookie, 0))?;
     assert_refused(near.endpoint.send(&[], 5, 0), DAT_INSUFFICIENT_RESOURCES);
@@ -108,7 +109,7 @@ fn no_descriptors_left() -> Outcome {
     });
     assert!(enough.is_some_and(|enough| enough > 0), "{enough:?} descriptors were enough");
     before.assert_regained(64 << 10);
-    assert_said(&["200", "descriptors"]);
+    assert_said(&["descriptor", "200"]);
     Ok(())
 }
 
