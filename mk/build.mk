@@ -3,7 +3,6 @@
 
 LIB := $(DIST)/lib
 BUILT_PROGRAMS ?= $(BUILT)
-PROVIDERS := $(notdir $(wildcard providers/lib/*))
 PROGRAMS := datctl dapltest dtest dtestcm dtestsrq dtestx
 
 # nodelete: a thread that ran our code may outlive dlclose. Bsymbolic: every provider exports the same names.
@@ -29,7 +28,7 @@ $(LIB)/$1: $(BUILT)/lib$2.a $3 $(addprefix $(LIB)/,$4) mk/build.mk
 endef
 
 # $(call provider,FILE,PROVIDER,SYMBOL VERSION,REGISTRY)
-provider = $(if $(filter $2,$(PROVIDERS)),$(call library,$1,dapl_lib_$2,target/maps/$3.map,$4))
+provider = $(call library,$1,dapl_lib_$2,target/maps/$3.map,$4)
 
 # $(call alias,LINK,FILE)
 define alias

@@ -6,7 +6,8 @@ use std::ptr::{from_ref, null, null_mut};
 
 use dat_api::*;
 
-use super::{dat2, structures};
+use super::dat2;
+use super::structures::{self, LocalSegment, RemoteSegment};
 use crate::error::require;
 use crate::ffi::argument::{Count, Pointer};
 use crate::objects::Kind;
@@ -16,8 +17,8 @@ use crate::objects::zone::Zone;
 use crate::transport::{MAX_SEGMENTS, Transport};
 use crate::{Error, Result};
 
-type Local = Pointer<v12::DAT_LMR_TRIPLET>;
-type Remote = Pointer<v12::DAT_RMR_TRIPLET>;
+type Local = Pointer<LocalSegment>;
+type Remote = Pointer<RemoteSegment>;
 
 pub fn ia_query(
     ia: DAT_HANDLE,

@@ -79,7 +79,8 @@ fn with_translators<P: Provider>(mut table: DAT_PROVIDER) -> DAT_PROVIDER {
             unsafe { (&raw mut table.$slot).cast::<unsafe extern "C" fn($($type),*) -> DAT_RETURN>().write(function) };
         })*};
     }
-    use v12::{DAT_EP_ATTR, DAT_EP_PARAM, DAT_EVENT, DAT_LMR_TRIPLET, DAT_RMR_TRIPLET};
+    use structures::{LocalSegment, RemoteSegment};
+    use v12::{DAT_EP_ATTR, DAT_EP_PARAM, DAT_EVENT};
     translate! {
         ia_query_func ia_query(
             ia: DAT_HANDLE, evd: *mut DAT_HANDLE, ia_mask: u64, ia_attr: *mut v12::DAT_IA_ATTR, provider_mask: u64,
@@ -100,29 +101,29 @@ fn with_translators<P: Provider>(mut table: DAT_PROVIDER) -> DAT_PROVIDER {
         );
         ep_query_func ep_query(ep: DAT_HANDLE, mask: u64, param: *mut DAT_EP_PARAM);
         ep_modify_func ep_modify(ep: DAT_HANDLE, mask: u64, param: *const DAT_EP_PARAM);
-        ep_post_send_func ep_post_send(ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT, flags: u32);
-        ep_post_recv_func ep_post_recv(ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT, flags: u32);
+        ep_post_send_func ep_post_send(ep: DAT_HANDLE, count: i32, local: *const LocalSegment, cookie: DAT_CONTEXT, flags: u32);
+        ep_post_recv_func ep_post_recv(ep: DAT_HANDLE, count: i32, local: *const LocalSegment, cookie: DAT_CONTEXT, flags: u32);
         ep_post_rdma_read_func ep_post_rdma_read(
-            ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT,
-            remote: *const DAT_RMR_TRIPLET, flags: u32
+            ep: DAT_HANDLE, count: i32, local: *const LocalSegment, cookie: DAT_CONTEXT,
+            remote: *const RemoteSegment, flags: u32
         );
         ep_post_rdma_write_func ep_post_rdma_write(
-            ep: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT,
-            remote: *const DAT_RMR_TRIPLET, flags: u32
+            ep: DAT_HANDLE, count: i32, local: *const LocalSegment, cookie: DAT_CONTEXT,
+            remote: *const RemoteSegment, flags: u32
         );
         lmr_create_func lmr_create(
             ia: DAT_HANDLE, kind: u32, region: DAT_REGION_DESCRIPTION, length: u64, pz: DAT_HANDLE, privileges: u32,
             lmr: *mut DAT_HANDLE, local_key: *mut u32, remote_key: *mut u32, size: *mut u64, address: *mut u64
         );
         lmr_query_func lmr_query(lmr: DAT_HANDLE, mask: u32, param: *mut v12::DAT_LMR_PARAM);
-        lmr_sync_rdma_read_func lmr_sync_rdma_read(ia: DAT_HANDLE, local: *const DAT_LMR_TRIPLET, count: u64);
-        lmr_sync_rdma_write_func lmr_sync_rdma_write(ia: DAT_HANDLE, local: *const DAT_LMR_TRIPLET, count: u64);
+        lmr_sync_rdma_read_func lmr_sync_rdma_read(ia: DAT_HANDLE, local: *const LocalSegment, count: u64);
+        lmr_sync_rdma_write_func lmr_sync_rdma_write(ia: DAT_HANDLE, local: *const LocalSegment, count: u64);
         rmr_query_func rmr_query(rmr: DAT_HANDLE, mask: u32, param: *mut v12::DAT_RMR_PARAM);
         rmr_bind_func rmr_bind<P::Transport>(
-            rmr: DAT_HANDLE, local: *const DAT_LMR_TRIPLET, privileges: u32, ep: DAT_HANDLE, cookie: DAT_CONTEXT,
+            rmr: DAT_HANDLE, local: *const LocalSegment, privileges: u32, ep: DAT_HANDLE, cookie: DAT_CONTEXT,
             flags: u32, key: *mut u32
         );
-        srq_post_recv_func srq_post_recv(srq: DAT_HANDLE, count: i32, local: *const DAT_LMR_TRIPLET, cookie: DAT_CONTEXT);
+        srq_post_recv_func srq_post_recv(srq: DAT_HANDLE, count: i32, local: *const LocalSegment, cookie: DAT_CONTEXT);
         srq_query_func srq_query(srq: DAT_HANDLE, mask: u32, param: *mut DAT_SRQ_PARAM);
     }
     table

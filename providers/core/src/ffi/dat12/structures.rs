@@ -6,6 +6,14 @@ use crate::{Error, Result};
 
 const TOO_LONG: Error = Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE);
 
+/// Intel MPI keeps segments at addresses that are not aligned for them.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+pub struct Unaligned<V: Copy>(V);
+
+pub type LocalSegment = Unaligned<v12::DAT_LMR_TRIPLET>;
+pub type RemoteSegment = Unaligned<v12::DAT_RMR_TRIPLET>;
+
 /// A `$to` with the listed fields of `$from`, widened where need be, and the rest as given.
 macro_rules! copy {
     ($from:ident => $to:ty: $($field:ident)*; $($rest:tt)*) => {{
@@ -15,13 +23,13 @@ macro_rules! copy {
 }
 
 #[inline(always)]
-pub fn segment(old: &v12::DAT_LMR_TRIPLET) -> Result<DAT_LMR_TRIPLET> {
+pub fn segment(&Unaligned(old): &LocalSegment) -> Result<DAT_LMR_TRIPLET> {
     let segment_length = old.segment_length.try_into().map_err(|_| TOO_LONG)?;
     Ok(copy!(old => DAT_LMR_TRIPLET: virtual_address lmr_context; segment_length))
 }
 
 #[inline(always)]
-pub fn remote_segment(old: &v12::DAT_RMR_TRIPLET) -> Result<DAT_RMR_TRIPLET> {
+pub fn remote_segment(&Unaligned(old): &RemoteSegment) -> Result<DAT_RMR_TRIPLET> {
     let segment_length = old.segment_length.try_into().map_err(|_| TOO_LONG)?;
     Ok(copy!(old => DAT_RMR_TRIPLET: rmr_context; virtual_address: old.target_address, segment_length))
 }
