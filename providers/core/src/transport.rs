@@ -197,6 +197,9 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// How long a waiter polls before it sleeps.
     const SPIN: Duration;
 
+    /// Whether a queue pair can fail with no other sign than that its requests are flushed.
+    const FAILS_SILENTLY: bool = false;
+
     /// This library's handles: a `static`, which generic code cannot declare for itself.
     fn arena() -> &'static Arena<Self>;
 

@@ -268,7 +268,7 @@ fn open_context(verbs: &Ibverbs, name: &str, missing: DAT_RETURN) -> Result<Owne
     // SAFETY: the list has `count` devices until it is freed, and an opened one outlives it.
     let opened = unsafe {
         let mut count = 0;
-        let list = (verbs.ibv_get_device_list)(&mut count);
+        let list = without_fork(|| (verbs.ibv_get_device_list)(&mut count));
         let mut devices = (0..if list.is_null() { 0 } else { count as usize }).map(|index| *list.add(index));
         let device = devices.find(|device| text((**device).name.as_ptr()) == name);
         let opened = device.map(|device| Owned::new((verbs.ibv_open_device)(device), verbs.ibv_close_device));

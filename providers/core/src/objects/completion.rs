@@ -121,6 +121,13 @@ impl<T: Transport> Endpoint<T> {
     #[inline(never)]
     fn unusual_request_event(&mut self, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS) -> Option<Event> {
         self.note_status("request", status);
+        if T::FAILS_SILENTLY && status == DAT_DTO_ERR_FLUSHED && !self.halted && !self.failed && !self.is_datagram() {
+            trace!(
+                trace::ERROR,
+                "the device stopped the connection to {}; check each segment's lmr_context", self.peer
+            );
+            self.fail();
+        }
         if self.draining.is_some() && self.requests.is_empty() {
             self.adapter.add_chore(Chore::FinishDisconnect(self.handle));
         }

@@ -1,5 +1,6 @@
 //! rdma-core, found at run time, so that the libraries build without its headers and load without it.
 
+mod fork_gate;
 #[allow(dead_code, missing_docs, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod types;
 
@@ -10,6 +11,7 @@ use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 use dapl_core::os;
+pub use fork_gate::without_fork;
 use libc::sockaddr;
 pub use types::*;
 

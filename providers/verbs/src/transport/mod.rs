@@ -119,6 +119,9 @@ impl Transport for Verbs {
     /// About what the interrupt and the two thread switches of a sleep cost.
     const SPIN: Duration = Duration::from_micros(20);
 
+    /// Soft-RoCE's do, on a request whose local key is wrong.
+    const FAILS_SILENTLY: bool = true;
+
     #[inline(always)]
     fn arena() -> &'static Arena<Self> {
         static ARENA: Arena<Verbs> = Arena::new();

@@ -18,6 +18,8 @@ use crate::sys::*;
 pub(super) const HEAD: u64 = 1 << 63;
 /// Every page size is a multiple of this, and every MTU divides it.
 const PAGE: u64 = 4096;
+/// In no region. A misaligned atomic goes here, since some drivers would refuse it with no completion.
+const NOWHERE: u64 = u64::MAX - 15;
 /// What to try on a device that cannot inline as much as was asked.
 const SMALL_INLINE_SIZE: u32 = 64;
 
@@ -142,11 +144,9 @@ impl QueuePair {
         };
         let rdma =
             |Remote { address, key }| ibv_send_wr__bindgen_ty_2__bindgen_ty_1 { remote_addr: address, rkey: key };
-        let atomic = |Remote { address, key }, compare_add, swap| ibv_send_wr__bindgen_ty_2__bindgen_ty_2 {
-            remote_addr: address,
-            compare_add,
-            swap,
-            rkey: key,
+        let atomic = |Remote { address, key }, compare_add, swap| {
+            let remote_addr = if address % 8 == 0 { address } else { NOWHERE };
+            ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key }
         };
         match request.operation {
             Operation::Send => work.opcode = IBV_WR_SEND,

@@ -101,8 +101,11 @@ fn moved_to(good: &Region, virtual_address: u64) -> Result<DAT_RMR_TRIPLET> {
 fn out_of_bounds() -> Outcome {
     let step = |access| if access == Access::Add { 8 } else { 1 };
     assert_all_fail(&ACCESSES, |access, _, good| moved_to(&good, good.remote.virtual_address - step(access)))?;
+    // Soft-RoCE gets a write's last byte by itself, after the others. The windows' cases overrun by that byte alone.
+    let split = on_soft_roce();
+    let beyond = |access| step(access) + u64::from(split && matches!(access, Access::Write(_)));
     assert_all_fail(&ACCESSES, |access, _, good| {
-        moved_to(&good, good.remote.virtual_address + (OPEN.len() - access.size()) as u64 + step(access))
+        moved_to(&good, good.remote.virtual_address + (OPEN.len() - access.size()) as u64 + beyond(access))
     })
 }
 
@@ -127,7 +130,8 @@ fn receive_too_small() -> Outcome {
             near.status_of(near.endpoint.send(&[near.buffer.segment(0..size)], 0, 0))?,
             DAT_DTO_ERR_REMOTE_RESPONDER
         );
-        assert_eq!(far.receives.wait(PATIENCE)?.completion().status, DAT_DTO_ERR_LOCAL_LENGTH);
+        let status = far.receives.wait(PATIENCE)?.completion().status;
+        assert!(status == DAT_DTO_ERR_LOCAL_LENGTH || status == DAT_DTO_ERR_LOCAL_EP && on_soft_roce(), "{status}");
         [&near, &far].iter().try_for_each(|end| end.sees(DAT_CONNECTION_EVENT_BROKEN).map(drop))?;
         // A device fills the receive packet by packet, so only a message of one packet leaves it untouched.
         let untouched = if size < 256 { 0 } else { size - 1 };
@@ -166,7 +170,9 @@ fn bad_local_segment() -> Outcome {
         near.buffer.fill(0..5000, FILL);
         let (source, target) = (spoiled(&near, way, 0)?, far.buffer.remote(0..5000));
         let posted = call!(dat_ep_post_rdma_write(near.endpoint.handle(), 1, &source, cookie(0), &target, 0));
-        assert_eq!(near.status_of(posted)?, DAT_DTO_ERR_LOCAL_PROTECTION, "way {way}");
+        let status = near.status_of(posted)?;
+        let flushed = status == DAT_DTO_ERR_FLUSHED && on_soft_roce();
+        assert!(status == DAT_DTO_ERR_LOCAL_PROTECTION || flushed, "way {way}: status {status}");
         near.sees(DAT_CONNECTION_EVENT_BROKEN)?;
         assert_eq!(far.buffer.byte(4999), 0, "way {way}");
     }

@@ -65,7 +65,14 @@ fn opens_only_its_range() -> Outcome {
         assert_eq!(scene.write(&target)?, DAT_DTO_SUCCESS);
         assert_holds(&scene.memory, RANGE.start - 1, &[&[0][..], &[0xee; 1000], &[0]].concat());
         let virtual_address = target.virtual_address.wrapping_add_signed(shift);
-        scene.assert_closed(&DAT_RMR_TRIPLET { virtual_address, segment_length: length, ..target })?;
+        let stray = DAT_RMR_TRIPLET { virtual_address, segment_length: length, ..target };
+        if length > 1 && shift >= 0 && on_soft_roce() {
+            // There a write's last byte goes by itself, so the bytes within the window land before it is refused.
+            assert_eq!(scene.write(&stray)?, DAT_DTO_ERR_REMOTE_ACCESS);
+            assert_holds(&scene.memory, RANGE.end, &[0]);
+        } else {
+            scene.assert_closed(&stray)?;
+        }
     }
     Ok(())
 }

@@ -38,8 +38,8 @@ pub struct Event {
 impl EventChannel {
     pub fn new(library: &'static Rdmacm) -> io::Result<Self> {
         // SAFETY: the call has no precondition.
-        let raw =
-            NonNull::new(unsafe { (library.rdma_create_event_channel)() }).ok_or_else(io::Error::last_os_error)?;
+        let raw = NonNull::new(unsafe { without_fork(|| (library.rdma_create_event_channel)()) })
+            .ok_or_else(io::Error::last_os_error)?;
         let mut channel = Self { fd: None, raw, library };
         // SAFETY: the channel is live.
         channel.fd = Some(LibraryFd::nonblocking(unsafe { raw.as_ref() }.fd)?);
@@ -55,8 +55,10 @@ impl EventChannel {
         let (library, mut raw) = (self.library, null_mut());
         // SAFETY: the channel is live. The token is only handed back.
         unsafe {
-            status((library.rdma_create_id)(self.raw.as_ptr(), &mut raw, token as *mut _, RDMA_PS_TCP))?;
-            Ok(Id { raw: Owned::new(raw, library.rdma_destroy_id)?, library })
+            status(without_fork(|| {
+                (library.rdma_create_id)(self.raw.as_ptr(), &mut raw, token as *mut _, RDMA_PS_TCP)
+            }))?;
+            Ok(Id { raw: Owned::new(raw, destroy_id)?, library })
         }
     }
 
@@ -65,11 +67,11 @@ impl EventChannel {
         // SAFETY: the event, its id and its private data are live until it is acknowledged. A request's id is ours to
         // destroy, and starts with its listener's token.
         unsafe {
-            status((library.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw)).ok()?;
+            status(without_fork(|| (library.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw))).ok()?;
             let (event, given) = (&*raw, (*raw).param.conn);
             let data = NonNull::new(given.private_data.cast::<u8>().cast_mut());
             let request = (event.event == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| {
-                let id = Id { raw: Owned::new(event.id, library.rdma_destroy_id).ok()?, library };
+                let id = Id { raw: Owned::new(event.id, destroy_id).ok()?, library };
                 Some((id, Reads { incoming: given.responder_resources, outgoing: given.initiator_depth }))
             });
             let copy = Event {
@@ -99,6 +101,13 @@ impl Drop for EventChannel {
 pub struct Id {
     raw: Owned<rdma_cm_id>,
     library: &'static Rdmacm,
+}
+
+/// # Safety
+/// As for `rdma_destroy_id`.
+unsafe extern "C" fn destroy_id(id: *mut rdma_cm_id) -> libc::c_int {
+    // SAFETY: the caller vouches for the id.
+    rdmacm().map_or(-1, |library| without_fork(|| unsafe { (library.rdma_destroy_id)(id) }))
 }
 
 fn as_sockaddr(address: &Address) -> *const libc::sockaddr {
@@ -141,7 +150,7 @@ impl Id {
 
     pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
         // SAFETY: the id is live, and the address outlives the call.
-        status(unsafe { (self.library.rdma_bind_addr)(self.raw.raw(), as_sockaddr(&address.into())) })
+        status(unsafe { without_fork(|| (self.library.rdma_bind_addr)(self.raw.raw(), as_sockaddr(&address.into()))) })
     }
 
     pub fn listen(&self) -> io::Result<()> {
