@@ -274,9 +274,10 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// soon after, as flushed. The core posts nothing more, and itself flushes what a device forgets.
     fn halt(&self, queue_pair: &Self::QueuePair);
 
-    /// Lets a transport with no device move traffic on the caller's time. Every DAT call that polls makes it.
+    /// Lets a transport with no device move traffic on the caller's time. Every DAT call that polls makes it,
+    /// and names the queue that it takes one completion from next, if it does.
     #[inline(always)]
-    fn progress(&self) {}
+    fn progress(&self, _polled: Option<&Self::CompletionQueue>) {}
 
     /// The calling thread stops polling to sleep until an event comes.
     fn before_sleep(&self) {}

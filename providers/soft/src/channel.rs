@@ -16,6 +16,8 @@ use crate::shm::SharedPipe;
 use crate::sockets;
 use crate::tcp::TcpPipe;
 
+/// The tag is a plain byte, which is quicker to test than one folded into a pipe.
+#[repr(u8)]
 pub enum Link {
     /// Requests wait for the pipe.
     Unconnected,
@@ -51,14 +53,24 @@ impl Channel {
         (state.link, state.peer) = (link, peer);
     }
 
-    #[inline]
-    pub fn post(&self, request: &NewRequest) {
+    #[inline(always)]
+    pub fn post(&self, request: NewRequest) {
         let mut state = self.state.lock();
-        state.connection.queue_request(request);
+        if let State { link: Link::Shared(pipe), connection, .. } = &mut *state
+            && connection.post_express(pipe, &request)
+        {
+            return;
+        }
+        self.post_in_general(state, request);
+    }
+
+    #[inline(never)]
+    fn post_in_general(&self, mut state: Guard<State>, request: NewRequest) {
+        state.connection.queue_request(&request);
         self.transmit(state);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(&self, id: u64, segments: &[Segment]) {
         let mut state = self.state.lock();
         if let Receives::Own(queue) = &mut state.connection.receives {
@@ -79,7 +91,7 @@ impl Channel {
         took
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn transmit(&self, mut state: Guard<State>) {
         let State { link, connection, .. } = &mut *state;
         let outcome = match link {
@@ -94,9 +106,27 @@ impl Channel {
     }
 
     /// Moves the channel's traffic. With `patient`, the engine promises another turn soon.
-    #[inline]
     pub fn turn(&self, patient: bool) -> Turn {
+        self.finish_turn(self.state.lock(), patient)
+    }
+
+    /// A patient turn, for a shared pipe that is polled again and again. Returns the number of steps.
+    #[inline(always)]
+    pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
+        let State { link: Link::Shared(pipe), connection, .. } = &mut *state else { return 0 };
+        match connection.turn_express(pipe) {
+            Ok((true, steps)) => steps,
+            Ok((false, steps)) => steps + self.finish_turn(state, true).steps,
+            Err(fault) => {
+                self.fail(&mut state, fault);
+                0
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn finish_turn(&self, mut state: Guard<State>, patient: bool) -> Turn {
         state.turn(patient).unwrap_or_else(|fault| {
             self.fail(&mut state, fault);
             Turn::default()
@@ -170,13 +200,9 @@ impl Channel {
 }
 
 impl State {
-    #[inline(always)]
     fn turn(&mut self, patient: bool) -> Outcome<Turn> {
         match &mut self.link {
-            Link::Shared(pipe) => {
-                let helped = pipe.help();
-                self.connection.turn(pipe, patient).map(|turn| Turn { steps: turn.steps + u32::from(helped), ..turn })
-            }
+            Link::Shared(pipe) => self.connection.turn_shared(pipe, patient),
             Link::Tcp(pipe) => {
                 pipe.start_turn();
                 self.connection.turn(pipe, patient)

@@ -37,7 +37,7 @@ impl CompletionQueue {
         queue.try_reserve_exact(more).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, completion: Completion) {
         let mut state = self.state.lock();
         state.entries.push_back(completion);
@@ -48,9 +48,14 @@ impl CompletionQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn is_occupied(&self) -> bool {
+        self.occupied.load(Relaxed)
+    }
+
+    #[inline(always)]
     pub fn pop(&self) -> Option<Completion> {
-        if !self.occupied.load(Relaxed) {
+        if !self.is_occupied() {
             return None;
         }
         let entries = &mut self.state.lock().entries;

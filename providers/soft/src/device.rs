@@ -251,7 +251,7 @@ impl Transport for Device {
             ..Header::control(kind, value)
         };
         let Request { id, fenced, segments, .. } = *request;
-        queue_pair.channel.post(&NewRequest { id, header, fenced, segments, operands });
+        queue_pair.channel.post(NewRequest { id, header, fenced, segments, operands });
         Ok(())
     }
 
@@ -266,8 +266,11 @@ impl Transport for Device {
     }
 
     #[inline(always)]
-    fn progress(&self) {
-        self.engine.progress();
+    fn progress(&self, polled: Option<&Self::CompletionQueue>) {
+        // Only progress fills the queue, so this puts the next off by no more than it takes to empty it.
+        if !polled.is_some_and(|queue| queue.is_occupied()) {
+            self.engine.progress();
+        }
     }
 
     fn before_sleep(&self) {

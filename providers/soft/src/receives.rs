@@ -11,36 +11,57 @@ use dat_api::DAT_RESOURCE_MEMORY;
 use crate::channel::Channel;
 use crate::notices::Notices;
 
+struct Receive {
+    id: u64,
+    /// Empty if there is none.
+    first: Segment,
+    /// How many more it has in the queue's `more_segments`.
+    more: u8,
+}
+
 #[derive(Default)]
 pub struct ReceiveQueue {
-    /// Each receive's id, and how many of the segments are its own.
-    receives: VecDeque<(u64, u8)>,
-    segments: VecDeque<Segment>,
+    receives: VecDeque<Receive>,
+    more_segments: VecDeque<Segment>,
 }
 
 impl ReceiveQueue {
     pub fn reserve(&mut self, entries: u32, segments_each: u32) -> Result<()> {
-        let (entries, segments) = (entries as usize, entries as usize * segments_each as usize);
+        let (entries, segments) = (entries as usize, entries as usize * segments_each.saturating_sub(1) as usize);
         let receives = self.receives.try_reserve_exact(entries.saturating_sub(self.receives.len()));
-        let segments = self.segments.try_reserve_exact(segments.saturating_sub(self.segments.len()));
+        let segments = self.more_segments.try_reserve_exact(segments.saturating_sub(self.more_segments.len()));
         receives.and(segments).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: u64, segments: &[Segment]) {
-        self.receives.push_back((id, segments.len() as u8));
-        segments.iter().for_each(|segment| self.segments.push_back(*segment));
+        let (first, more) =
+            segments.split_first().map_or((Segment::default(), segments), |(first, more)| (*first, more));
+        self.receives.push_back(Receive { id, first, more: more.len() as u8 });
+        if !more.is_empty() {
+            self.more_segments.extend(more);
+        }
     }
 
     /// The oldest receive's id; its segments replace those in `segments`.
-    #[inline]
     pub fn pop(&mut self, segments: &mut Vec<Segment>) -> Option<u64> {
-        let (id, count) = self.receives.pop_front()?;
+        let Receive { id, first, more } = self.receives.pop_front()?;
         segments.clear();
-        for _ in 0..count {
-            segments.push(self.segments.pop_front()?);
-        }
+        segments.push(first);
+        segments.extend((0..more).map_while(|_| self.more_segments.pop_front()));
         Some(id)
+    }
+
+    /// The oldest receive's memory, if that is in one piece.
+    #[inline(always)]
+    pub fn sole_segment(&self) -> Option<Segment> {
+        self.receives.front().filter(|receive| receive.more == 0).map(|receive| receive.first)
+    }
+
+    /// Takes out the receive of `sole_segment`.
+    #[inline(always)]
+    pub fn pop_sole(&mut self) -> Option<u64> {
+        self.receives.pop_front().map(|receive| receive.id)
     }
 }
 

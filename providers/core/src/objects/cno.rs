@@ -107,13 +107,13 @@ impl<T: Transport> Cno<T> {
 
     /// The EVD that triggered, without waiting.
     pub fn triggering_evd(&mut self) -> Result<Handle> {
-        self.adapter.transport.progress();
+        self.adapter.transport.progress(None);
         self.pop().ok_or(Error::new(DAT_QUEUE_EMPTY, DAT_NO_SUBTYPE))
     }
 
     pub fn wait(mut cno: Locked<T, Self>, timeout: DAT_TIMEOUT) -> Result<Handle> {
         let deadline = Deadline::after(Instant::now(), timeout);
-        cno.adapter.transport.progress();
+        cno.adapter.transport.progress(None);
         loop {
             while let Some(evd) = cno.pop() {
                 // The consumer may have emptied it since.

@@ -169,7 +169,7 @@ impl<T: Transport> Evd<T> {
     #[inline(always)]
     pub fn dequeue(&mut self, out: &mut MaybeUninit<Event>) -> Result<()> {
         require(self.waiter.is_none(), Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
-        self.transport().progress();
+        self.transport().progress(self.outlet.completions.as_ref());
         self.counters.count(DCNT_EVD_DEQUEUE);
         if self.take(out) {
             self.counters.count(DCNT_EVD_DEQUEUE_FOUND);
@@ -291,7 +291,7 @@ impl<T: Transport> Evd<T> {
     /// connection may do so `without_limit`.
     pub fn catch_up(handle: Handle, without_limit: bool) {
         let Ok(mut evd) = Self::lock(handle) else { return };
-        evd.transport().progress();
+        evd.transport().progress(None);
         let (before, limit) = (evd.queued(), if without_limit { u32::MAX } else { evd.backlog_limit() });
         evd.absorb(limit);
         if evd.queued() > before {

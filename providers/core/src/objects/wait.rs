@@ -43,7 +43,9 @@ impl Deadline {
 
 impl<T: Transport> Locked<T, Evd<T>> {
     fn reached(&mut self, threshold: u32) -> bool {
-        self.transport().progress();
+        if self.queued() < threshold {
+            self.transport().progress(None);
+        }
         let length = self.length;
         self.absorb(length);
         self.queued() >= threshold

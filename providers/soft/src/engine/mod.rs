@@ -25,7 +25,7 @@ use crate::tcp::TcpPipe;
 /// The longest that a message waits in a process that has just stopped calling DAT.
 const TICK: Duration = Duration::from_millis(1);
 /// Steps that callers must make in a row to be trusted with the traffic.
-const TRUST: u32 = 8;
+const TRUST: u64 = 8;
 /// Ticks without traffic after which a channel is no longer polled directly.
 const IDLE_TICKS: u8 = 10;
 const MAX_WATCHED: usize = 16;
@@ -34,17 +34,29 @@ const SOCKET_STRIDE: u32 = 32;
 
 struct Watched {
     channel: Arc<Channel>,
-    is_tcp: bool,
     idle_ticks: u8,
+}
+
+impl Watched {
+    #[inline(always)]
+    fn note(&mut self, steps: u32) -> u32 {
+        if steps > 0 {
+            self.idle_ticks = 0;
+        }
+        steps
+    }
 }
 
 #[derive(Default)]
 struct Activity {
     attentive: bool,
-    watched: Vec<Watched>,
-    /// Steps that callers have made since the thread's last turn, and since it last had to step in.
-    recent_steps: u32,
-    streak: u32,
+    /// The busy channels of each kind.
+    rings: Vec<Watched>,
+    sockets: Vec<Watched>,
+    /// All that callers have made, and that count at the thread's last turn and when it last had to step in.
+    steps: u64,
+    steps_at_last_turn: u64,
+    steps_at_last_rest: u64,
     polls: u32,
 }
 
@@ -68,7 +80,8 @@ impl Engine {
     pub fn new() -> io::Result<Self> {
         let (bell, bell_fd) = Mapping::<Bell>::create()?;
         bell.set_resting(true);
-        let activity = Lock::new(Activity { watched: Vec::with_capacity(MAX_WATCHED), ..Activity::default() });
+        let [rings, sockets] = [(); 2].map(|()| Vec::with_capacity(MAX_WATCHED));
+        let activity = Lock::new(Activity { rings, sockets, ..Activity::default() });
         let outside = Arc::new(Outside::new()?);
         Ok(Self { activity, thread_at_work: AtomicBool::new(false), roster: Lock::default(), bell, bell_fd, outside })
     }
@@ -119,7 +132,7 @@ impl Engine {
     }
 
     /// A caller's turn.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&self) {
         let Some(mut activity) = self.activity.try_lock() else {
             // The thread may share our core, and have been put aside for us.
@@ -128,43 +141,46 @@ impl Engine {
             }
             return;
         };
-        let steps = self.sweep(&mut activity, false);
+        let mut steps = 0;
+        for watched in &mut activity.rings {
+            steps += watched.note(watched.channel.poll());
+        }
+        if self.bell.is_rung() || self.outside.tcp_channels.load(Relaxed) > 0 {
+            steps += self.sweep_others(&mut activity, steps > 0, false);
+        }
         if steps > 0 {
-            activity.recent_steps = activity.recent_steps.saturating_add(steps);
-            activity.streak = activity.streak.saturating_add(steps);
-            if !activity.attentive && activity.streak >= TRUST {
-                self.attend(&mut activity);
+            activity.steps += u64::from(steps);
+            if !activity.attentive {
+                self.consider_attending(&mut activity);
             }
         }
     }
 
-    /// Gives a turn to each channel that may need one. Returns the number of steps.
-    #[inline(always)]
-    fn sweep(&self, activity: &mut Activity, thorough: bool) -> u32 {
-        let (mut steps, mut shared_is_busy, mut tcp_is_busy) = (0, false, false);
-        for watched in &mut activity.watched {
-            (shared_is_busy, tcp_is_busy) = (shared_is_busy || !watched.is_tcp, tcp_is_busy || watched.is_tcp);
-            if !watched.is_tcp || watched.channel.owes_ack() {
-                let turn = watched.channel.turn(!thorough);
-                if turn.steps > 0 {
-                    watched.idle_ticks = 0;
-                    steps += turn.steps;
-                }
-                if turn.unfinished && watched.is_tcp {
-                    self.bell.ring(watched.channel.index);
-                }
-            }
-        }
-        if self.bell.is_rung() {
-            steps += self.answer_bell(activity, thorough);
-        }
-        let sockets_are_due = thorough
-            || (steps == 0 && (tcp_is_busy || !shared_is_busy))
-            || activity.polls.is_multiple_of(SOCKET_STRIDE);
-        if self.outside.tcp_channels.load(Relaxed) > 0 && sockets_are_due {
-            steps += self.poll_sockets(activity, thorough);
+    /// All but the watched rings. With `thorough`, nothing is left for a later turn.
+    #[inline(never)]
+    fn sweep_others(&self, activity: &mut Activity, has_delivered: bool, thorough: bool) -> u32 {
+        let mut steps = if self.bell.is_rung() { self.answer_bell(activity, thorough) } else { 0 };
+        if self.outside.tcp_channels.load(Relaxed) == 0 {
+            return steps;
         }
         activity.polls = activity.polls.wrapping_add(1);
+        let is_due = thorough || activity.polls.is_multiple_of(SOCKET_STRIDE);
+        let is_quiet = activity.sockets.is_empty() && !activity.rings.is_empty();
+        if !is_due && (has_delivered || steps > 0 || is_quiet) {
+            return steps;
+        }
+        // Reading one busy socket at once saves asking which is ready.
+        let is_sole = activity.sockets.len() == 1;
+        for watched in activity.sockets.iter_mut().filter(|watched| is_sole || watched.channel.owes_ack()) {
+            let turn = watched.channel.turn(!thorough);
+            steps += watched.note(turn.steps);
+            if turn.unfinished {
+                self.bell.ring(watched.channel.index);
+            }
+        }
+        if is_due || !is_sole {
+            steps += self.poll_sockets(activity, thorough);
+        }
         steps
     }
 
@@ -191,24 +207,27 @@ impl Engine {
 
     /// Returns whether there was room for it.
     fn watch(activity: &mut Activity, channel: &Arc<Channel>) -> bool {
-        if let Some(watched) = activity.watched.iter_mut().find(|watched| Arc::ptr_eq(&watched.channel, channel)) {
+        let list = if channel.is_tcp() { &mut activity.sockets } else { &mut activity.rings };
+        if let Some(watched) = list.iter_mut().find(|watched| Arc::ptr_eq(&watched.channel, channel)) {
             watched.idle_ticks = 0;
             return true;
         }
-        let room = activity.watched.len() < MAX_WATCHED;
+        let room = list.len() < MAX_WATCHED;
         if room {
             channel.set_watched(true);
-            activity.watched.push(Watched { channel: channel.clone(), is_tcp: channel.is_tcp(), idle_ticks: 0 });
+            list.push(Watched { channel: channel.clone(), idle_ticks: 0 });
         }
         room
     }
 
     /// Stops polling the channels that `is_over` picks, after one more look at each.
     fn unwatch(&self, activity: &mut Activity, mut is_over: impl FnMut(&mut Watched) -> bool) {
-        for Watched { channel, .. } in activity.watched.extract_if(.., |watched| is_over(watched)) {
-            channel.set_watched(false);
-            if channel.turn(false).unfinished {
-                self.bell.ring(channel.index);
+        for list in [&mut activity.rings, &mut activity.sockets] {
+            for Watched { channel, .. } in list.extract_if(.., &mut is_over) {
+                channel.set_watched(false);
+                if channel.turn(false).unfinished {
+                    self.bell.ring(channel.index);
+                }
             }
         }
     }
@@ -223,10 +242,12 @@ impl Engine {
     }
 
     #[cold]
-    fn attend(&self, activity: &mut Activity) {
-        self.set_attentive(activity, true);
-        // It has to start its ticks.
-        self.outside.notices.wake_thread();
+    fn consider_attending(&self, activity: &mut Activity) {
+        if activity.steps - activity.steps_at_last_rest >= TRUST {
+            self.set_attentive(activity, true);
+            // It has to start its ticks.
+            self.outside.notices.wake_thread();
+        }
     }
 
     /// From now on every message wakes the thread. Whatever came before is moved, or marked on the bell.
@@ -236,7 +257,7 @@ impl Engine {
             self.unwatch(activity, |_| true);
             self.answer_bell(activity, true);
         }
-        activity.streak = 0;
+        activity.steps_at_last_rest = activity.steps;
     }
 
     pub fn before_sleep(&self) {
@@ -273,17 +294,20 @@ impl Engine {
     }
 
     fn step_in(&self, activity: &mut Activity) -> Option<Duration> {
-        let by_callers = std::mem::take(&mut activity.recent_steps);
+        let by_callers = activity.steps - std::mem::replace(&mut activity.steps_at_last_turn, activity.steps);
         // While callers are busy, what waits is theirs in a moment.
-        if by_callers < TRUST && self.sweep(activity, true) > 0 {
-            self.rest(activity);
+        if by_callers < TRUST || !activity.attentive {
+            let on_rings: u32 = activity.rings.iter().map(|watched| watched.channel.turn(false).steps).sum();
+            if on_rings + self.sweep_others(activity, false, true) > 0 {
+                self.rest(activity);
+            }
         }
         if activity.attentive {
             self.unwatch(activity, |watched| {
                 watched.idle_ticks += 1;
                 watched.idle_ticks > IDLE_TICKS
             });
-            if by_callers > 0 || !activity.watched.is_empty() {
+            if by_callers > 0 || !activity.rings.is_empty() || !activity.sockets.is_empty() {
                 return Some(TICK);
             }
             self.rest(activity);

@@ -102,7 +102,8 @@ impl Drop for Registration {
 
 /// One queue pair's view of the keys. It remembers the latest, so that its traffic shares no lock with another's.
 pub struct KeyCache {
-    recent: [Option<(u32, Arc<Region>)>; 8],
+    recent_keys: [u32; 8],
+    recent: [Option<Arc<Region>>; 8],
     next_victim: usize,
     domain: u32,
     queue_number: u32,
@@ -111,29 +112,27 @@ pub struct KeyCache {
 
 impl KeyCache {
     pub fn new(table: Arc<KeyTable>, domain: u32, queue_number: u32) -> Self {
-        Self { recent: Default::default(), next_victim: 0, domain, queue_number, table }
+        Self { recent_keys: [0; _], recent: Default::default(), next_victim: 0, domain, queue_number, table }
     }
 
     #[inline(always)]
     fn find(&mut self, key: u32) -> Option<&Region> {
-        let live = |(known, region): &(u32, Arc<Region>)| *known == key && region.users.load(Relaxed) & REVOKED == 0;
-        let index = self.recent.iter().position(|entry| entry.as_ref().is_some_and(live));
+        let live = |index: &usize| self.recent[*index].as_ref().is_some_and(|it| it.users.load(Relaxed) & REVOKED == 0);
+        let index = self.recent_keys.iter().position(|known| *known == key).filter(live);
         let index = index.or_else(|| self.fetch(key))?;
-        self.recent[index].as_ref().map(|(_, region)| &**region)
+        self.recent.get(index)?.as_deref()
     }
 
     #[inline(never)]
     fn fetch(&mut self, key: u32) -> Option<usize> {
         let region = self.table.regions.lock().get(&key).cloned()?;
-        let stale = |entry: &Option<(u32, Arc<Region>)>| {
-            entry.as_ref().is_none_or(|it| it.1.users.load(Relaxed) & REVOKED != 0)
-        };
+        let stale = |entry: &Option<Arc<Region>>| entry.as_ref().is_none_or(|it| it.users.load(Relaxed) & REVOKED != 0);
         let index = self.recent.iter().position(stale).unwrap_or_else(|| {
             self.next_victim = (self.next_victim + 1) % self.recent.len();
             self.next_victim
         });
         (region.grant.domain == self.domain).then(|| {
-            self.recent[index] = Some((key, region));
+            (self.recent_keys[index], self.recent[index]) = (key, Some(region));
             index
         })
     }

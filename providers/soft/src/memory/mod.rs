@@ -57,12 +57,45 @@ impl<'a> Span<'a> {
         libc::iovec { iov_base: self.start.cast(), iov_len: self.length }
     }
 
+    /// Starts to bring one byte's cache line here.
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        let address = self.start.wrapping_add(offset);
+        // SAFETY: a prefetch is a hint, and touches nothing.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// Copies a span of the same length.
     #[inline(always)]
     pub fn copy_from(self, source: Span) {
         assert!(self.length == source.length);
         // SAFETY: both spans are valid for this length, and one of them is always a buffer of our own.
         unsafe { self.start.copy_from_nonoverlapping(source.start, self.length) }
+    }
+
+    /// The same, with no call for up to 64 bytes: two moves of the largest size that fits, which may overlap.
+    #[inline(always)]
+    pub fn copy_short_from(self, source: Span) {
+        assert!(self.length == source.length);
+        let both_ends = |size: usize| {
+            // SAFETY: `size` is at most the length, so both moves lie within both spans.
+            unsafe {
+                self.start.copy_from_nonoverlapping(source.start, size);
+                self.start.add(self.length - size).copy_from_nonoverlapping(source.start.add(self.length - size), size);
+            }
+        };
+        match self.length {
+            32..=64 => both_ends(32),
+            16..32 => both_ends(16),
+            8..16 => both_ends(8),
+            0 => {}
+            _ => self.copy_from(source),
+        }
     }
 
     /// The same, with the last byte last. An aligned last word is stored whole, since consumers poll such words.
@@ -74,9 +107,7 @@ impl<'a> Span<'a> {
             ($word:ty, $atomic:ty) => {
                 if self.length >= size_of::<$word>() && end.is_multiple_of(size_of::<$word>()) {
                     let body = self.length - size_of::<$word>();
-                    if body > 0 {
-                        self.part(0, body).copy_from(source.part(0, body));
-                    }
+                    self.part(0, body).copy_short_from(source.part(0, body));
                     // SAFETY: the last word lies within both spans, and is aligned in the destination.
                     return unsafe {
                         let last = source.start.add(body).cast::<$word>().read_unaligned();
@@ -104,9 +135,9 @@ mod tests {
 
     #[test]
     fn landing_copies_exactly_the_span_at_every_alignment() {
-        let source: Vec<u8> = (1..=40).collect();
-        for (offset, length) in (0..8).flat_map(|offset| (0..=40).map(move |length| (offset, length))) {
-            let (mut target, mut expected) = ([0; 56], [0; 56]);
+        let source: Vec<u8> = (1..=80).collect();
+        for (offset, length) in (0..8).flat_map(|offset| (0..=80).map(move |length| (offset, length))) {
+            let (mut target, mut expected) = ([0; 96], [0; 96]);
             Span::destination(&mut target).part(offset, length).land_from(Span::source(&source[..length]));
             expected[offset..offset + length].copy_from_slice(&source[..length]);
             assert_eq!(target, expected);

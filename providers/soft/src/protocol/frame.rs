@@ -79,6 +79,35 @@ impl Header {
         Self { kind, value: value.into(), ..Self::default() }
     }
 
+    /// The header as it lies in a ring. Words that are made in registers reach the peer sooner than copied bytes.
+    #[inline(always)]
+    pub fn to_words(self) -> [u64; 4] {
+        let pair = |low: u32, high: U32| u64::from(low) | u64::from(high.get()) << 32;
+        let first = u32::from(self.kind) | u32::from(self.flags) << 8;
+        [
+            pair(first, self.length),
+            pair(self.done.get(), self.total),
+            self.address.get(),
+            pair(self.key.get(), self.value),
+        ]
+    }
+
+    #[inline(always)]
+    pub fn from_words([first, second, address, last]: [u64; 4]) -> Self {
+        let (low, high) = (|word: u64| U32::new(word as u32), |word: u64| U32::new((word >> 32) as u32));
+        Self {
+            kind: first as u8,
+            flags: (first >> 8) as u8,
+            reserved: U16::ZERO,
+            length: high(first),
+            done: low(second),
+            total: high(second),
+            address: address.into(),
+            key: low(last),
+            value: high(last),
+        }
+    }
+
     pub fn is_lent(&self) -> bool {
         self.flags & LENT != 0
     }

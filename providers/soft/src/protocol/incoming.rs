@@ -236,16 +236,23 @@ impl Connection {
     /// Completes our requests up to the number that the peer says it has finished.
     #[inline(always)]
     pub fn acknowledge(&mut self, done: u32) -> Outcome {
+        if done == self.requests.first {
+            return Ok(());
+        }
         expect(
             done.wrapping_sub(self.requests.first) <= self.requests.in_flight(),
             "it finished a request that it never got",
         )?;
         while self.requests.first != done {
             let entry = self.requests.entry(self.requests.first);
-            let answered = !kind::wants_response(entry.header.kind) || entry.answered == entry.header.total.get();
-            expect(answered, "it finished a read without answering it")?;
-            if let Some(entry) = self.requests.pop().filter(|entry| entry.signalled()) {
-                self.complete_request(entry.id, DAT_DTO_SUCCESS);
+            let (id, signalled) = (entry.id, entry.signalled());
+            if kind::wants_response(entry.header.kind) {
+                expect(entry.answered == entry.header.total.get(), "it finished a read without answering it")?;
+                self.requests.awaiting_response -= 1;
+            }
+            self.requests.first = self.requests.first.wrapping_add(1);
+            if signalled {
+                self.complete_request(id, DAT_DTO_SUCCESS);
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! The receiving side never stops reading, so two peers that both send cannot block each other. A message that finds
 //! no receive is dropped, with all behind it, and asked for again once there is one.
 
+mod express;
 pub mod frame;
 mod incoming;
 mod outgoing;
@@ -81,6 +82,8 @@ enum Source {
 }
 
 pub struct Connection {
+    /// Nothing is half done or waiting, as of the last `review`.
+    clear: bool,
     requests: Requests,
     /// A frame that is partly written, and how much is left of it.
     departing: Option<(Source, u32)>,
@@ -136,6 +139,7 @@ impl Connection {
         [request_completions, receive_completions]: [Arc<CompletionQueue>; 2],
     ) -> Self {
         Self {
+            clear: true,
             requests,
             departing: None,
             paused: false,
@@ -164,10 +168,11 @@ impl Connection {
     #[inline]
     pub fn queue_request(&mut self, request: &NewRequest) {
         self.requests.push(request);
+        self.clear = false;
     }
 
     /// Takes what has come and sends what can go. With `patient`, somebody will call again soon.
-    #[inline]
+    #[inline(never)]
     pub fn turn<P: Pipe>(&mut self, pipe: &mut P, patient: bool) -> Outcome<Turn> {
         if let Some(polls) = &mut self.ack_owed {
             *polls = polls.saturating_sub(1);
@@ -180,6 +185,7 @@ impl Connection {
             turn.steps += self.transmit(pipe)?;
         } else {
             pipe.flush();
+            self.review();
         }
         Ok(turn)
     }

@@ -13,19 +13,22 @@ const READ_REVOKED: &str = "a read's region was freed before the read was answer
 impl Connection {
     #[inline(always)]
     pub(super) fn has_output(&self) -> bool {
-        self.requests.sending != self.requests.end
-            || self.ack_owed == Some(0)
-            || self.has_news()
-            || !self.responses.is_empty()
+        self.has_backlog() || self.ack_owed == Some(0)
+    }
+
+    /// Whether anything but an acknowledgement is yet to be sent or settled.
+    #[inline(always)]
+    pub(super) fn has_backlog(&self) -> bool {
+        self.requests.sending != self.requests.end || self.has_news() || !self.responses.is_empty()
     }
 
     #[inline(always)]
     fn has_news(&self) -> bool {
-        self.intake != Intake::Open || self.resend_from.is_some() || self.fetched.is_some()
+        !matches!(self.intake, Intake::Open) || self.resend_from.is_some() || self.fetched.is_some()
     }
 
     /// Sends all that the pipe takes. Returns the number of steps.
-    #[inline]
+    #[inline(never)]
     pub fn transmit<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<u32> {
         let mut steps = 0;
         let outcome = loop {
@@ -35,6 +38,7 @@ impl Connection {
             }
         };
         let flushed = pipe.flush();
+        self.review();
         match self.intake {
             Intake::Refusing { cause, told: true, .. } if flushed => Err(Fault::Refused(cause)),
             _ => outcome.map(|_| steps),

@@ -120,18 +120,23 @@ impl Requests {
         &self.copies[self.copy_offset(number)..][..self.entry(number).payload() as usize]
     }
 
+    #[inline(always)]
+    pub fn is_inline(&self, length: u32) -> bool {
+        length as usize <= self.max_copy
+    }
+
     /// The core never posts more than the depth.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, new: &NewRequest) {
         let (index, mut offset) = (self.index(self.end), self.copy_offset(self.end));
         let is_atomic = matches!(new.header.kind, kind::FETCH_ADD | kind::COMPARE_SWAP);
-        let inline = !kind::wants_response(new.header.kind) && new.header.total.get() as usize <= self.max_copy;
+        let inline = !kind::wants_response(new.header.kind) && self.is_inline(new.header.total.get());
         if inline {
             for segment in new.segments.iter().filter(|segment| segment.segment_length > 0) {
                 let length = segment.segment_length as usize;
                 // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
                 let source = unsafe { Span::new(segment.virtual_address as *mut u8, length) };
-                Span::destination(&mut self.copies[offset..][..length]).copy_from(source);
+                Span::destination(&mut self.copies[offset..][..length]).copy_short_from(source);
                 offset += length;
             }
         } else {
@@ -164,7 +169,7 @@ impl Requests {
     }
 
     /// Request `sending` is all out.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) {
         self.awaiting_response += u32::from(kind::wants_response(self.entry(self.sending).header.kind));
         (self.sending, self.sent) = (self.sending.wrapping_add(1), 0);

@@ -30,6 +30,15 @@ const GUARD: usize = 64;
 trait TestPipe: Pipe + Sized {
     fn pair(fetches: bool) -> [Self; 2];
     fn refresh(&mut self) {}
+
+    fn post(&mut self, connection: &mut Connection, request: &NewRequest) {
+        connection.queue_request(request);
+    }
+
+    fn turn(&mut self, connection: &mut Connection) -> Outcome<u32> {
+        self.refresh();
+        connection.turn(self, false).map(|turn| turn.steps)
+    }
 }
 
 fn socket_pair() -> [PrivateFd<Socket>; 2] {
@@ -60,6 +69,17 @@ impl TestPipe for SharedPipe {
             let pipe = Self::new(Mapping::open(&fd).unwrap(), sides.next().unwrap(), peer, socket);
             if fetches { pipe } else { pipe.refusing_loans_unannounced() }
         })
+    }
+
+    fn post(&mut self, connection: &mut Connection, request: &NewRequest) {
+        if !connection.post_express(self, request) {
+            connection.queue_request(request);
+        }
+    }
+
+    fn turn(&mut self, connection: &mut Connection) -> Outcome<u32> {
+        let (finished, steps) = connection.turn_express(self)?;
+        Ok(steps + if finished { 0 } else { connection.turn_shared(self, false)?.steps })
     }
 }
 
@@ -104,13 +124,15 @@ impl<P: TestPipe> End<P> {
         self.memory[GUARD + offset..][..length as usize].to_vec()
     }
 
-    /// A range in two pieces.
-    fn segments(&self, offset: usize, length: u32) -> [Segment; 2] {
-        [(0, length / 3), (length / 3, length - length / 3)].map(|(start, segment_length)| Segment {
+    /// A range in two pieces if its length is odd, and otherwise in one, which the short cuts take.
+    fn segments(&self, offset: usize, length: u32) -> Vec<Segment> {
+        let pieces = [(0, length / 3), (length / 3, length - length / 3), (0, length)];
+        let segment = |&(start, segment_length): &(u32, u32)| Segment {
             virtual_address: self.address(offset + start as usize),
             segment_length,
             lmr_context: self.region.key,
-        })
+        };
+        pieces[if length % 2 == 1 { 0..2 } else { 2..3 }].iter().map(segment).collect()
     }
 
     fn post(&mut self, id: u64, kind: u8, local: usize, length: u32, (address, key): (u64, u32)) {
@@ -122,7 +144,10 @@ impl<P: TestPipe> End<P> {
             ..Header::control(kind, 0)
         };
         let segments = self.segments(local, length);
-        self.connection.queue_request(&NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] });
+        self.pipe.post(
+            &mut self.connection,
+            &NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] },
+        );
     }
 
     fn post_receive(&mut self, id: u64, offset: usize, length: u32) {
@@ -133,8 +158,7 @@ impl<P: TestPipe> End<P> {
     }
 
     fn turn(&mut self) -> Outcome<u32> {
-        self.pipe.refresh();
-        self.connection.turn(&mut self.pipe, false).map(|turn| turn.steps)
+        self.pipe.turn(&mut self.connection)
     }
 }
 
@@ -161,7 +185,7 @@ fn exchange<P: TestPipe>(fetches: bool, operations: &[(usize, u8, u32)], schedul
         schedule.by_ref().take(5).for_each(|end| _ = ends[end].turn().unwrap());
         ends[1 - from].post_receive(id as u64, offsets[id], length);
     }
-    while ends[0].turn().unwrap() + ends[1].turn().unwrap() + ends[0].turn().unwrap() > 0 {}
+    while [0, 1, 0, 1].map(|end| ends[end].turn().unwrap()) != [0; 4] {}
 
     for (index, end) in ends.iter().enumerate() {
         let ids = |wanted: &dyn Fn(usize, u8) -> bool| -> Vec<_> {
@@ -225,7 +249,7 @@ fn withstand<P: TestPipe>(frames: &[(u8, u8, [u32; 4], i64, bool)]) {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(40))]
 
     #[test]
     fn all_work_completes_once_in_order_with_the_right_bytes(

@@ -7,7 +7,7 @@ use dat_api::{settings, trace};
 use socket2::Socket;
 use zerocopy::IntoBytes;
 
-use super::segment::{DATA, Ring, SLOT_PAYLOAD, SLOTS, Segment, Share, Side, Slot};
+use super::segment::{DATA, Ring, Rings, SLOT_PAYLOAD, SLOTS, Segment, Share, Side, Slot};
 use super::{Bell, Mapping, fetch};
 use crate::memory::Span;
 use crate::protocol::frame::Header;
@@ -41,12 +41,15 @@ impl Position {
         &ring.slots[(self.frames % u64::from(SLOTS)) as usize]
     }
 
-    /// Where a payload that is too long for its slot starts and ends. It never wraps.
+    /// Where a payload goes, and where the data ring's position is after it. A payload never wraps.
     #[inline(always)]
-    fn data_for(self, length: u32) -> (u32, u32) {
+    fn place_for(self, length: u32) -> (Cursor, u32) {
+        if length as usize <= SLOT_PAYLOAD {
+            return (Cursor::Slot(0), self.bytes);
+        }
         let (length, to_end) = (length.next_multiple_of(LINE), DATA - self.bytes % DATA);
         let start = if length > to_end { self.bytes.wrapping_add(to_end) } else { self.bytes };
-        (start % DATA, start.wrapping_add(length))
+        (Cursor::Data((start % DATA) as usize), start.wrapping_add(length))
     }
 }
 
@@ -73,8 +76,7 @@ impl Cursor {
 }
 
 pub struct SharedPipe {
-    segment: Mapping<Segment>,
-    side: usize,
+    rings: Rings,
     written: Position,
     writing: Cursor,
     /// Of the frame being written. It goes in last, since the peer polls its line.
@@ -87,7 +89,7 @@ pub struct SharedPipe {
     read: Position,
     reading: Cursor,
     /// What the peer knows of `read`.
-    published: Position,
+    published_bytes: u32,
     /// What each of our slots last lent.
     loans: Vec<(u64, u32)>,
     lends: bool,
@@ -103,8 +105,7 @@ impl SharedPipe {
         let lends = settings::SOFT_CROSS_MEMORY.value() != 0;
         let helps = lends && peer.process != 0;
         let pipe = Self {
-            segment,
-            side: side as usize,
+            rings: Rings::new(segment, side),
             written: Position::default(),
             writing: Cursor::Slot(0),
             header: Header::default(),
@@ -113,7 +114,7 @@ impl SharedPipe {
             has_news: false,
             read: Position::default(),
             reading: Cursor::Slot(0),
-            published: Position::default(),
+            published_bytes: 0,
             loans: vec![(0, 0); SLOTS as usize],
             lends,
             helps,
@@ -134,12 +135,12 @@ impl SharedPipe {
 
     #[inline(always)]
     fn outbound(&self) -> &Ring {
-        &self.segment.0[self.side & 1]
+        self.rings.outbound()
     }
 
     #[inline(always)]
     fn inbound(&self) -> &Ring {
-        &self.segment.0[!self.side & 1]
+        self.rings.inbound()
     }
 
     /// Says whether we poll this ring without being told to. After `false`, look at it once more.
@@ -158,10 +159,15 @@ impl SharedPipe {
         self.outbound().done.0.load(Acquire)
     }
 
+    #[inline(always)]
+    pub fn has_offer(&self) -> bool {
+        fetch::is_offered(&self.outbound().share)
+    }
+
     /// Copies half of what the peer is fetching from us, if it is at that now.
     #[inline(always)]
     pub fn help(&mut self) -> bool {
-        let offered = fetch::is_offered(&self.outbound().share) && self.helps;
+        let offered = self.has_offer() && self.helps;
         if offered {
             self.take_offer();
         }
@@ -191,6 +197,88 @@ impl SharedPipe {
             (self.freed_slots, self.freed_bytes) = (consumed.slots.load(Acquire), consumed.bytes.load(Acquire));
             fits(self)
         }
+    }
+
+    /// Writes a whole frame, if there is room.
+    #[inline(always)]
+    pub fn put(&mut self, header: Header, payload: Span) -> bool {
+        if payload.len() <= SLOT_PAYLOAD && self.has_room(self.written.bytes) {
+            self.written.slot(self.outbound()).payload.span().part(0, payload.len()).copy_short_from(payload);
+        } else if !self.put_long(payload) {
+            return false;
+        }
+        self.publish(header);
+        true
+    }
+
+    #[inline(never)]
+    fn put_long(&mut self, payload: Span) -> bool {
+        self.reserve(payload.len() as u32).is_some_and(|cursor| {
+            self.writing = cursor;
+            self.write(payload).is_ok()
+        })
+    }
+
+    /// Takes a slot, and room for a payload of this length.
+    #[inline(always)]
+    fn reserve(&mut self, length: u32) -> Option<Cursor> {
+        let (cursor, end) = self.written.place_for(length);
+        self.has_room(end).then(|| {
+            self.written.bytes = end;
+            cursor
+        })
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, header: Header) {
+        let slot = self.written.slot(self.outbound());
+        slot.header.iter().zip(header.to_words()).for_each(|(place, word)| place.store(word, Relaxed));
+        slot.stamp.store(self.written.frames + 1, Release);
+        self.written.frames += 1;
+        self.has_news = true;
+    }
+
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        let slot = self.read.slot(self.inbound());
+        // The slot's second line then crosses beside the first, and not after it.
+        slot.payload.span().prefetch(SLOT_PAYLOAD - 1);
+        slot.stamp.load(Acquire) == self.read.frames + 1
+    }
+
+    #[inline(always)]
+    fn arrived_header(&self) -> Header {
+        Header::from_words(self.read.slot(self.inbound()).header.each_ref().map(|word| word.load(Relaxed)))
+    }
+
+    /// After `has_frame`: that frame, if it is a whole message in the ring. It stays there until `pass`.
+    #[inline(always)]
+    pub fn peek_message(&self) -> Option<(Header, Span<'_>)> {
+        let header = self.arrived_header();
+        let length = header.length.get();
+        if header.is_lent() || header.total != header.length || length > Self::MAX_PAYLOAD {
+            return None;
+        }
+        let ring = self.inbound();
+        let payload = match self.read.place_for(length).0 {
+            Cursor::Data(offset) => ring.data.span().part(offset, length as usize),
+            _ => self.read.slot(ring).payload.span().part(0, length as usize),
+        };
+        Some((header, payload))
+    }
+
+    #[inline(always)]
+    pub fn pass(&mut self, length: u32) {
+        self.read.bytes = self.read.place_for(length).1;
+        self.release();
+    }
+
+    #[inline(never)]
+    fn publish_consumption(&mut self) {
+        let consumed = &self.inbound().consumed;
+        consumed.bytes.store(self.read.bytes, Release);
+        consumed.slots.store(self.read.frames as u32, Release);
+        (self.published_bytes, self.has_news) = (self.read.bytes, true);
     }
 
     #[inline(never)]
@@ -231,27 +319,20 @@ impl SharedPipe {
 
 impl Pipe for SharedPipe {
     const MAX_PAYLOAD: u32 = 16 << 10;
-    const ACK_PATIENCE: u8 = 2;
+    const ACK_PATIENCE: u8 = 1;
 
     #[inline(always)]
     fn begin(&mut self, header: &Header) -> Outcome<bool> {
-        let length = header.length.get();
-        let (cursor, end) = if length as usize <= SLOT_PAYLOAD || header.is_lent() {
-            (Cursor::Slot(0), self.written.bytes)
-        } else {
-            let (start, end) = self.written.data_for(length);
-            (Cursor::Data(start as usize), end)
-        };
-        if !self.has_room(end) {
+        let Some(cursor) = self.reserve(if header.is_lent() { 0 } else { header.length.get() }) else {
             return Ok(false);
-        }
-        (self.writing, self.written.bytes, self.header) = (cursor, end, *header);
+        };
+        (self.writing, self.header) = (cursor, *header);
         Ok(true)
     }
 
     #[inline(always)]
     fn write(&mut self, piece: Span) -> Outcome<usize> {
-        if let Ok(place) = self.writing.take(&self.segment.0[self.side & 1], self.written, piece.len()) {
+        if let Ok(place) = self.writing.take(self.rings.outbound(), self.written, piece.len()) {
             place.copy_from(piece);
         }
         Ok(piece.len())
@@ -259,11 +340,7 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn commit(&mut self) {
-        let slot = self.written.slot(self.outbound());
-        slot.header.span().copy_from(Span::source(self.header.as_bytes()));
-        slot.stamp.store(self.written.frames + 1, Release);
-        self.written.frames += 1;
-        self.has_news = true;
+        self.publish(self.header);
     }
 
     #[inline(always)]
@@ -284,7 +361,8 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn flush(&mut self) -> bool {
-        if std::mem::take(&mut self.has_news) {
+        if self.has_news {
+            self.has_news = false;
             // The peer stops watching and then looks at the ring, so one of us sees the other.
             fence(SeqCst);
             if self.outbound().status.watched.load(Relaxed) == 0 {
@@ -296,32 +374,27 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn next(&mut self) -> Outcome<Option<Header>> {
-        let slot = self.read.slot(self.inbound());
-        if slot.stamp.load(Acquire) != self.read.frames + 1 {
+        if !self.has_frame() {
             return Ok(None);
         }
-        let mut header = Header::default();
-        Span::destination(header.as_mut_bytes()).copy_from(slot.header.span());
+        let header = self.arrived_header();
         let length = header.length.get();
-        self.reading = if header.is_lent() && length <= MOST_TO_LEND {
+        if header.is_lent() && length <= MOST_TO_LEND {
             let mut address = 0u64;
-            Span::destination(address.as_mut_bytes()).copy_from(slot.payload.span().part(0, 8));
-            Cursor::Lent(address)
-        } else if length as usize <= SLOT_PAYLOAD {
-            Cursor::Slot(0)
+            Span::destination(address.as_mut_bytes())
+                .copy_from(self.read.slot(self.inbound()).payload.span().part(0, 8));
+            self.reading = Cursor::Lent(address);
         } else if length <= Self::MAX_PAYLOAD {
-            let (start, end) = self.read.data_for(length);
-            self.read.bytes = end;
-            Cursor::Data(start as usize)
+            (self.reading, self.read.bytes) = self.read.place_for(length);
         } else {
             return Err(Fault::Violation("a frame is longer than the ring allows"));
-        };
+        }
         Ok(Some(header))
     }
 
     #[inline(always)]
     fn read(&mut self, piece: Span) -> Outcome<Arrival> {
-        match self.reading.take(&self.segment.0[!self.side & 1], self.read, piece.len()) {
+        match self.reading.take(self.rings.inbound(), self.read, piece.len()) {
             Ok(source) => piece.land_from(source),
             Err(address) => return self.fetch(address, piece),
         }
@@ -336,13 +409,9 @@ impl Pipe for SharedPipe {
     fn release(&mut self) {
         self.read.frames += 1;
         // A writer waits only when most of a ring is used, so hearing of each quarter is enough.
-        let (frames, bytes) =
-            (self.read.frames - self.published.frames, self.read.bytes.wrapping_sub(self.published.bytes));
-        if frames >= u64::from(SLOTS / 4) || bytes >= DATA / 4 {
-            let consumed = &self.inbound().consumed;
-            consumed.bytes.store(self.read.bytes, Release);
-            consumed.slots.store(self.read.frames as u32, Release);
-            (self.published, self.has_news) = (self.read, true);
+        let bytes = self.read.bytes.wrapping_sub(self.published_bytes);
+        if self.read.frames.is_multiple_of((SLOTS / 4).into()) || bytes >= DATA / 4 {
+            self.publish_consumption();
         }
     }
 

@@ -5,7 +5,9 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::mapping::Shared;
+use std::ptr::NonNull;
+
+use super::mapping::{Mapping, Shared};
 use crate::memory::Span;
 use crate::protocol::frame::HEADER;
 
@@ -35,7 +37,7 @@ impl<const N: usize> Bytes<N> {
 pub struct Slot {
     /// The frame's number, from 1. It is stored last.
     pub stamp: AtomicU64,
-    pub header: Bytes<HEADER>,
+    pub header: [AtomicU64; HEADER / 8],
     /// For a lent frame, the payload's address.
     pub payload: Bytes<SLOT_PAYLOAD>,
 }
@@ -86,9 +88,38 @@ pub struct Ring {
 
 /// Indexed by the writer's [`Side`].
 #[repr(C)]
-pub struct Segment(pub [Ring; 2]);
+pub struct Segment([Ring; 2]);
 
 // SAFETY: the cells are reached only through spans, which expect others to write.
 unsafe impl Sync for Segment {}
 // SAFETY: it is all atomic integers and cells of bytes.
 unsafe impl Shared for Segment {}
+
+/// A segment as one end sees it.
+pub struct Rings {
+    outbound: NonNull<Ring>,
+    inbound: NonNull<Ring>,
+    _segment: Mapping<Segment>,
+}
+
+// SAFETY: the pointers lead into the mapping, which goes with them and which any thread may use.
+unsafe impl Send for Rings {}
+
+impl Rings {
+    pub fn new(segment: Mapping<Segment>, side: Side) -> Self {
+        let [outbound, inbound] = [side as usize, 1 - side as usize].map(|writer| NonNull::from(&segment.0[writer]));
+        Self { outbound, inbound, _segment: segment }
+    }
+
+    #[inline(always)]
+    pub fn outbound(&self) -> &Ring {
+        // SAFETY: the mapping stays where it is for as long as `self` lives.
+        unsafe { self.outbound.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn inbound(&self) -> &Ring {
+        // SAFETY: as in `outbound`.
+        unsafe { self.inbound.as_ref() }
+    }
+}

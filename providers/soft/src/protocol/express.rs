@@ -1,0 +1,122 @@
+//! Short cuts for what most messages are: one piece, one frame, through shared memory, with nothing in the way.
+//!
+//! Each does exactly what the general path would, or nothing at all. They exist because here the instructions between
+//! a post and its landing cost as much as the trip from one core to the other.
+
+use dapl_core::transport::{Access, Completion, Received};
+use dat_api::DAT_DTO_SUCCESS;
+
+use super::frame::{ACK_WANTED, Header, kind};
+use super::pipe::{Outcome, Pipe};
+use super::{Connection, NewRequest, Turn};
+use crate::memory::Span;
+use crate::receives::Receives;
+use crate::shm::SharedPipe;
+
+impl Connection {
+    /// Sends a request before it does the bookkeeping. Returns whether it did.
+    #[inline(always)]
+    pub fn post_express(&mut self, pipe: &mut SharedPipe, request: &NewRequest) -> bool {
+        let length = request.header.total.get();
+        let [segment] = request.segments else { return false };
+        let plain = matches!(request.header.kind, kind::SEND | kind::WRITE) && !request.fenced;
+        if !plain || length.wrapping_sub(1) >= SharedPipe::MAX_PAYLOAD || !self.clear {
+            return false;
+        }
+        let header = Header { length: length.into(), done: self.executed.into(), ..request.header };
+        let sent = if self.requests.is_inline(length) {
+            // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
+            pipe.put(header, unsafe { Span::new(segment.virtual_address as *mut u8, length as usize) })
+        } else {
+            let (key, address) = (segment.lmr_context, segment.virtual_address);
+            self.keys.with(key, address, length, Access::empty(), |payload| pipe.put(header, payload)) == Some(true)
+        };
+        if sent {
+            self.ack_owed = None;
+            self.requests.push(request);
+            self.requests.advance();
+            pipe.flush();
+        }
+        sent
+    }
+
+    /// Notes whether the short cuts may be taken. Whatever else changes the connection ends with this.
+    pub(super) fn review(&mut self) {
+        self.clear = !self.has_backlog() && !self.paused && self.message.is_none() && self.arriving.is_none();
+    }
+
+    /// A patient turn that takes one message at most. Returns whether that is all there was to do, and the steps.
+    #[inline(always)]
+    pub fn turn_express(&mut self, pipe: &mut SharedPipe) -> Outcome<(bool, u32)> {
+        if !self.clear || self.ack_owed.is_some() {
+            return Ok((false, 0));
+        }
+        if !pipe.has_frame() {
+            return Ok((!pipe.has_offer(), 0));
+        }
+        let took = self.take_express(pipe)?;
+        pipe.flush();
+        Ok((!pipe.has_frame(), took.into()))
+    }
+
+    /// What is left of a turn: more messages by the short cut, then all else.
+    pub fn turn_shared(&mut self, pipe: &mut SharedPipe, patient: bool) -> Outcome<Turn> {
+        const BURST: u32 = 64;
+        let mut steps = u32::from(pipe.help());
+        while self.clear && steps < BURST && pipe.has_frame() && self.take_express(pipe)? {
+            steps += 1;
+        }
+        self.turn(pipe, patient).map(|turn| Turn { steps: turn.steps + steps, ..turn })
+    }
+
+    /// Returns whether it took the frame that is there.
+    #[inline(always)]
+    fn take_express(&mut self, pipe: &mut SharedPipe) -> Outcome<bool> {
+        let Some((header, payload)) = pipe.peek_message() else { return Ok(false) };
+        let length = header.length.get();
+
+        let receive = match (header.kind, &mut self.receives) {
+            (kind::WRITE, _) => {
+                let landed = self.keys.with(
+                    header.key.get(),
+                    header.address.get(),
+                    length,
+                    Access::REMOTE_WRITE,
+                    #[inline(always)]
+                    |target| target.land_from(payload),
+                );
+                let Some(()) = landed else { return Ok(false) };
+                None
+            }
+            (kind::SEND, Receives::Own(queue)) if self.receive.is_none() => {
+                let Some(sole) = queue.sole_segment().filter(|it| it.segment_length >= length) else {
+                    return Ok(false);
+                };
+                let (key, address) = (sole.lmr_context, sole.virtual_address);
+                let landed = self.keys.with(
+                    key,
+                    address,
+                    length,
+                    Access::LOCAL_WRITE,
+                    #[inline(always)]
+                    |it| it.copy_short_from(payload),
+                );
+                let Some(()) = landed else { return Ok(false) };
+                queue.pop_sole()
+            }
+            _ => return Ok(false),
+        };
+        pipe.pass(length);
+        self.executed = self.executed.wrapping_add(1);
+        pipe.note_done(self.executed);
+        if header.flags & ACK_WANTED != 0 && self.ack_owed.is_none() {
+            self.ack_owed = Some(SharedPipe::ACK_PATIENCE);
+        }
+        let acknowledged = self.acknowledge(header.done.get());
+        if let Some(id) = receive {
+            let (status, queue_number) = (DAT_DTO_SUCCESS, self.queue_number);
+            self.receive_completions.push(Completion { id, status, length, queue_number, received: Received::Plain });
+        }
+        acknowledged.map(|()| true)
+    }
+}
