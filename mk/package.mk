@@ -26,7 +26,7 @@ deb: all ## A Debian package that replaces libdapl2, libdapl-dev and dapl2-utils
 portable-tree: all
 	@$(PORTABLE_CC) -E -xc /dev/null >/dev/null # fetches zig before cargo runs several at once
 	$(CARGO) build --release --target $(RUST_TARGET) --config "target.$(RUST_TARGET).linker='$(PORTABLE_CC)'" \
-		-p datctl -p dapl-tests
+		--config profile.release.lto=false -p datctl -p dapl-tests
 	$(MAKE) -o cargo-build DIST=$(PORTABLE_TREE) BUILT_PROGRAMS=target/$(RUST_TARGET)/release CC='$(PORTABLE_CC)' \
 		LINK_LIBRARIES=-lunwind all
 
