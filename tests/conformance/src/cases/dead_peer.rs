@@ -50,8 +50,8 @@ fn exits_with_everything_open() -> Outcome {
     let start = |end: End, line: &Line| {
         let evd = end.receives.clone();
         std::thread::spawn(move || evd.wait(FOREVER).is_ok());
-        std::mem::forget(end);
-        Ok(line.meet()?)
+        line.meet()?;
+        std::process::exit(0)
     };
     assert_survives(start, Peer::passes)
 }

@@ -29,13 +29,13 @@ fn visit(zone: &Zone, (address, qualifier): (Address, DAT_CONN_QUAL), number: u6
 }
 
 /// The first thread to finish its visits kills the process, in the middle of whatever the others are doing.
-fn live_and_die(place: (Address, DAT_CONN_QUAL), seed: u64) -> Outcome {
+fn live_and_die(place: (Address, DAT_CONN_QUAL), most_visits: u64, seed: u64) -> Outcome {
     let zone = zone()?;
     std::thread::scope(|scope| {
         for mut random in (0..THREADS).map(|thread| fastrand::Rng::with_seed(seed * THREADS + thread)) {
             let zone = &zone;
             scope.spawn(move || {
-                let outcome = (0..random.u32(5..60)).try_for_each(|_| visit(zone, place, random.u64(..)));
+                let outcome = (0..random.u64(1..=most_visits)).try_for_each(|_| visit(zone, place, random.u64(..)));
                 outcome.unwrap_or_else(|failure| {
                     eprintln!("{}", failure.0);
                     std::process::exit(1)
@@ -49,9 +49,10 @@ fn live_and_die(place: (Address, DAT_CONN_QUAL), seed: u64) -> Outcome {
 
 /// Keeps clients coming between each two words from the server.
 fn breed_clients(line: &Line) -> Outcome {
-    let (place, mut seeds) = (line.receive_place()?, crate::options().seed << 32..);
+    let (place, most_visits) = (line.receive_place()?, line.receive()?);
+    let mut seeds = crate::options().seed << 32..;
     while line.receive::<u64>()? == 1 {
-        let mut spawn = || seeds.next().map(|seed| fork(|| live_and_die(place, seed)));
+        let mut spawn = || seeds.next().map(|seed| fork(|| live_and_die(place, most_visits, seed)));
         let assert_one_is_killed = || assert_eq!(reap(-1), libc::SIGKILL, "a client failed");
         (0..CLIENTS).for_each(|_| _ = spawn());
         line.0.set_nonblocking(true)?;
@@ -130,6 +131,7 @@ fn soak_ends_flat() -> Outcome {
     let events = zone.adapter.evd(256, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_DTO_FLAG)?;
     let listener = zone.adapter.listen(None, &events)?;
     breeder.line.send_place((zone.adapter.address()?, listener.qualifier))?;
+    breeder.line.send((wanted as u64 / 20).clamp(1, 100))?;
     breeder.line.0.set_nonblocking(true)?;
     let mut server = Server { visitors: HashMap::with_capacity(256), events, zone, connections: 0 };
 

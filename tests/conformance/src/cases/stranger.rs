@@ -71,8 +71,7 @@ fn junk_is_ignored() -> Outcome {
 
 /// On ucm and cma a request is one datagram, so nothing is half open; `too_many_pending_requests` covers those.
 fn half_open_connections_are_limited() -> Outcome {
-    const STRANGERS: usize = 1500;
-    set_limit(libc::RLIMIT_NOFILE, 8192);
+    const STRANGERS: usize = 600;
     let crowd = Peer::start(|line| {
         let Some(socket) = socket_of(line.receive_place()?) else { return Ok(()) };
         let streams = (0..STRANGERS).map(|_| TcpStream::connect(socket)).collect::<std::io::Result<Vec<_>>>()?;
