@@ -9,6 +9,7 @@ use crate::arena::Handle;
 use crate::error::require;
 use crate::objects::cno::Agent;
 use crate::objects::lmr::FIRST_ADDRESS;
+use crate::transport::{MAX_SEGMENTS, Segment};
 use crate::{Address, Error, Result};
 
 pub(crate) trait FromC<C> {
@@ -122,6 +123,40 @@ impl<V> Pointer<V> {
     pub fn cast<W>(self) -> Pointer<W> {
         const { assert!(size_of::<W>() <= size_of::<V>()) };
         Pointer(self.0.cast())
+    }
+}
+
+/// Where a list of segments is copied if it is not aligned.
+pub(crate) type SegmentRoom = MaybeUninit<[Segment; MAX_SEGMENTS]>;
+
+/// Intel MPI packs its triplets at any multiple of 4, so those are read without regard to alignment.
+impl<V: Copy> Pointer<V> {
+    #[inline(always)]
+    pub fn read(&self, position: u32) -> Result<V> {
+        require(self.0 as u64 >= FIRST_ADDRESS, Error::argument(position))?;
+        // SAFETY: it is not null, so the consumer vouches for it.
+        Ok(unsafe { self.0.read_unaligned() })
+    }
+}
+
+impl Pointer<Segment> {
+    /// As `array`, at any alignment.
+    #[inline(always)]
+    pub fn segments<'a>(&'a self, count: Count, position: u32, room: &'a mut SegmentRoom) -> Result<&'a [Segment]> {
+        if self.0.is_aligned() { self.array(count, position) } else { Self::realign(self.0, count, position, room) }
+    }
+
+    #[cold]
+    fn realign(first: *mut Segment, count: Count, position: u32, room: &mut SegmentRoom) -> Result<&[Segment]> {
+        let length = usize::try_from(count.0).ok().filter(|length| *length <= MAX_SEGMENTS);
+        let (length, copy) = (length.ok_or(Error::argument(position - 1))?, room.as_mut_ptr().cast::<Segment>());
+        for index in 0..length {
+            let segment = Self(first.wrapping_add(index)).read(position)?;
+            // SAFETY: the room holds `MAX_SEGMENTS`.
+            unsafe { copy.add(index).write(segment) };
+        }
+        // SAFETY: that many have just been written.
+        Ok(unsafe { std::slice::from_raw_parts(copy, length) })
     }
 }
 

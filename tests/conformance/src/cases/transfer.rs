@@ -13,6 +13,7 @@ cases![
     suppressed_requests_free_their_slots,
     fence_orders_a_write_after_a_read,
     segments_are_the_consumers_once_posted,
+    triplets_need_no_alignment,
     more_reads_than_the_endpoint_has_credit_for,
     threads_share_an_endpoint,
 ];
@@ -206,6 +207,34 @@ fn segments_are_the_consumers_once_posted() -> Outcome {
     *std::hint::black_box(&mut list) = [far.buffer.segment(0..0)];
     far.receives.completion(PATIENCE)?;
     assert_holds(&far.buffer, 0, &pattern(1, BUFFER_SIZE));
+    Ok(())
+}
+
+/// Intel MPI's wait mode keeps them in packed structures.
+fn triplets_need_no_alignment() -> Outcome {
+    #[repr(C, packed(4))]
+    struct Packed(u32, [DAT_LMR_TRIPLET; 2], DAT_RMR_TRIPLET);
+    #[repr(align(8))]
+    struct Aligned(Packed);
+    let (near, far) = connected()?;
+    let pack = |end: &End| {
+        Aligned(Packed(
+            0,
+            [0..300, 300..500].map(|range| end.buffer.segment(range).raw()),
+            far.buffer.remote(500..1000),
+        ))
+    };
+    let (ours, theirs, ep) = (pack(&near), pack(&far), near.endpoint.handle());
+    let (local, remote) = ((&raw const ours.0.1).cast(), &raw const ours.0.2);
+    near.buffer.write(0, &pattern(1, 500));
+    call!(dat_ep_post_recv(far.endpoint.handle(), 2, (&raw const theirs.0.1).cast(), cookie(0), 0))?;
+    near.finish(call!(dat_ep_post_rdma_write(ep, 2, local, cookie(0), remote, 0)))?;
+    near.finish(call!(dat_ep_post_send(ep, 2, local, cookie(0), 0)))?;
+    far.receives.completion(PATIENCE)?;
+    assert_holds(&far.buffer, 0, &pattern(1, 500).repeat(2));
+    near.buffer.fill(0..500, 0);
+    near.finish(call!(dat_ep_post_rdma_read(ep, 1, local, cookie(0), remote, 0)))?;
+    assert_holds(&near.buffer, 0, &pattern(1, 500)[..300]);
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::arena::Handle;
 use crate::connection::datagram::Route;
 use crate::connector::Provider;
 use crate::error::require;
-use crate::ffi::argument::{Arguments, FromC, Pointer};
+use crate::ffi::argument::{Arguments, FromC, Pointer, SegmentRoom};
 use crate::objects::endpoint::Endpoint;
 use crate::objects::{Kind, post};
 use crate::transport::{Operation, Remote, Segment, Transport};
@@ -92,9 +92,9 @@ fn atomic<T: Transport>(
         (arguments.pointer::<Segment>(), arguments.word(), arguments.pointer(), arguments.int());
     let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.device().atomics, Error::NOT_SUPPORTED)?;
-    let local = local.get(position)?;
+    let local = local.read(position)?;
     require(local.segment_length >= SIZE, Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE))?;
-    let segments = [Segment { segment_length: SIZE, ..*local }];
+    let segments = [Segment { segment_length: SIZE, ..local }];
     let operation = operation(remote(&target, &segments, position + 2)?);
     post::request(endpoint, &work(kind, cookie, flags, position + 3)?, operation, &segments)
 }
@@ -102,7 +102,8 @@ fn atomic<T: Transport>(
 fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
     let (count, local, cookie) = (arguments.count(), arguments.pointer::<Segment>(), arguments.word());
     let (target, immediate, flags) = (arguments.pointer(), arguments.int(), arguments.int());
-    let (endpoint, segments) = (Endpoint::<T>::lock(handle)?, local.array(count, 4)?);
+    let room = &mut SegmentRoom::uninit();
+    let (endpoint, segments) = (Endpoint::<T>::lock(handle)?, local.segments(count, 4, room)?);
     require(endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let operation = Operation::WriteWithImmediate(remote(&target, segments, 6)?, immediate);
     post::request(endpoint, &work(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments)
@@ -117,5 +118,6 @@ fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Res
     let ((route, zone), queue_number) = route.ok_or(Error::argument(5))?;
     require(endpoint.parts.handles.pz == zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
     let operation = Operation::SendDatagram(&*route, queue_number);
-    post::request(endpoint, &work(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?, operation, local.array(count, 4)?)
+    let room = &mut SegmentRoom::uninit();
+    post::request(endpoint, &work(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?, operation, local.segments(count, 4, room)?)
 }

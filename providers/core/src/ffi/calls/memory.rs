@@ -76,7 +76,7 @@ pub fn dat_lmr_free<T: Transport>(lmr: Handle) -> Result<()> {
 /// Memory is coherent on every provider, so only the arguments need a look.
 pub fn dat_lmr_sync_rdma_read<T: Transport>(ia: Handle, segments: Pointer<Segment>, count: Count) -> Result<()> {
     Ia::<T>::adapter(ia)?;
-    segments.array(count, 2).map(drop).map_err(|_| Error::argument(2))
+    segments.cast::<u8>().array(count, 2).map(drop).map_err(|_| Error::argument(2))
 }
 
 pub use dat_lmr_sync_rdma_read as dat_lmr_sync_rdma_write;
@@ -105,7 +105,7 @@ pub fn dat_rmr_bind<T: Transport>(
     context: Pointer<DAT_RMR_CONTEXT>,
 ) -> Result<()> {
     check_addressing(va_type, 5)?;
-    let (range, context) = (*range.get(3)?, context.place(9)?);
+    let (range, context) = (range.read(3)?, context.place(9)?);
     context.write(Rmr::<T>::bind(rmr, &Bind { lmr, range, privileges, endpoint, cookie, flags })?);
     Ok(())
 }

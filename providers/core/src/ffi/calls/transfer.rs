@@ -4,7 +4,7 @@ use dat_api::*;
 
 use crate::arena::Handle;
 use crate::error::require;
-use crate::ffi::argument::{Count, Pointer};
+use crate::ffi::argument::{Count, Pointer, SegmentRoom};
 use crate::objects::Kind;
 use crate::objects::endpoint::Endpoint;
 use crate::objects::post::{self, COMPLETION_FLAGS, Work};
@@ -23,7 +23,7 @@ pub(super) fn work(kind: DAT_DTOS, cookie: u64, flags: DAT_COMPLETION_FLAGS, pos
 /// As in OFED, the local segments alone give the length, and with none the remote triplet may be null.
 #[inline(always)]
 pub(super) fn remote(triplet: &Pointer<DAT_RMR_TRIPLET>, segments: &[Segment], position: u32) -> Result<Remote> {
-    match triplet.get(position) {
+    match triplet.read(position) {
         Ok(triplet) => Ok(Remote { address: triplet.virtual_address, key: triplet.rmr_context }),
         Err(_) if segments.is_empty() => Ok(Remote::default()),
         Err(error) => Err(error),
@@ -39,7 +39,8 @@ pub fn dat_ep_post_send<T: Transport>(
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     let endpoint = Endpoint::<T>::lock(ep)?;
-    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.array(count, 3)?)
+    let room = &mut SegmentRoom::uninit();
+    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.segments(count, 3, room)?)
 }
 
 pub fn dat_ep_post_send_with_invalidate<T: Transport>(
@@ -54,7 +55,8 @@ pub fn dat_ep_post_send_with_invalidate<T: Transport>(
     let endpoint = Endpoint::<T>::lock(ep)?;
     require(invalidate == DAT_FALSE || endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let operation = if invalidate == DAT_FALSE { Operation::Send } else { Operation::SendWithInvalidate(key) };
-    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.array(count, 3)?)
+    let room = &mut SegmentRoom::uninit();
+    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.segments(count, 3, room)?)
 }
 
 #[inline(always)]
@@ -66,7 +68,8 @@ pub fn dat_ep_post_recv<T: Transport>(
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     let endpoint = Endpoint::<T>::lock(ep)?;
-    post::receive(endpoint, &work(DAT_DTO_RECEIVE, cookie, flags, 5)?, local.array(count, 3)?)
+    let room = &mut SegmentRoom::uninit();
+    post::receive(endpoint, &work(DAT_DTO_RECEIVE, cookie, flags, 5)?, local.segments(count, 3, room)?)
 }
 
 #[inline(always)]
@@ -78,7 +81,8 @@ pub fn dat_ep_post_rdma_write<T: Transport>(
     target: Pointer<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.array(count, 3)?);
+    let room = &mut SegmentRoom::uninit();
+    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.segments(count, 3, room)?);
     let operation = Operation::Write(remote(&target, segments, 5)?);
     post::request(endpoint, &work(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
 }
@@ -92,7 +96,8 @@ pub fn dat_ep_post_rdma_read<T: Transport>(
     source: Pointer<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.array(count, 3)?);
+    let room = &mut SegmentRoom::uninit();
+    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.segments(count, 3, room)?);
     let operation = Operation::Read(remote(&source, segments, 5)?);
     post::request(endpoint, &work(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
 }
@@ -105,11 +110,12 @@ pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     let endpoint = Endpoint::<T>::lock(ep)?;
-    let segments = [Rmr::sink(&endpoint.adapter, sink.get(2)?)?];
+    let segments = [Rmr::sink(&endpoint.adapter, &sink.read(2)?)?];
     let operation = Operation::Read(remote(&source, &segments, 4)?);
     post::request(endpoint, &work(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, &segments)
 }
 
 pub fn dat_srq_post_recv<T: Transport>(srq: Handle, count: Count, local: Pointer<Segment>, cookie: u64) -> Result<()> {
-    Srq::<T>::lock(srq)?.post(local.array(count, 3)?, cookie)
+    let room = &mut SegmentRoom::uninit();
+    Srq::<T>::lock(srq)?.post(local.segments(count, 3, room)?, cookie)
 }
