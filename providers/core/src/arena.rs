@@ -137,9 +137,11 @@ impl<T: Transport> Arena<T> {
     #[inline(always)]
     fn slot(&self, address: usize) -> Option<&'static Slot<T>> {
         let used = self.used.load(Acquire);
+        if address.wrapping_sub(self.floor.load(Relaxed)) >= used {
+            return None;
+        }
         // SAFETY: the used range holds initialised, aligned slots that are never unmapped.
-        (address.wrapping_sub(self.floor.load(Relaxed)) < used)
-            .then(|| unsafe { &*((address & !(SLOT_SIZE - 1)) as *const Slot<T>) })
+        Some(unsafe { NonNull::new_unchecked((address & !(SLOT_SIZE - 1)) as *mut Slot<T>).as_ref() })
     }
 
     fn vacant_slot(&self) -> Option<&'static Slot<T>> {
@@ -225,6 +227,14 @@ impl<T: Transport> Arena<T> {
         }
         let object = NonNull::from(K::of(&mut entry.object).ok_or(invalid)?);
         Ok(Locked { entry, object, slot })
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_lock<K: Kind<T>>(&self, handle: Handle) -> Option<Locked<T, K>> {
+        let slot = self.slot(handle.0)?;
+        let mut entry = slot.entry.try_lock().filter(|entry| entry.handle == handle)?;
+        let object = NonNull::from(K::of(&mut entry.object)?);
+        Some(Locked { entry, object, slot })
     }
 
     /// The handles of one kind that an adapter has at this moment.

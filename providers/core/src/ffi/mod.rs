@@ -3,6 +3,7 @@
 mod argument;
 mod calls;
 mod dat12;
+mod express;
 pub mod table;
 
 use std::cell::RefCell;

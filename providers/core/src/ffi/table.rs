@@ -40,6 +40,7 @@ macro_rules! define_table {
         $(
             /// # Safety
             /// Each pointer is null or valid as DAT requires. Handles may be anything.
+            #[inline(never)]
             pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
                 entry(stringify!($function), $first as usize, #[inline(always)] || {
                     // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
@@ -50,7 +51,8 @@ macro_rules! define_table {
 
         /// The DAT 2.0 table, without its entry's name.
         pub fn table<P: Provider>() -> DAT_PROVIDER {
-            DAT_PROVIDER { device_name: std::ptr::null(), extension: std::ptr::null_mut(), $($slot: Some($function::<P>),)* }
+            let (device_name, extension) = (std::ptr::null(), std::ptr::null_mut());
+            super::express::install::<P>(DAT_PROVIDER { device_name, extension, $($slot: Some($function::<P>),)* })
         }
     };
 }

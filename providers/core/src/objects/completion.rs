@@ -60,6 +60,25 @@ pub(crate) fn translate<'a, T: Transport>(
     endpoint.unusual_request_event(&posted, completion.status).map(|event| out.write(event))
 }
 
+/// Writes the event of a plain request that succeeded, if its endpoint is free. Otherwise nothing changes.
+#[inline(always)]
+pub(crate) fn usual_request<T: Transport>(id: u64, out: &mut MaybeUninit<Event>) -> Option<&mut Event> {
+    let handle = T::arena().expand(id >> HANDLE_SHIFT);
+    let mut endpoint = Endpoint::<T>::try_lock(handle).filter(|endpoint| endpoint.takes_requests)?;
+    let posted = endpoint.requests.complete_plain(id as u32, DAT_DTO_RDMA_READ)?;
+    Some(out.write(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, posted.operation.into())))
+}
+
+/// The same for a plain receive on a connection.
+#[inline(always)]
+pub(crate) fn usual_receive<T: Transport>(id: u64, length: u32, out: &mut MaybeUninit<Event>) -> Option<&mut Event> {
+    let handle = T::arena().expand(id >> HANDLE_SHIFT);
+    let mut endpoint = Endpoint::<T>::try_lock(handle).filter(|endpoint| !endpoint.is_datagram())?;
+    let cookie = endpoint.receives.complete_plain(id as u32, DAT_DTO_RECEIVE)?.cookie;
+    endpoint.counters.count_data(DCNT_EP_RECV, length);
+    Some(out.write(transfer(handle, cookie, DAT_DTO_SUCCESS, length, DAT_DTO_RECEIVE)))
+}
+
 #[inline(always)]
 fn transfer(endpoint: Handle, cookie: u64, status: u32, length: u32, operation: DAT_DTOS) -> Event {
     Event::transfer(DAT_DTO_COMPLETION_EVENT_DATA {

@@ -30,6 +30,8 @@ pub(crate) struct Draining<T: Transport> {
 pub(crate) struct Endpoint<T: Transport> {
     pub takes_requests: bool,
     pub takes_receives: bool,
+    /// The longest send or write of one segment that it takes now, or 0.
+    pub usual_length: u32,
     pub max_request_segments: u32,
     pub max_receive_segments: u32,
     pub max_length: u32,
@@ -76,6 +78,7 @@ impl<T: Transport> Endpoint<T> {
             let queues = Queues::new(handle, &parts, &attributes)?;
             let mut endpoint = Self {
                 takes_requests: false,
+ usual_length: 0,
                 takes_receives: false,
                 max_request_segments: 0,
                 max_receive_segments: 0,
@@ -154,6 +157,8 @@ impl<T: Transport> Endpoint<T> {
         // A passive end may answer a message that overtook its own ESTABLISHED event.
         let connected = matches!(state, DAT_EP_STATE_CONNECTED | DAT_EP_STATE_COMPLETION_PENDING) || self.is_datagram();
         self.takes_requests = working && connected && self.parts.request_evd.is_some();
+        let usual = self.takes_requests && !self.is_datagram() && self.max_request_segments > 0;
+        self.usual_length = if usual { self.max_length } else { 0 };
         self.takes_receives = working && self.parts.receive_evd.is_some() && self.parts.srq.is_none();
     }
 

@@ -14,12 +14,13 @@ use super::cno::{Cno, CnoLink};
 use super::completion::{self, SharedReceive};
 use super::wait::Waiter;
 use super::{Kind, unused};
+use super::work_queue::{RECEIVE_LANE, SHARED_LANE};
 use crate::adapter::{Adapter, Chore, Ia};
 use crate::arena::{Handle, Locked};
 use crate::counters::DispatcherCounters;
 use crate::error::{require, within};
 use crate::event::Event;
-use crate::transport::Transport;
+use crate::transport::{Completion, Received, Transport};
 use crate::{Error, Result};
 
 const COMPLETION_STREAMS: u32 = DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG;
@@ -177,6 +178,57 @@ impl<T: Transport> Evd<T> {
         }
         self.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
         Err(self.nothing(DAT_QUEUE_EMPTY))
+    }
+
+    /// Whether the next event can come only from the transport, and no waiter has a claim to it.
+    #[inline(always)]
+    pub fn has_only_completions(&self) -> bool {
+        self.waiter.is_none() && self.queue.is_empty() && self.outlet.completions.is_some()
+    }
+
+    /// [`Evd::dequeue`], for an EVD that has only completions. Each case that cannot finish rebuilds the completion
+    /// from the little that it kept, so the usual ones hold the rest nowhere.
+    #[inline(always)]
+    pub fn dequeue_completion(mut this: Locked<T, Self>, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
+        let polled = this.outlet.completions.as_ref().and_then(#[inline(always)] |completions| {
+            this.transport().progress(Some(completions));
+            this.transport().poll(completions)
+        });
+        let Some(Completion { id, status, length, queue_number, received }) = polled else {
+            this.counters.count(DCNT_EVD_DEQUEUE);
+            this.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
+            return DAT_QUEUE_EMPTY;
+        };
+        let plain = Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received: Received::Plain };
+        let event = if status == DAT_DTO_SUCCESS && id < RECEIVE_LANE {
+            let Some(event) = completion::usual_request::<T>(id, out) else { return this.dequeue_unusual(plain, out) };
+            event
+        } else if status == DAT_DTO_SUCCESS && id < SHARED_LANE && received == Received::Plain {
+            let Some(event) = completion::usual_receive::<T>(id, length, out) else {
+                return this.dequeue_unusual(Completion { length, ..plain }, out);
+            };
+            event
+        } else {
+            return this.dequeue_unusual(Completion { id, status, length, queue_number, received }, out);
+        };
+        this.found(event)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn dequeue_unusual(&mut self, completion: Completion, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
+        match completion::translate::<T>(&completion, None, out) {
+            Some(event) => self.found(event),
+            None => self.dequeue(out).map_or_else(|Error(status)| status, |()| DAT_SUCCESS),
+        }
+    }
+
+    #[inline(always)]
+    fn found(&mut self, event: &mut Event) -> DAT_RETURN {
+        event.0.evd_handle = self.outlet.handle.raw();
+        self.counters.count(DCNT_EVD_DEQUEUE);
+        self.counters.count(DCNT_EVD_DEQUEUE_FOUND);
+        DAT_SUCCESS
     }
 
     /// Gives out the oldest event, if there is one.

@@ -37,6 +37,12 @@ pub(crate) trait Kind<T: Transport>: Sized {
     fn lock(handle: impl Into<Handle>) -> Result<Locked<T, Self>> {
         T::arena().lock(handle.into())
     }
+
+    /// Gives nothing for a bad handle, and also if another thread has the lock.
+    #[inline(always)]
+    fn try_lock(handle: Handle) -> Option<Locked<T, Self>> {
+        T::arena().try_lock(handle)
+    }
 }
 
 macro_rules! kinds {

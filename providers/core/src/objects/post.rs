@@ -133,6 +133,31 @@ pub(crate) fn refuse_or_flush<T: Transport>(endpoint: Locked<T, Endpoint<T>>, wo
 }
 
 impl<T: Transport> Endpoint<T> {
+    /// Whether a send or a write of this one segment passes every check of [`request`].
+    #[inline(always)]
+    pub fn takes_usual(&self, segment: &Segment) -> bool {
+        segment.segment_length.wrapping_sub(1) < self.usual_length
+            && segment.virtual_address >= FIRST_ADDRESS
+            && !self.requests.is_full()
+    }
+
+    /// The records come first, so that nothing but the lock is kept across the transport's call.
+    #[inline(always)]
+    pub fn post_usual(mut this: Locked<T, Self>, work: &Work, operation: Operation<T>, segment: &Segment) -> Result<()> {
+        let (id, length) = (this.requests.next_id(), segment.segment_length);
+        let posted = work.posted(length);
+        this.requests.push(posted);
+        this.counters.count_data(if work.kind == DAT_DTO_SEND { DCNT_EP_POST_SEND } else { DCNT_EP_POST_WRITE }, length);
+        let segments = std::slice::from_ref(segment);
+        let request = Request { id, operation, segments, length, signalled: posted.signalled, solicited: false, fenced: false };
+        let outcome = this.queue_pair().and_then(#[inline(always)] |queue_pair| this.adapter.transport.post(queue_pair, &request));
+        if outcome.is_err() {
+            std::hint::cold_path();
+            this.requests.withdraw_last();
+        }
+        outcome
+    }
+
     /// Hands a checked request to the transport.
     #[inline(always)]
     pub fn submit(&mut self, work: &Work, operation: Operation<T>, segments: &[Segment], length: u32) -> Result<()> {

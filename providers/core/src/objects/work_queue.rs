@@ -85,6 +85,22 @@ impl WorkQueue {
         self.next = self.next.wrapping_add(1);
     }
 
+    /// Undoes a `push`.
+    pub fn withdraw_last(&mut self) {
+        self.next = self.next.wrapping_sub(1);
+    }
+
+    /// As `complete`, but work whose operation is above `last_plain` stays.
+    #[inline(always)]
+    pub fn complete_plain(&mut self, number: u32, last_plain: u32) -> Option<&Posted> {
+        let posted = self.entries.get(self.index(number))?;
+        if number.wrapping_sub(self.first) >= self.len() || u32::from(posted.operation) > last_plain {
+            return None;
+        }
+        self.first = number.wrapping_add(1);
+        Some(posted)
+    }
+
     pub fn push_marker(&mut self) {
         self.push(Posted { operation: MARKER, signalled: true, ..Posted::default() });
         self.markers += 1;

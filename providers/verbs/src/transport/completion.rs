@@ -19,6 +19,8 @@ use crate::sys::*;
 /// A queue pair fails once, and its tail's flush follows at once, so few of these are ever awaited.
 const MAX_FAILED_HEADS: usize = 256;
 
+const _: () = assert!(IBV_WC_SUCCESS == DAT_DTO_SUCCESS);
+
 pub struct Channel {
     pub fd: LibraryFd,
     raw: Owned<ibv_comp_channel>,
@@ -93,51 +95,41 @@ impl CompletionQueue {
 
     #[inline(always)]
     pub(crate) fn poll(&self) -> Option<Completion> {
-        let mut entry = MaybeUninit::uninit();
-        // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has set the status.
+        let mut entry = MaybeUninit::<ibv_wc>::uninit();
+        let entry = entry.as_mut_ptr();
+        // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has filled the entry.
         unsafe {
-            if (self.poll)(self.raw(), 1, entry.as_mut_ptr()) != 1 {
-                None
-            } else if (*entry.as_ptr()).status == IBV_WC_SUCCESS {
-                Some(succeeded(entry.as_ptr()))
-            } else {
-                self.failed(entry.as_ptr())
+            if (self.poll)(self.raw(), 1, entry) != 1 || (*entry).status != IBV_WC_SUCCESS && !self.settle(entry) {
+                return None;
             }
+            Some(decode(entry))
         }
     }
 
-    /// Gives one completion for a write that was posted in two parts, with the status of the part that failed first.
+    /// Gives a failed completion its DAT status. A write that was posted in two parts must give only one, so the entry
+    /// may be replaced by the next. False if there is none.
     ///
     /// # Safety
     /// `entry` is a failed completion, of which only the id, the status and the queue number need be set.
     #[cold]
-    unsafe fn failed(&self, entry: *const ibv_wc) -> Option<Completion> {
-        // SAFETY: the caller vouches for these fields.
-        let (mut id, mut status, mut queue_number) = unsafe { ((*entry).wr_id, (*entry).status, (*entry).qp_num) };
-        while self.is_redundant(id, status, queue_number) {
-            let mut next = ibv_wc::default();
-            // SAFETY: as in `poll`.
-            unsafe {
-                if (self.poll)(self.raw(), 1, &mut next) != 1 {
-                    return None;
-                } else if next.status == IBV_WC_SUCCESS {
-                    return Some(succeeded(&next));
+    #[inline(never)]
+    unsafe fn settle(&self, entry: *mut ibv_wc) -> bool {
+        // SAFETY: the caller vouches for these fields, and each poll sets them again.
+        unsafe {
+            while self.is_redundant((*entry).wr_id, (*entry).status, (*entry).qp_num) {
+                let found = (self.poll)(self.raw(), 1, entry) == 1;
+                if !found || (*entry).status == IBV_WC_SUCCESS {
+                    return found;
                 }
             }
-            (id, status, queue_number) = (next.wr_id, next.status, next.qp_num);
+            let (id, status, qp_num) = ((*entry).wr_id, (*entry).status, (*entry).qp_num);
+            if status != IBV_WC_WR_FLUSH_ERR {
+                let name = || text((self.device.verbs.ibv_wc_status_str)(status));
+                trace!(trace::DTO_ERROR, "{}: QP {qp_num:#x}: {}", self.device, name());
+            }
+            entry.write(ibv_wc { wr_id: id & !HEAD, status: dat_status(status), qp_num, ..Default::default() });
         }
-        if status != IBV_WC_WR_FLUSH_ERR {
-            // SAFETY: the function gives a static string for any status.
-            let name = || unsafe { text((self.device.verbs.ibv_wc_status_str)(status)) };
-            trace!(trace::DTO_ERROR, "{}: QP {queue_number:#x}: {}", self.device, name());
-        }
-        Some(Completion {
-            id: id & !HEAD,
-            status: dat_status(status),
-            length: 0,
-            queue_number,
-            received: Received::Plain,
-        })
+        true
     }
 
     fn is_redundant(&self, id: u64, status: ibv_wc_status, queue_number: u32) -> bool {
@@ -155,21 +147,21 @@ impl CompletionQueue {
 }
 
 /// # Safety
-/// `entry` is a successful completion. Drivers may leave unset the fields that its kind does not use.
+/// `entry` is a successful or a settled completion. Drivers may leave unset the fields that its kind does not use.
 #[inline(always)]
-unsafe fn succeeded(entry: *const ibv_wc) -> Completion {
+unsafe fn decode(entry: *const ibv_wc) -> Completion {
     // SAFETY: the caller vouches for the entry, and immediate data is read only where the flags announce it.
     unsafe {
-        let (id, queue_number, opcode) = ((*entry).wr_id, (*entry).qp_num, (*entry).opcode);
+        let (id, status, queue_number, opcode) = ((*entry).wr_id, (*entry).status, (*entry).qp_num, (*entry).opcode);
         if opcode & IBV_WC_RECV == 0 {
-            return Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number, received: Received::Plain };
+            return Completion { id, status, length: 0, queue_number, received: Received::Plain };
         }
         let received = match opcode {
             _ if (*entry).wc_flags & IBV_WC_WITH_IMM == 0 => Received::Plain,
             IBV_WC_RECV_RDMA_WITH_IMM => Received::Immediate((*entry).__bindgen_anon_1.imm_data),
             _ => Received::Invalidate(u32::from_be((*entry).__bindgen_anon_1.imm_data)),
         };
-        Completion { id, status: DAT_DTO_SUCCESS, length: (*entry).byte_len, queue_number, received }
+        Completion { id, status, length: (*entry).byte_len, queue_number, received }
     }
 }
 

@@ -120,96 +120,104 @@ impl QueuePair {
     /// byte, so there a write is posted as two: all but that byte, and then that byte.
     #[inline(always)]
     pub(crate) fn post(&self, request: &Request<Verbs>) -> Result<()> {
-        let mut work = self.work(request);
+        let mut work = MaybeUninit::uninit();
+        self.describe(request, &mut work);
         match request.operation {
-            Operation::Write(_) if request.length > self.longest_whole_write => {
-                self.post_in_two(work, request.segments, request.length)
-            }
-            _ if has_empty(request.segments) => self.post_without_empty(work, request.segments),
-            _ => post(&self.raw, self.post_send, &mut work),
+            Operation::Write(_) if request.length > self.longest_whole_write => self.post_in_two(&mut work, request.length),
+            _ if has_empty(request.segments) => self.post_without_empty(&mut work),
+            _ => post(&self.raw, self.post_send, work.as_mut_ptr()),
         }
     }
 
+    /// Sets the fields that the operation uses, which are all that a driver reads.
     #[inline(always)]
-    fn work(&self, request: &Request<Verbs>) -> ibv_send_wr {
-        let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag } else { 0 };
-        let mut work = ibv_send_wr {
-            wr_id: request.id,
-            sg_list: request.segments.as_ptr().cast_mut().cast(),
-            num_sge: request.segments.len() as c_int,
-            send_flags: flag(request.signalled, IBV_SEND_SIGNALED)
+    fn describe(&self, request: &Request<Verbs>, work: &mut MaybeUninit<ibv_send_wr>) {
+        let work = work.as_mut_ptr();
+        // SAFETY: these only write to the fields of a valid place.
+        unsafe {
+            let rdma = |Remote { address, key }| ((*work).wr.rdma.remote_addr, (*work).wr.rdma.rkey) = (address, key);
+            let atomic = |Remote { address, key }, compare_add, swap| {
+                let remote_addr = if address % 8 == 0 { address } else { NOWHERE };
+                (*work).wr.atomic = ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key };
+            };
+            let immediate = |value| (*work).__bindgen_anon_1.imm_data = value;
+            let (opcode, ()) = match request.operation {
+                Operation::Send => (IBV_WR_SEND, ()),
+                Operation::SendWithInvalidate(key) => (IBV_WR_SEND_WITH_IMM, immediate(key.to_be())),
+                Operation::Write(target) => (IBV_WR_RDMA_WRITE, rdma(target)),
+                Operation::WriteWithImmediate(target, value) => {
+                    immediate(value);
+                    (IBV_WR_RDMA_WRITE_WITH_IMM, rdma(target))
+                }
+                Operation::Read(source) => (IBV_WR_RDMA_READ, rdma(source)),
+                Operation::FetchAndAdd(target, add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(target, add, 0)),
+                Operation::CompareAndSwap { target, compare, swap } => (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap)),
+                // The window's key is good already, so an empty write gives the completion.
+                Operation::Bind(_) => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
+                Operation::SendDatagram(route, remote_qpn) => {
+                    (*work).wr.ud = ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
+                    (IBV_WR_SEND, ())
+                }
+            };
+            let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag } else { 0 };
+            let sends_data = !matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
+            (*work).wr_id = request.id;
+            (*work).next = std::ptr::null_mut();
+            (*work).sg_list = request.segments.as_ptr().cast_mut().cast();
+            (*work).num_sge = request.segments.len() as c_int;
+            (*work).opcode = opcode;
+            (*work).send_flags = flag(request.signalled, IBV_SEND_SIGNALED)
                 | flag(request.solicited, IBV_SEND_SOLICITED)
-                | flag(request.fenced, IBV_SEND_FENCE),
-            ..Default::default()
-        };
-        let rdma =
-            |Remote { address, key }| ibv_send_wr__bindgen_ty_2__bindgen_ty_1 { remote_addr: address, rkey: key };
-        let atomic = |Remote { address, key }, compare_add, swap| {
-            let remote_addr = if address % 8 == 0 { address } else { NOWHERE };
-            ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key }
-        };
-        match request.operation {
-            Operation::Send => work.opcode = IBV_WR_SEND,
-            Operation::SendWithInvalidate(key) => {
-                (work.opcode, work.__bindgen_anon_1.imm_data) = (IBV_WR_SEND_WITH_IMM, key.to_be())
-            }
-            Operation::Write(target) => (work.opcode, work.wr.rdma) = (IBV_WR_RDMA_WRITE, rdma(target)),
-            Operation::WriteWithImmediate(target, value) => {
-                (work.opcode, work.wr.rdma) = (IBV_WR_RDMA_WRITE_WITH_IMM, rdma(target));
-                work.__bindgen_anon_1.imm_data = value;
-            }
-            Operation::Read(source) => (work.opcode, work.wr.rdma) = (IBV_WR_RDMA_READ, rdma(source)),
-            Operation::FetchAndAdd(target, add) => {
-                (work.opcode, work.wr.atomic) = (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(target, add, 0))
-            }
-            Operation::CompareAndSwap { target, compare, swap } => {
-                (work.opcode, work.wr.atomic) = (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap));
-            }
-            // The window's key is good already, so an empty write gives the completion.
-            Operation::Bind(_) => (work.opcode, work.num_sge) = (IBV_WR_RDMA_WRITE, 0),
-            Operation::SendDatagram(route, remote_qpn) => {
-                work.opcode = IBV_WR_SEND;
-                work.wr.ud =
-                    ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
-            }
+                | flag(request.fenced, IBV_SEND_FENCE)
+                | flag(sends_data && request.length.wrapping_sub(1) < self.inline_size, IBV_SEND_INLINE);
         }
-        let sends_data =
-            !matches!(work.opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
-        work.send_flags |= flag(sends_data && request.length.wrapping_sub(1) < self.inline_size, IBV_SEND_INLINE);
-        work
     }
 
+    /// `work` is from `describe`.
     #[cold]
-    fn post_without_empty(&self, mut work: ibv_send_wr, segments: &[Segment]) -> Result<()> {
-        let (mut list, count) = without_empty(segments);
-        (work.sg_list, work.num_sge) = (list.as_mut_ptr(), count as c_int);
-        post(&self.raw, self.post_send, &mut work)
+    #[inline(never)]
+    fn post_without_empty(&self, work: &mut MaybeUninit<ibv_send_wr>) -> Result<()> {
+        let (mut list, work) = (List::default(), work.as_mut_ptr());
+        // SAFETY: `describe` set the list, which the caller's request still holds.
+        unsafe {
+            let kept = list.keep(segments_of(work));
+            ((*work).sg_list, (*work).num_sge) = (kept.as_mut_ptr(), kept.len() as c_int);
+        }
+        post(&self.raw, self.post_send, work)
     }
 
+    /// `work` is from `describe`, for a write of this length.
     #[inline(never)]
-    fn post_in_two(&self, mut tail: ibv_send_wr, segments: &[Segment], length: u32) -> Result<()> {
-        // SAFETY: `work` set this member, as for any write.
-        let (target, head_length) = (unsafe { tail.wr.rdma }, u64::from(length - 1));
+    fn post_in_two(&self, work: &mut MaybeUninit<ibv_send_wr>, length: u32) -> Result<()> {
+        let tail = work.as_mut_ptr();
+        // SAFETY: `describe` set these fields, and the caller's request still holds the list.
+        let (id, flags, target, segments) = unsafe { ((*tail).wr_id, (*tail).send_flags, (*tail).wr.rdma, segments_of(tail)) };
+        let head_length = u64::from(length - 1);
         let last_address = target.remote_addr.wrapping_add(head_length);
         // A byte that starts a page or a packet is copied by itself anyway. Sent whole, a write that is one byte too
         // long for its region is refused before any of it lands.
         if last_address % PAGE == 0 || head_length % PAGE == 0 {
-            return self.post_without_empty(tail, segments);
+            return self.post_without_empty(work);
         }
-        let (mut list, count) = without_empty(segments);
-        let last = &mut list[count - 1];
+        let mut list = List::default();
+        let kept = list.keep(segments);
+        let count = kept.len();
+        let last = &mut kept[count - 1];
         last.length -= 1;
         let mut last_byte = ibv_sge { addr: last.addr.wrapping_add(last.length.into()), length: 1, lkey: last.lkey };
         let mut head = ibv_send_wr {
-            wr_id: tail.wr_id | HEAD,
+            wr_id: id | HEAD,
+            next: tail,
             num_sge: count as c_int - c_int::from(last.length == 0),
-            sg_list: list.as_mut_ptr(),
-            send_flags: tail.send_flags & !IBV_SEND_SIGNALED,
-            ..tail
+            sg_list: kept.as_mut_ptr(),
+            opcode: IBV_WR_RDMA_WRITE,
+            send_flags: flags & !IBV_SEND_SIGNALED,
+            ..Default::default()
         };
-        (tail.sg_list, tail.num_sge, tail.wr.rdma.remote_addr) = (&raw mut last_byte, 1, last_address);
-        head.next = &raw mut tail;
-        post(&self.raw, self.post_send, &mut head)
+        head.wr.rdma = target;
+        // SAFETY: these only write to the fields of a valid place.
+        unsafe { ((*tail).sg_list, (*tail).num_sge, (*tail).wr.rdma.remote_addr) = (&raw mut last_byte, 1, last_address) };
+        post(&self.raw, self.post_send, &raw mut head)
     }
 
     #[inline(always)]
@@ -227,14 +235,27 @@ fn has_empty(segments: &[Segment]) -> bool {
     }
 }
 
-fn without_empty(segments: &[Segment]) -> ([ibv_sge; MAX_SEGMENTS], usize) {
-    let (mut list, mut count) = ([ibv_sge::default(); MAX_SEGMENTS], 0);
-    for segment in segments.iter().filter(|segment| segment.segment_length != 0) {
-        list[count] =
-            ibv_sge { addr: segment.virtual_address, length: segment.segment_length, lkey: segment.lmr_context };
-        count += 1;
+/// # Safety
+/// The work's list is set, and outlives the result.
+unsafe fn segments_of<'a>(work: *const ibv_send_wr) -> &'a [Segment] {
+    // SAFETY: the caller vouches for the list, and the two types have one layout.
+    unsafe { std::slice::from_raw_parts((*work).sg_list.cast(), (*work).num_sge as usize) }
+}
+
+/// Room for a copy of a request's segments.
+#[derive(Default)]
+struct List([ibv_sge; MAX_SEGMENTS]);
+
+impl List {
+    /// Copies those that are not empty.
+    fn keep(&mut self, segments: &[Segment]) -> &mut [ibv_sge] {
+        let mut count = 0;
+        for segment in segments.iter().filter(|segment| segment.segment_length != 0) {
+            self.0[count] = ibv_sge { addr: segment.virtual_address, length: segment.segment_length, lkey: segment.lmr_context };
+            count += 1;
+        }
+        &mut self.0[..count]
     }
-    (list, count)
 }
 
 #[inline(always)]
@@ -248,14 +269,15 @@ pub(super) fn post_receive<Queue>(
         post(queue, call, &mut ibv_recv_wr { wr_id: id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int })
     };
     if has_empty(segments) {
-        let (mut list, count) = without_empty(segments);
-        return post_list(list.as_mut_ptr(), count);
+        let mut list = List::default();
+        let kept = list.keep(segments);
+        return post_list(kept.as_mut_ptr(), kept.len());
     }
     post_list(segments.as_ptr().cast_mut().cast(), segments.len())
 }
 
 #[inline(always)]
-fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: &mut Work) -> Result<()> {
+fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: *mut Work) -> Result<()> {
     // SAFETY: the queue is live, and `call` came from its context. The driver only reads the work and its lists, and
     // only during the call. The buffers that they name are the consumer's, which DAT requires to stay valid.
     match unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) } {

@@ -202,6 +202,10 @@ impl Ids {
             Ok(None) => drop(self.links.insert(token, link)),
             Ok(Some(_)) if matches!(link.state, State::Closing) => {}
             Ok(Some(end)) => reports.push(explain_end(token, end, link)),
+            // The kernel has already seen the peer take its reply back.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && matches!(link.state, State::Requested) => {
+                reports.push(explain_end(token, End::Refused, link));
+            }
             Err(error) => reports.push(self.unreachable(token, &link, &error)),
         }
     }

@@ -1,0 +1,126 @@
+//! Short ways through the three calls that carry nearly all traffic.
+//!
+//! Each handles only the usual case: good arguments, one segment, nobody else at the lock. Anything else
+//! goes to the general function with nothing changed, so the rules and the errors stay in one place.
+
+use std::mem::MaybeUninit;
+
+use dat_api::*;
+
+use super::table;
+use crate::arena::{Handle, Locked};
+use crate::connector::Provider;
+use crate::objects::Kind;
+use crate::objects::endpoint::Endpoint;
+use crate::objects::evd::Evd;
+use crate::objects::lmr::FIRST_ADDRESS;
+use crate::objects::post::Work;
+use crate::transport::{Operation, Remote, Segment};
+use crate::{Error, Result};
+
+/// Puts the short ways in front of the table's own functions, unless calls are to be traced.
+pub(super) fn install<P: Provider>(table: DAT_PROVIDER) -> DAT_PROVIDER {
+    if trace::enabled(trace::API | trace::RETURN) {
+        return table;
+    }
+    DAT_PROVIDER {
+        ep_post_send_func: Some(post_send::<P>),
+        ep_post_rdma_write_func: Some(post_write::<P>),
+        evd_dequeue_func: Some(dequeue::<P>),
+        ..table
+    }
+}
+
+#[inline(always)]
+fn is_usable<V>(pointer: *const V) -> bool {
+    pointer as u64 >= FIRST_ADDRESS && pointer.is_aligned()
+}
+
+#[inline(always)]
+fn run(name: &'static str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+    guard(name, #[inline(always)] || call().map_or_else(|Error(status)| status, |()| DAT_SUCCESS))
+}
+
+/// The endpoint and the segment, if this is a usual request that it can take.
+///
+/// # Safety
+/// `local` is null or valid for `count` segments, for as long as the result is used.
+#[inline(always)]
+unsafe fn usual_request<'a, P: Provider>(
+    ep: DAT_EP_HANDLE,
+    count: DAT_COUNT,
+    local: *const Segment,
+    flags: DAT_COMPLETION_FLAGS,
+) -> Option<(Locked<P::Transport, Endpoint<P::Transport>>, &'a Segment)> {
+    if count != 1 || flags > DAT_COMPLETION_SUPPRESS_FLAG || !is_usable(local) {
+        return None;
+    }
+    // SAFETY: it is not null, so the consumer vouches for it.
+    let segment = unsafe { &*local };
+    let endpoint = Endpoint::try_lock(Handle::from(ep))?;
+    endpoint.takes_usual(segment).then_some((endpoint, segment))
+}
+
+/// # Safety
+/// As for the general function.
+unsafe extern "C" fn post_send<P: Provider>(
+    ep: DAT_EP_HANDLE,
+    count: DAT_COUNT,
+    local: *mut Segment,
+    cookie: DAT_DTO_COOKIE,
+    flags: DAT_COMPLETION_FLAGS,
+) -> DAT_RETURN {
+    // SAFETY: the caller vouches for its arguments, and a cookie is any 64 bits.
+    unsafe {
+        let Some((endpoint, segment)) = usual_request::<P>(ep, count, local, flags) else {
+            std::hint::cold_path();
+            return table::dat_ep_post_send::<P>(ep, count, local, cookie, flags);
+        };
+        let work = Work::new(DAT_DTO_SEND, cookie.as_64, flags);
+        run("dat_ep_post_send", #[inline(always)] || Endpoint::post_usual(endpoint, &work, Operation::Send, segment))
+    }
+}
+
+/// # Safety
+/// As for the general function.
+unsafe extern "C" fn post_write<P: Provider>(
+    ep: DAT_EP_HANDLE,
+    count: DAT_COUNT,
+    local: *mut Segment,
+    cookie: DAT_DTO_COOKIE,
+    target: *const DAT_RMR_TRIPLET,
+    flags: DAT_COMPLETION_FLAGS,
+) -> DAT_RETURN {
+    // SAFETY: the caller vouches for its arguments, and a cookie is any 64 bits.
+    unsafe {
+        if is_usable(target)
+            && let Some((endpoint, segment)) = usual_request::<P>(ep, count, local, flags)
+        {
+            let operation = Operation::Write(Remote { address: (*target).virtual_address, key: (*target).rmr_context });
+            let work = Work::new(DAT_DTO_RDMA_WRITE, cookie.as_64, flags);
+            return run("dat_ep_post_rdma_write", #[inline(always)] || Endpoint::post_usual(endpoint, &work, operation, segment));
+        }
+        std::hint::cold_path();
+        table::dat_ep_post_rdma_write::<P>(ep, count, local, cookie, target, flags)
+    }
+}
+
+/// # Safety
+/// As for the general function.
+unsafe extern "C" fn dequeue<P: Provider>(evd: DAT_EVD_HANDLE, event: *mut DAT_EVENT) -> DAT_RETURN {
+    /// No status has this value.
+    const DECLINED: DAT_RETURN = DAT_RETURN::MAX;
+    let handle = Handle::from(evd);
+    let status = guard("dat_evd_dequeue", #[inline(always)] move || {
+        if event.addr() < FIRST_ADDRESS as usize {
+            return DECLINED;
+        }
+        let Some(locked) = Evd::<P::Transport>::try_lock(handle).filter(|evd| evd.has_only_completions() && event.is_aligned()) else {
+            return DECLINED;
+        };
+        // SAFETY: it is not null, so the consumer vouches for it, and an `Event` is a `DAT_EVENT`.
+        Evd::dequeue_completion(locked, unsafe { &mut *event.cast::<MaybeUninit<_>>() })
+    });
+    // SAFETY: the caller vouches for its arguments.
+    if status == DECLINED { unsafe { table::dat_evd_dequeue::<P>(evd, event) } } else { status }
+}
