@@ -70,8 +70,13 @@ macro_rules! forward {
             }
 
             let table = if matches!($first, First::Adapter) { std::ptr::null() } else { likely_table($handle) };
-            // SAFETY: as in `unusual`.
-            unsafe { if table.is_null() { unusual($handle $(, $argument)*) } else { call(table, $handle $(, $argument)*) } }
+            // SAFETY: as in `unusual`. A likely table is one of our providers', which fill every slot.
+            unsafe {
+                if table.is_null() {
+                    return unusual($handle $(, $argument)*);
+                }
+                (&raw const (*table).$slot).cast::<Slot>().read().unwrap_unchecked()($handle $(, $argument)*)
+            }
         }
     };
 }

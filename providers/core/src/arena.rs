@@ -61,6 +61,15 @@ struct Slot<T: Transport> {
     link: AtomicUsize,
 }
 
+impl<T: Transport> Slot<T> {
+    #[inline(always)]
+    fn try_lock<K: Kind<T>>(&'static self, handle: Handle) -> Option<Locked<T, K>> {
+        let mut entry = self.entry.try_lock().filter(|entry| entry.handle == handle)?;
+        let object = NonNull::from(K::of(&mut entry.object)?);
+        Some(Locked { entry, object, slot: self })
+    }
+}
+
 pub(crate) struct Entry<T: Transport> {
     /// The latest handle, whether or not its object is still there.
     handle: Handle,
@@ -231,10 +240,16 @@ impl<T: Transport> Arena<T> {
 
     #[inline(always)]
     pub(crate) fn try_lock<K: Kind<T>>(&self, handle: Handle) -> Option<Locked<T, K>> {
-        let slot = self.slot(handle.0)?;
-        let mut entry = slot.entry.try_lock().filter(|entry| entry.handle == handle)?;
-        let object = NonNull::from(K::of(&mut entry.object)?);
-        Some(Locked { entry, object, slot })
+        self.slot(handle.0)?.try_lock(handle)
+    }
+
+    /// # Safety
+    /// `compressed` is from [`Arena::compress`], in this process. Its object may be gone.
+    #[inline(always)]
+    pub(crate) unsafe fn try_lock_compressed<K: Kind<T>>(&self, compressed: u64) -> (Handle, Option<Locked<T, K>>) {
+        let handle = self.expand(compressed);
+        // SAFETY: it was a handle, and a slot that has been used stays initialised and mapped.
+        (handle, unsafe { &*((handle.0 & !(SLOT_SIZE - 1)) as *const Slot<T>) }.try_lock(handle))
     }
 
     /// The handles of one kind that an adapter has at this moment.

@@ -49,6 +49,8 @@ impl<const N: usize> Counters<N> {
     #[inline(always)]
     pub fn count_data(&mut self, counter: u32, bytes: u32) {
         self.count(counter);
+        // Keeps the compiler from joining the two additions into a vector one, which takes three times as many steps.
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
         self.0[counter as usize + 1] += u64::from(bytes);
     }
 }

@@ -49,7 +49,18 @@ pub(crate) fn read<T: Transport>(handle: Handle, counter: u32, reset: bool) -> R
     };
     match &mut T::arena().lock_any(handle).ok_or(invalid)?.object {
         Object::Endpoint(endpoint) => take(&mut endpoint.counters.0, names::DAT_EP_COUNTERS),
-        Object::Evd(evd) => take(&mut evd.counters.0, names::DAT_EVD_COUNTERS),
+        Object::Evd(evd) => {
+            // A dequeue counts only its outcome. Between readings, the total holds what it differs from their sum by.
+            let counters = &mut evd.counters.0;
+            let outcomes = |counters: &[u64]| {
+                counters[DCNT_EVD_DEQUEUE_FOUND as usize].wrapping_add(counters[DCNT_EVD_DEQUEUE_NOT_FOUND as usize])
+            };
+            let total = DCNT_EVD_DEQUEUE as usize;
+            counters[total] = counters[total].wrapping_add(outcomes(counters));
+            let reading = take(counters, names::DAT_EVD_COUNTERS);
+            counters[total] = counters[total].wrapping_sub(outcomes(counters));
+            reading
+        }
         Object::Ia(ia) => {
             let counters = &ia.adapter_to_query().counters;
             let reading = take(&mut counters.values(), names::DAT_IA_COUNTERS)?;

@@ -69,6 +69,8 @@ pub struct DeviceInfo {
     pub queue_pair_windows: bool,
     /// Whether the sink of an RDMA read needs remote write access, as on iWARP.
     pub read_needs_remote_write: bool,
+    /// Whether a queue pair can fail with no other sign than that its work is flushed.
+    pub fails_silently: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -196,9 +198,6 @@ pub trait Transport: Send + Sync + Sized + 'static {
 
     /// How long a waiter polls before it sleeps.
     const SPIN: Duration;
-
-    /// Whether a queue pair can fail with no other sign than that its requests are flushed.
-    const FAILS_SILENTLY: bool = false;
 
     /// This library's handles: a `static`, which generic code cannot declare for itself.
     fn arena() -> &'static Arena<Self>;

@@ -115,6 +115,7 @@ impl Device {
             gids: Vec::new(),
             pkey_index: 0,
             ack_delay: attributes.local_ca_ack_delay,
+            max_retries: if SOFTWARE_VENDORS.contains(&attributes.vendor_id) { 6 } else { 7 },
             tuning,
         };
         let device = Self {

@@ -16,7 +16,6 @@ use crate::objects::evd::Evd;
 use crate::objects::lmr::FIRST_ADDRESS;
 use crate::objects::post::Work;
 use crate::transport::{Operation, Remote, Segment};
-use crate::{Error, Result};
 
 /// Puts the short ways in front of the table's own functions, unless calls are to be traced.
 pub(super) fn install<P: Provider>(table: DAT_PROVIDER) -> DAT_PROVIDER {
@@ -34,11 +33,6 @@ pub(super) fn install<P: Provider>(table: DAT_PROVIDER) -> DAT_PROVIDER {
 #[inline(always)]
 fn is_usable<V>(pointer: *const V) -> bool {
     pointer as u64 >= FIRST_ADDRESS && pointer.is_aligned()
-}
-
-#[inline(always)]
-fn run(name: &'static str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    guard(name, #[inline(always)] || call().map_or_else(|Error(status)| status, |()| DAT_SUCCESS))
 }
 
 /// The endpoint and the segment, if this is a usual request that it can take.
@@ -77,7 +71,11 @@ unsafe extern "C" fn post_send<P: Provider>(
             return table::dat_ep_post_send::<P>(ep, count, local, cookie, flags);
         };
         let work = Work::new(DAT_DTO_SEND, cookie.as_64, flags);
-        run("dat_ep_post_send", #[inline(always)] || Endpoint::post_usual(endpoint, &work, Operation::Send, segment))
+        guard(
+            "dat_ep_post_send",
+            #[inline(always)]
+            || Endpoint::post_usual(endpoint, &work, Operation::Send, segment),
+        )
     }
 }
 
@@ -98,7 +96,11 @@ unsafe extern "C" fn post_write<P: Provider>(
         {
             let operation = Operation::Write(Remote { address: (*target).virtual_address, key: (*target).rmr_context });
             let work = Work::new(DAT_DTO_RDMA_WRITE, cookie.as_64, flags);
-            return run("dat_ep_post_rdma_write", #[inline(always)] || Endpoint::post_usual(endpoint, &work, operation, segment));
+            return guard(
+                "dat_ep_post_rdma_write",
+                #[inline(always)]
+                || Endpoint::post_usual(endpoint, &work, operation, segment),
+            );
         }
         std::hint::cold_path();
         table::dat_ep_post_rdma_write::<P>(ep, count, local, cookie, target, flags)
@@ -111,16 +113,22 @@ unsafe extern "C" fn dequeue<P: Provider>(evd: DAT_EVD_HANDLE, event: *mut DAT_E
     /// No status has this value.
     const DECLINED: DAT_RETURN = DAT_RETURN::MAX;
     let handle = Handle::from(evd);
-    let status = guard("dat_evd_dequeue", #[inline(always)] move || {
-        if event.addr() < FIRST_ADDRESS as usize {
-            return DECLINED;
-        }
-        let Some(locked) = Evd::<P::Transport>::try_lock(handle).filter(|evd| evd.has_only_completions() && event.is_aligned()) else {
-            return DECLINED;
-        };
-        // SAFETY: it is not null, so the consumer vouches for it, and an `Event` is a `DAT_EVENT`.
-        Evd::dequeue_completion(locked, unsafe { &mut *event.cast::<MaybeUninit<_>>() })
-    });
+    let status = guard(
+        "dat_evd_dequeue",
+        #[inline(always)]
+        move || {
+            if event.addr() < FIRST_ADDRESS as usize {
+                return DECLINED;
+            }
+            let Some(locked) =
+                Evd::<P::Transport>::try_lock(handle).filter(|evd| evd.has_only_completions() && event.is_aligned())
+            else {
+                return DECLINED;
+            };
+            // SAFETY: it is not null, so the consumer vouches for it, and an `Event` is a `DAT_EVENT`.
+            Evd::dequeue_completion(locked, unsafe { &mut *event.cast::<MaybeUninit<_>>() })
+        },
+    );
     // SAFETY: the caller vouches for its arguments.
     if status == DECLINED { unsafe { table::dat_evd_dequeue::<P>(evd, event) } } else { status }
 }

@@ -62,21 +62,41 @@ pub(crate) fn translate<'a, T: Transport>(
 
 /// Writes the event of a plain request that succeeded, if its endpoint is free. Otherwise nothing changes.
 #[inline(always)]
-pub(crate) fn usual_request<T: Transport>(id: u64, out: &mut MaybeUninit<Event>) -> Option<&mut Event> {
-    let handle = T::arena().expand(id >> HANDLE_SHIFT);
-    let mut endpoint = Endpoint::<T>::try_lock(handle).filter(|endpoint| endpoint.takes_requests)?;
+pub(crate) fn usual_request<T: Transport>(id: u64, evd: Handle, out: &mut MaybeUninit<Event>) -> Option<()> {
+    // SAFETY: a completion's id is one that we made.
+    let (handle, endpoint) = unsafe { T::arena().try_lock_compressed::<Endpoint<T>>(id >> HANDLE_SHIFT) };
+    let mut endpoint = endpoint.filter(|endpoint| endpoint.takes_requests)?;
     let posted = endpoint.requests.complete_plain(id as u32, DAT_DTO_RDMA_READ)?;
-    Some(out.write(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, posted.operation.into())))
+    write_plain(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, posted.operation.into()), evd, out);
+    Some(())
 }
 
 /// The same for a plain receive on a connection.
 #[inline(always)]
-pub(crate) fn usual_receive<T: Transport>(id: u64, length: u32, out: &mut MaybeUninit<Event>) -> Option<&mut Event> {
-    let handle = T::arena().expand(id >> HANDLE_SHIFT);
-    let mut endpoint = Endpoint::<T>::try_lock(handle).filter(|endpoint| !endpoint.is_datagram())?;
+pub(crate) fn usual_receive<T: Transport>(
+    id: u64,
+    length: u32,
+    evd: Handle,
+    out: &mut MaybeUninit<Event>,
+) -> Option<()> {
+    // SAFETY: a completion's id is one that we made.
+    let (handle, endpoint) = unsafe { T::arena().try_lock_compressed::<Endpoint<T>>(id >> HANDLE_SHIFT) };
+    let mut endpoint = endpoint.filter(|endpoint| !endpoint.is_datagram())?;
     let cookie = endpoint.receives.complete_plain(id as u32, DAT_DTO_RECEIVE)?.cookie;
     endpoint.counters.count_data(DCNT_EP_RECV, length);
-    Some(out.write(transfer(handle, cookie, DAT_DTO_SUCCESS, length, DAT_DTO_RECEIVE)))
+    write_plain(transfer(handle, cookie, DAT_DTO_SUCCESS, length, DAT_DTO_RECEIVE), evd, out);
+    Some(())
+}
+
+/// Leaves alone the extension data, which is half of an event and means nothing in a plain one.
+#[inline(always)]
+fn write_plain(Event(event): Event, evd: Handle, out: &mut MaybeUninit<Event>) {
+    let out = out.as_mut_ptr();
+    // SAFETY: these only write to the fields of a valid place, and `transfer` set the member that is read.
+    unsafe {
+        ((*out).0.event_number, (*out).0.evd_handle) = (event.event_number, evd.raw());
+        (*out).0.event_data.dto_completion_event_data = event.event_data.dto_completion_event_data;
+    }
 }
 
 #[inline(always)]
@@ -140,13 +160,6 @@ impl<T: Transport> Endpoint<T> {
     #[inline(never)]
     fn unusual_request_event(&mut self, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS) -> Option<Event> {
         self.note_status("request", status);
-        if T::FAILS_SILENTLY && status == DAT_DTO_ERR_FLUSHED && !self.halted && !self.failed && !self.is_datagram() {
-            trace!(
-                trace::ERROR,
-                "the device stopped the connection to {}; check each segment's lmr_context", self.peer
-            );
-            self.fail();
-        }
         if self.draining.is_some() && self.requests.is_empty() {
             self.adapter.add_chore(Chore::FinishDisconnect(self.handle));
         }
@@ -188,6 +201,9 @@ impl<T: Transport> Endpoint<T> {
     fn note_status(&mut self, what: &str, status: DAT_DTO_COMPLETION_STATUS) {
         let cause = match status {
             DAT_DTO_SUCCESS => return,
+            DAT_DTO_ERR_FLUSHED if !self.halted && !self.failed && self.adapter.device().fails_silently => {
+                "the device stopped the connection; check the link, and each segment's lmr_context"
+            }
             DAT_DTO_ERR_FLUSHED => return trace!(trace::DTO_ERROR, "endpoint {:#x}: {what} flushed", self.handle.0),
             DAT_DTO_ERR_LOCAL_LENGTH => "the message is longer than the buffer",
             DAT_DTO_ERR_LOCAL_PROTECTION => "its memory is not in a live LMR of this zone with the right privileges",

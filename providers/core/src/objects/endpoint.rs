@@ -78,7 +78,7 @@ impl<T: Transport> Endpoint<T> {
             let queues = Queues::new(handle, &parts, &attributes)?;
             let mut endpoint = Self {
                 takes_requests: false,
- usual_length: 0,
+                usual_length: 0,
                 takes_receives: false,
                 max_request_segments: 0,
                 max_receive_segments: 0,

@@ -13,8 +13,8 @@ use dat_api::*;
 use super::cno::{Cno, CnoLink};
 use super::completion::{self, SharedReceive};
 use super::wait::Waiter;
-use super::{Kind, unused};
 use super::work_queue::{RECEIVE_LANE, SHARED_LANE};
+use super::{Kind, unused};
 use crate::adapter::{Adapter, Chore, Ia};
 use crate::arena::{Handle, Locked};
 use crate::counters::DispatcherCounters;
@@ -171,7 +171,6 @@ impl<T: Transport> Evd<T> {
     pub fn dequeue(&mut self, out: &mut MaybeUninit<Event>) -> Result<()> {
         require(self.waiter.is_none(), Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
         self.transport().progress(self.outlet.completions.as_ref());
-        self.counters.count(DCNT_EVD_DEQUEUE);
         if self.take(out) {
             self.counters.count(DCNT_EVD_DEQUEUE_FOUND);
             return Ok(());
@@ -190,43 +189,49 @@ impl<T: Transport> Evd<T> {
     /// from the little that it kept, so the usual ones hold the rest nowhere.
     #[inline(always)]
     pub fn dequeue_completion(mut this: Locked<T, Self>, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
-        let polled = this.outlet.completions.as_ref().and_then(#[inline(always)] |completions| {
-            this.transport().progress(Some(completions));
-            this.transport().poll(completions)
-        });
+        let polled = this.outlet.completions.as_ref().and_then(
+            #[inline(always)]
+            |completions| {
+                this.transport().progress(Some(completions));
+                this.transport().poll(completions)
+            },
+        );
         let Some(Completion { id, status, length, queue_number, received }) = polled else {
-            this.counters.count(DCNT_EVD_DEQUEUE);
             this.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
             return DAT_QUEUE_EMPTY;
         };
-        let plain = Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received: Received::Plain };
-        let event = if status == DAT_DTO_SUCCESS && id < RECEIVE_LANE {
-            let Some(event) = completion::usual_request::<T>(id, out) else { return this.dequeue_unusual(plain, out) };
-            event
+        let evd = this.outlet.handle;
+        if status == DAT_DTO_SUCCESS && id < RECEIVE_LANE {
+            if completion::usual_request::<T>(id, evd, out).is_none() {
+                return this.dequeue_plain(id, 0, out);
+            }
         } else if status == DAT_DTO_SUCCESS && id < SHARED_LANE && received == Received::Plain {
-            let Some(event) = completion::usual_receive::<T>(id, length, out) else {
-                return this.dequeue_unusual(Completion { length, ..plain }, out);
-            };
-            event
+            if completion::usual_receive::<T>(id, length, evd, out).is_none() {
+                return this.dequeue_plain(id, length, out);
+            }
         } else {
             return this.dequeue_unusual(Completion { id, status, length, queue_number, received }, out);
-        };
-        this.found(event)
+        }
+        this.counters.count(DCNT_EVD_DEQUEUE_FOUND);
+        DAT_SUCCESS
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn dequeue_plain(&mut self, id: u64, length: u32, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
+        self.dequeue_unusual(
+            Completion { id, status: DAT_DTO_SUCCESS, length, queue_number: 0, received: Received::Plain },
+            out,
+        )
     }
 
     #[cold]
     #[inline(never)]
     fn dequeue_unusual(&mut self, completion: Completion, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
-        match completion::translate::<T>(&completion, None, out) {
-            Some(event) => self.found(event),
-            None => self.dequeue(out).map_or_else(|Error(status)| status, |()| DAT_SUCCESS),
-        }
-    }
-
-    #[inline(always)]
-    fn found(&mut self, event: &mut Event) -> DAT_RETURN {
+        let Some(event) = completion::translate::<T>(&completion, None, out) else {
+            return self.dequeue(out).map_or_else(|Error(status)| status, |()| DAT_SUCCESS);
+        };
         event.0.evd_handle = self.outlet.handle.raw();
-        self.counters.count(DCNT_EVD_DEQUEUE);
         self.counters.count(DCNT_EVD_DEQUEUE_FOUND);
         DAT_SUCCESS
     }

@@ -142,20 +142,35 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// The records come first, so that nothing but the lock is kept across the transport's call.
+    ///
+    /// # Safety
+    /// [`Endpoint::takes_usual`] holds for the segment.
     #[inline(always)]
-    pub fn post_usual(mut this: Locked<T, Self>, work: &Work, operation: Operation<T>, segment: &Segment) -> Result<()> {
+    pub unsafe fn post_usual(
+        mut this: Locked<T, Self>,
+        work: &Work,
+        operation: Operation<T>,
+        segment: &Segment,
+    ) -> DAT_RETURN {
         let (id, length) = (this.requests.next_id(), segment.segment_length);
         let posted = work.posted(length);
-        this.requests.push(posted);
-        this.counters.count_data(if work.kind == DAT_DTO_SEND { DCNT_EP_POST_SEND } else { DCNT_EP_POST_WRITE }, length);
+        // SAFETY: `takes_usual` refuses a full queue.
+        unsafe { this.requests.push_unchecked(posted) };
+        this.counters
+            .count_data(if work.kind == DAT_DTO_SEND { DCNT_EP_POST_SEND } else { DCNT_EP_POST_WRITE }, length);
         let segments = std::slice::from_ref(segment);
-        let request = Request { id, operation, segments, length, signalled: posted.signalled, solicited: false, fenced: false };
-        let outcome = this.queue_pair().and_then(#[inline(always)] |queue_pair| this.adapter.transport.post(queue_pair, &request));
-        if outcome.is_err() {
-            std::hint::cold_path();
-            this.requests.withdraw_last();
+        let request =
+            Request { id, operation, segments, length, signalled: posted.signalled, solicited: false, fenced: false };
+        // SAFETY: `usual_length` is 0 unless the endpoint has its queues.
+        let queue_pair = unsafe { this.queue_pair().unwrap_unchecked() };
+        match this.adapter.transport.post(queue_pair, &request) {
+            Ok(()) => DAT_SUCCESS,
+            Err(Error(status)) => {
+                std::hint::cold_path();
+                this.requests.withdraw_last();
+                status
+            }
         }
-        outcome
     }
 
     /// Hands a checked request to the transport.

@@ -85,6 +85,16 @@ impl WorkQueue {
         self.next = self.next.wrapping_add(1);
     }
 
+    /// # Safety
+    /// The queue is not full.
+    #[inline(always)]
+    pub unsafe fn push_unchecked(&mut self, posted: Posted) {
+        let index = self.index(self.next);
+        // SAFETY: a queue that has room has entries, and the index is masked by their number.
+        *unsafe { self.entries.get_unchecked_mut(index) } = posted;
+        self.next = self.next.wrapping_add(1);
+    }
+
     /// Undoes a `push`.
     pub fn withdraw_last(&mut self) {
         self.next = self.next.wrapping_sub(1);
@@ -93,8 +103,12 @@ impl WorkQueue {
     /// As `complete`, but work whose operation is above `last_plain` stays.
     #[inline(always)]
     pub fn complete_plain(&mut self, number: u32, last_plain: u32) -> Option<&Posted> {
-        let posted = self.entries.get(self.index(number))?;
-        if number.wrapping_sub(self.first) >= self.len() || u32::from(posted.operation) > last_plain {
+        if number.wrapping_sub(self.first) >= self.len() {
+            return None;
+        }
+        // SAFETY: a queue that holds work has entries, and the index is masked by their number.
+        let posted = unsafe { self.entries.get_unchecked(self.index(number)) };
+        if u32::from(posted.operation) > last_plain {
             return None;
         }
         self.first = number.wrapping_add(1);

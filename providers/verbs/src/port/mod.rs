@@ -88,6 +88,8 @@ pub struct Port {
     pub pkey_index: u16,
     /// The device's own, below which the transport timeout never goes.
     pub ack_delay: u8,
+    /// Soft-RoCE takes 7 transport retries to mean for ever, and would never give up on a dead link.
+    pub max_retries: u8,
     pub tuning: Tuning,
 }
 
@@ -204,7 +206,7 @@ impl Port {
         let send = ibv_qp_attr {
             sq_psn: FIRST_PSN,
             timeout: tuning.ack_timer.max(self.ack_delay),
-            retry_cnt: tuning.ack_retries,
+            retry_cnt: tuning.ack_retries.min(self.max_retries),
             rnr_retry: tuning.rnr_retries,
             // With 0 a read would wait for ever. If the peer really serves none, it answers with an error.
             max_rd_atomic: if peer.reads_in == 0 { reads.outgoing } else { reads.outgoing.min(peer.reads_in) },

@@ -34,6 +34,7 @@ fn infiniband(tuning: Tuning) -> Port {
         gids,
         pkey_index: 3,
         ack_delay: 16,
+        max_retries: 7,
         tuning,
     }
 }

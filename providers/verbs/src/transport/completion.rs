@@ -99,8 +99,15 @@ impl CompletionQueue {
         let entry = entry.as_mut_ptr();
         // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has filled the entry.
         unsafe {
-            if (self.poll)(self.raw(), 1, entry) != 1 || (*entry).status != IBV_WC_SUCCESS && !self.settle(entry) {
+            if (self.poll)(self.raw(), 1, entry) != 1 {
                 return None;
+            }
+            if (*entry).status != IBV_WC_SUCCESS {
+                return self.settle(entry).then(|| decode(entry));
+            }
+            if (*entry).opcode & IBV_WC_RECV == 0 {
+                let (id, received) = ((*entry).wr_id, Received::Plain);
+                return Some(Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received });
             }
             Some(decode(entry))
         }

@@ -103,6 +103,7 @@ fn describe(device: &Device) -> DeviceInfo {
         immediate_data: !device.iwarp,
         queue_pair_windows: false,
         read_needs_remote_write: device.iwarp,
+        fails_silently: device.is_software() && !device.iwarp,
     }
 }
 
@@ -118,9 +119,6 @@ impl Transport for Verbs {
 
     /// About what the interrupt and the two thread switches of a sleep cost.
     const SPIN: Duration = Duration::from_micros(20);
-
-    /// Soft-RoCE's do, on a request whose local key is wrong.
-    const FAILS_SILENTLY: bool = true;
 
     #[inline(always)]
     fn arena() -> &'static Arena<Self> {

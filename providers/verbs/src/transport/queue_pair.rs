@@ -123,8 +123,12 @@ impl QueuePair {
         let mut work = MaybeUninit::uninit();
         self.describe(request, &mut work);
         match request.operation {
-            Operation::Write(_) if request.length > self.longest_whole_write => self.post_in_two(&mut work, request.length),
-            _ if has_empty(request.segments) => self.post_without_empty(&mut work),
+            Operation::Write(_) if request.length > self.longest_whole_write => {
+                self.post_in_two(&mut work, request.length)
+            }
+            _ if request.length == 0 || request.segments.len() > 1 && has_empty(request.segments) => {
+                self.post_without_empty(&mut work)
+            }
             _ => post(&self.raw, self.post_send, work.as_mut_ptr()),
         }
     }
@@ -138,7 +142,8 @@ impl QueuePair {
             let rdma = |Remote { address, key }| ((*work).wr.rdma.remote_addr, (*work).wr.rdma.rkey) = (address, key);
             let atomic = |Remote { address, key }, compare_add, swap| {
                 let remote_addr = if address % 8 == 0 { address } else { NOWHERE };
-                (*work).wr.atomic = ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key };
+                (*work).wr.atomic =
+                    ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key };
             };
             let immediate = |value| (*work).__bindgen_anon_1.imm_data = value;
             let (opcode, ()) = match request.operation {
@@ -151,16 +156,20 @@ impl QueuePair {
                 }
                 Operation::Read(source) => (IBV_WR_RDMA_READ, rdma(source)),
                 Operation::FetchAndAdd(target, add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(target, add, 0)),
-                Operation::CompareAndSwap { target, compare, swap } => (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap)),
+                Operation::CompareAndSwap { target, compare, swap } => {
+                    (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap))
+                }
                 // The window's key is good already, so an empty write gives the completion.
                 Operation::Bind(_) => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
                 Operation::SendDatagram(route, remote_qpn) => {
-                    (*work).wr.ud = ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
+                    (*work).wr.ud =
+                        ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
                     (IBV_WR_SEND, ())
                 }
             };
             let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag } else { 0 };
-            let sends_data = !matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
+            let sends_data =
+                !matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
             (*work).wr_id = request.id;
             (*work).next = std::ptr::null_mut();
             (*work).sg_list = request.segments.as_ptr().cast_mut().cast();
@@ -191,7 +200,8 @@ impl QueuePair {
     fn post_in_two(&self, work: &mut MaybeUninit<ibv_send_wr>, length: u32) -> Result<()> {
         let tail = work.as_mut_ptr();
         // SAFETY: `describe` set these fields, and the caller's request still holds the list.
-        let (id, flags, target, segments) = unsafe { ((*tail).wr_id, (*tail).send_flags, (*tail).wr.rdma, segments_of(tail)) };
+        let (id, flags, target, segments) =
+            unsafe { ((*tail).wr_id, (*tail).send_flags, (*tail).wr.rdma, segments_of(tail)) };
         let head_length = u64::from(length - 1);
         let last_address = target.remote_addr.wrapping_add(head_length);
         // A byte that starts a page or a packet is copied by itself anyway. Sent whole, a write that is one byte too
@@ -216,7 +226,9 @@ impl QueuePair {
         };
         head.wr.rdma = target;
         // SAFETY: these only write to the fields of a valid place.
-        unsafe { ((*tail).sg_list, (*tail).num_sge, (*tail).wr.rdma.remote_addr) = (&raw mut last_byte, 1, last_address) };
+        unsafe {
+            ((*tail).sg_list, (*tail).num_sge, (*tail).wr.rdma.remote_addr) = (&raw mut last_byte, 1, last_address)
+        };
         post(&self.raw, self.post_send, &raw mut head)
     }
 
@@ -251,7 +263,8 @@ impl List {
     fn keep(&mut self, segments: &[Segment]) -> &mut [ibv_sge] {
         let mut count = 0;
         for segment in segments.iter().filter(|segment| segment.segment_length != 0) {
-            self.0[count] = ibv_sge { addr: segment.virtual_address, length: segment.segment_length, lkey: segment.lmr_context };
+            self.0[count] =
+                ibv_sge { addr: segment.virtual_address, length: segment.segment_length, lkey: segment.lmr_context };
             count += 1;
         }
         &mut self.0[..count]
