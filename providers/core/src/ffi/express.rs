@@ -17,6 +17,8 @@ use crate::objects::lmr::FIRST_ADDRESS;
 use crate::objects::post::Work;
 use crate::transport::{Operation, Remote, Segment};
 
+type LockedEndpoint<T> = Locked<T, Endpoint<T>>;
+
 /// Puts the short ways in front of the table's own functions, unless calls are to be traced.
 pub(super) fn install<P: Provider>(table: DAT_PROVIDER) -> DAT_PROVIDER {
     if trace::enabled(trace::API | trace::RETURN) {
@@ -45,7 +47,7 @@ unsafe fn usual_request<'a, P: Provider>(
     count: DAT_COUNT,
     local: *const Segment,
     flags: DAT_COMPLETION_FLAGS,
-) -> Option<(Locked<P::Transport, Endpoint<P::Transport>>, &'a Segment)> {
+) -> Option<(LockedEndpoint<P::Transport>, &'a Segment)> {
     if count != 1 || flags > DAT_COMPLETION_SUPPRESS_FLAG || !is_usable(local) {
         return None;
     }

@@ -6,7 +6,7 @@ mod scm;
 mod ucm;
 
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dapl_cm::End;
 use dapl_core::connector::*;
@@ -26,6 +26,22 @@ const BAD_ADDRESS: Error = Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_M
 const QUALIFIER_IN_USE: Error = Error::new(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE);
 /// A qualifier that would be port 0.
 const BAD_QUALIFIER: Error = Error::new(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+
+/// Servers such as OFED's dtest give out their address just before they listen. So a call that finds no listener is made
+/// again after each of these pauses, a quarter of a second in all.
+#[derive(Clone, Copy, Default)]
+struct Recalls(u32);
+
+impl Recalls {
+    const PAUSES_MS: [u64; 3] = [10, 40, 200];
+
+    /// When to call again, if at all.
+    fn next(&mut self) -> Option<Instant> {
+        let pause = Self::PAUSES_MS.get(self.0 as usize)?;
+        self.0 += 1;
+        Some(Instant::now() + Duration::from_millis(*pause))
+    }
+}
 
 fn ended(link: u64, ending: Ending) -> Report<Verbs> {
     Report::Ended { link: LinkId(link), ending, private_data: Vec::new() }

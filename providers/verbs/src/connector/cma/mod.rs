@@ -2,8 +2,9 @@
 
 mod id;
 mod local;
+mod open;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,17 +13,18 @@ use std::time::Instant;
 use dapl_cm::End;
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
-use dapl_core::os::{self, Interest, Ready};
+use dapl_core::os::{self, Ready};
 use dapl_core::transport::Service;
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
 use self::id::{Event, EventChannel, Id};
-use super::{BAD_ADDRESS, BAD_QUALIFIER, INLINE_SIZE, QueryOnly, ended, explain_end, listen_failure};
+pub use self::open::Cma;
+use super::{BAD_ADDRESS, BAD_QUALIFIER, Recalls, ended, explain_end, listen_failure};
 use crate::Verbs;
-use crate::device::{self, Device, absent, failed, fault};
-use crate::port::{Reads, Tuning};
-use crate::sys::{self, *};
+use crate::device::Device;
+use crate::port::Reads;
+use crate::sys::*;
 use crate::transport::QueuePair;
 
 const MAX_REQUEST_DATA: usize = 56;
@@ -34,73 +36,10 @@ const CONSUMER_MARK: [u8; 4] = [2, 0, 2, 0];
 const PROVIDER_MARK: [u8; 4] = [0; 4];
 /// InfiniBand's reason for any rejection that came from a process.
 const REJECTED_BY_PROCESS: i32 = 28;
+/// Its reason when nothing listens.
+const NO_LISTENER: i32 = 8;
 /// Events handled before the event thread's other work gets a turn.
 const EVENT_BATCH: usize = 64;
-
-pub struct Cma;
-
-impl Provider for Cma {
-    type Transport = Verbs;
-
-    const NAME: &'static str = "CMA";
-
-    fn open(opening: Opening) -> std::result::Result<Opened<Verbs>, OpenFailure> {
-        let address = local::address(opening.params)?;
-        let no_device = || absent(DAT_INVALID_ADDRESS, format!("no RDMA device has the address {}", address.ip()));
-        if device::kernel_devices().is_ok_and(|devices| devices.is_empty()) {
-            return Err(no_device());
-        }
-        let library = sys::rdmacm()
-            .map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install librdmacm, of rdma-core 22 or later")))?;
-        let channel = EventChannel::new(library).map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE) => failed("open /dev/infiniband/rdma_cm", &error),
-            _ => {
-                let fix = "load the rdma_ucm module, and let this user write that file";
-                fault(DAT_INTERNAL_ERROR, format!("cannot open /dev/infiniband/rdma_cm: {error}; {fix}"))
-            }
-        })?;
-        let (name, port) = match channel.new_id(0).and_then(|id| id.bind(address).map(|()| id.device())) {
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL | libc::ENOENT)) => {
-                return Err(failed(&format!("bind to {}", address.ip()), &error));
-            }
-            bound => bound.ok().flatten().ok_or_else(no_device)?,
-        };
-        // librdmacm's own context is shared by the whole process, so its events would go to any adapter.
-        let device = Arc::new(Device::open(
-            &name,
-            port,
-            DAT_INVALID_ADDRESS,
-            Tuning { gid_index: None, ..Tuning::from_settings() },
-        )?);
-        let transport = Verbs::new(&device, INLINE_SIZE)?;
-        if opening.query_only {
-            return Ok(Opened { transport, connector: Box::new(QueryOnly(info(address))) });
-        }
-        device.check_usable()?;
-        opening
-            .watcher
-            .add(channel.fd(), 0, Interest::Read)
-            .map_err(|error| failed("watch librdmacm's events", &error))?;
-        let patience = |time: &settings::Setting, tries: &settings::Setting| Patience {
-            milliseconds: time.value() as i32,
-            tries: tries.value(),
-        };
-        let connector = Ids {
-            address,
-            last_token: 0,
-            listeners: HashMap::new(),
-            qualifiers: HashMap::new(),
-            links: HashMap::new(),
-            channel,
-            for_address: patience(&settings::CM_ARP_TIMEOUT_MS, &settings::CM_ARP_RETRY_COUNT),
-            for_route: patience(&settings::CM_ROUTE_TIMEOUT_MS, &settings::CM_ROUTE_RETRY_COUNT),
-            type_of_service: settings::CM_TOS.value() as u8,
-            counters: opening.counters,
-            device,
-        };
-        Ok(Opened { transport, connector: Box::new(connector) })
-    }
-}
 
 fn info(address: SocketAddr) -> ConnectorInfo {
     ConnectorInfo {
@@ -125,14 +64,23 @@ struct Patience {
     tries: u64,
 }
 
+/// What the active side asks for.
+#[derive(Clone)]
+struct Call {
+    reads: Reads,
+    private_data: Vec<u8>,
+    recalls: Recalls,
+}
+
 enum State {
     /// Finding the address and then the route.
     Resolving {
         tries: u64,
-        reads: Reads,
-        private_data: Vec<u8>,
+        call: Call,
     },
-    Requested,
+    Requested(Call),
+    /// Nothing listened, and we will call again.
+    Pausing(Call),
     /// With the reads that the requester asks for.
     Deciding(Reads),
     Replied,
@@ -162,6 +110,8 @@ struct Ids {
     listeners: HashMap<u64, (Id, u64)>,
     qualifiers: HashMap<u64, u64>,
     links: HashMap<u64, Link>,
+    /// Links that found no listener, by when they call again.
+    recalls: BTreeSet<(Instant, u64)>,
     /// After the ids, which must be dropped first.
     channel: EventChannel,
     for_address: Patience,
@@ -198,15 +148,51 @@ impl Ids {
         let token = event.token;
         let Some(mut link) = self.links.remove(&token) else { return };
         trace!(trace::CM, "{link}: {}, status {}", event.name, event.status);
+        if let (State::Requested(call), RDMA_CM_EVENT_REJECTED, NO_LISTENER) =
+            (&mut link.state, event.kind, event.status)
+            && let Some(when) = call.recalls.next()
+        {
+            link.state = State::Pausing(call.clone());
+            self.recalls.insert((when, token));
+            return drop(self.links.insert(token, link));
+        }
         match self.advance(&mut link, event, reports) {
             Ok(None) => drop(self.links.insert(token, link)),
             Ok(Some(_)) if matches!(link.state, State::Closing) => {}
             Ok(Some(end)) => reports.push(explain_end(token, end, link)),
             // The kernel has already seen the peer take its reply back.
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && matches!(link.state, State::Requested) => {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && matches!(link.state, State::Requested(_)) => {
                 reports.push(explain_end(token, End::Refused, link));
             }
             Err(error) => reports.push(self.unreachable(token, &link, &error)),
+        }
+    }
+
+    fn outgoing_id(&self, token: u64) -> io::Result<Id> {
+        let id = self.channel.new_id(token)?;
+        if self.type_of_service != 0 {
+            id.set_type_of_service(self.type_of_service)?;
+        }
+        Ok(id)
+    }
+
+    fn resolve(&mut self, token: u64, link: Link, reports: &mut Reports<Verbs>) {
+        match link.id.resolve_address(self.address, link.peer, self.for_address.milliseconds) {
+            Ok(()) => drop(self.links.insert(token, link)),
+            Err(error) => reports.push(self.unreachable(token, &link, &error)),
+        }
+    }
+
+    /// An id that was rejected cannot be used again.
+    fn recall(&mut self, token: u64, reports: &mut Reports<Verbs>) {
+        let Some(link) = self.links.remove(&token) else { return };
+        self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
+        match (self.outgoing_id(token), &link.state) {
+            (Ok(id), State::Pausing(call)) => {
+                let state = State::Resolving { tries: 1, call: call.clone() };
+                self.resolve(token, Link { id, state, ..link }, reports);
+            }
+            _ => reports.push(explain_end(token, End::Refused, link)),
         }
     }
 
@@ -221,7 +207,7 @@ impl Ids {
         let established = |private_data| Report::Established { link: LinkId(event.token), private_data };
         let timed_out = event.status == -libc::ETIMEDOUT;
         match (&mut link.state, event.kind) {
-            (_, RDMA_CM_EVENT_ADDR_CHANGE) => {}
+            (_, RDMA_CM_EVENT_ADDR_CHANGE) | (State::Pausing(_), _) => {}
             (State::Resolving { tries, .. }, RDMA_CM_EVENT_ADDR_RESOLVED) => {
                 *tries = 1;
                 link.id.resolve_route(self.for_route.milliseconds)?;
@@ -238,18 +224,18 @@ impl Ids {
                 *tries += 1;
                 link.id.resolve_route(self.for_route.milliseconds)?;
             }
-            (State::Resolving { reads, private_data, .. }, RDMA_CM_EVENT_ROUTE_RESOLVED) => {
+            (State::Resolving { call, .. }, RDMA_CM_EVENT_ROUTE_RESOLVED) => {
                 link.id.connect(
                     link.queue_pair.as_ref().map_or(0, |queue_pair| queue_pair.number()),
-                    *reads,
-                    private_data,
+                    call.reads,
+                    &call.private_data,
                 )?;
                 self.counters.count(DCNT_IA_CM_REQ_TX);
-                link.state = State::Requested;
+                link.state = State::Requested(call.clone());
             }
             (State::Resolving { .. }, _) => return Err(io::Error::from_raw_os_error(event.status.wrapping_abs())),
             // On iWARP the kernel readies the queue pair, and reports only the establishment.
-            (State::Requested, RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED) => {
+            (State::Requested(_), RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED) => {
                 self.counters.count(DCNT_IA_CM_REP_RX);
                 if event.kind == RDMA_CM_EVENT_CONNECT_RESPONSE {
                     self.ready(link, None)?;
@@ -259,12 +245,12 @@ impl Ids {
                 link.state = State::Established;
                 reports.push(established(event.private_data));
             }
-            (State::Requested, RDMA_CM_EVENT_REJECTED) => {
+            (State::Requested(_), RDMA_CM_EVENT_REJECTED) => {
                 let end = rejection(event.status, &event.private_data);
                 self.counters.count(if end == End::Refused { DCNT_IA_CM_ERR_REJ_RX } else { DCNT_IA_CM_USER_REJ_RX });
                 return Ok(Some(end));
             }
-            (State::Requested, _) => return Ok(Some(End::Unanswered)),
+            (State::Requested(_), _) => return Ok(Some(End::Unanswered)),
             (State::Replied, RDMA_CM_EVENT_ESTABLISHED) => {
                 self.counters.count(DCNT_IA_CM_RTU_RX);
                 link.state = State::Established;
@@ -369,21 +355,14 @@ impl Connector<Verbs> for Ids {
             return Err(BAD_ADDRESS);
         };
         let (token, peer) = (self.next_token(), with_port(peer, qualifier));
-        let made = self.channel.new_id(token).and_then(|id| match self.type_of_service {
-            0 => Ok(id),
-            value => id.set_type_of_service(value).map(|()| id),
-        });
-        let id = made.map_err(|error| {
+        let id = self.outgoing_id(token).map_err(|error| {
             trace!(trace::ERROR, "cannot start a connection to {peer}: {}", os::explain(&error));
             Error::resources(DAT_RESOURCE_DEVICE)
         })?;
         let reads = Reads { incoming: local.max_reads_in as u8, outgoing: local.max_reads_out as u8 };
-        let state = State::Resolving { tries: 1, reads, private_data: private_data.to_vec() };
-        let link = Link { id, state, peer, qualifier, queue_pair: Some(local.queue_pair) };
-        match link.id.resolve_address(self.address, peer, self.for_address.milliseconds) {
-            Ok(()) => drop(self.links.insert(token, link)),
-            Err(error) => reports.push(self.unreachable(token, &link, &error)),
-        }
+        let call = Call { reads, private_data: private_data.to_vec(), recalls: Recalls::default() };
+        let state = State::Resolving { tries: 1, call };
+        self.resolve(token, Link { id, state, peer, qualifier, queue_pair: Some(local.queue_pair) }, reports);
         Ok(LinkId(token))
     }
 
@@ -426,7 +405,11 @@ impl Connector<Verbs> for Ids {
         }
     }
 
-    fn service(&mut self, _: &[Ready], _: Instant, reports: &mut Reports<Verbs>) {
+    fn service(&mut self, _: &[Ready], now: Instant, reports: &mut Reports<Verbs>) {
+        while let Some(&(_, token)) = self.recalls.first().filter(|recall| recall.0 <= now) {
+            self.recalls.pop_first();
+            self.recall(token, reports);
+        }
         for _ in 0..EVENT_BATCH {
             match self.channel.next() {
                 Some(event) if event.kind == RDMA_CM_EVENT_CONNECT_REQUEST => self.on_request(event, reports),
@@ -437,7 +420,7 @@ impl Connector<Verbs> for Ids {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        None
+        self.recalls.first().map(|recall| recall.0)
     }
 }
 

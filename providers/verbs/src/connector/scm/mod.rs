@@ -18,7 +18,7 @@ use dat_api::*;
 
 use self::socket::Stream;
 use super::handshake::{self, Handshake};
-use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, ended, explain_end, listen_failure};
+use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, Recalls, ended, explain_end, listen_failure};
 use crate::Verbs;
 use crate::device::Device;
 
@@ -80,6 +80,16 @@ struct Link {
     qualifier: u64,
     handshake: Option<Handshake>,
     timer: Option<Instant>,
+    recalls: Recalls,
+    /// Nothing listened, and we dial again then.
+    recall_at: Option<Instant>,
+}
+
+impl Link {
+    fn new(socket: Stream, session: Session, peer: SocketAddrV4, qualifier: u64, handshake: Option<Handshake>) -> Self {
+        let (peer_adapter, recalls) = (IpAddr::V4(*peer.ip()).into(), Recalls::default());
+        Self { socket, session, peer, peer_adapter, qualifier, handshake, timer: None, recalls, recall_at: None }
+    }
 }
 
 impl std::fmt::Display for Link {
@@ -113,7 +123,7 @@ impl Sockets {
     fn with_link(&mut self, id: u64, step: impl FnOnce(&mut Self, &mut Link)) {
         let Some(mut link) = self.links.remove(&id) else { return };
         step(self, &mut link);
-        if let Some(old) = std::mem::replace(&mut link.timer, link.session.deadline()) {
+        if let Some(old) = std::mem::replace(&mut link.timer, link.recall_at.or(link.session.deadline())) {
             self.timers.remove(&(old, id));
         }
         self.timers.extend(link.timer.map(|due| (due, id)));
@@ -143,9 +153,7 @@ impl Sockets {
             let qualifier = listener.qualifier;
             listener.starved = false;
             let Ok(id) = self.watch(&socket, Interest::Read) else { continue };
-            let (session, peer_adapter) = (Session::answer(now), IpAddr::V4(*peer.ip()).into());
-            self.links
-                .insert(id, Link { socket, session, peer, peer_adapter, qualifier, handshake: None, timer: None });
+            self.links.insert(id, Link::new(socket, Session::answer(now), peer, qualifier, None));
             self.half_open.insert(id);
             self.with_link(id, |this, link| this.read(id, link, reports));
             if self.half_open.len() > MAX_HALF_OPEN {
@@ -184,13 +192,16 @@ impl Sockets {
         let Err(error) = sent else { return };
         trace!(trace::CM, "cannot connect to {link}: {}", os::explain(&error));
         let refused = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset);
+        link.recall_at = if refused { link.recalls.next() } else { None };
+        if link.recall_at.is_some() {
+            return self.watcher.remove(&link.socket);
+        }
         self.counters.count(if refused { DCNT_IA_CM_ERR_REFUSED } else { DCNT_IA_CM_ERR_TIMEOUT });
         link.session.release();
         reports.push(explain_end(id, if refused { End::Refused } else { End::Unanswered }, link));
     }
 
     fn redial(&mut self, id: u64, link: &mut Link, reports: &mut Reports<Verbs>) {
-        trace!(trace::CM_WARN, "{link} closed without an answer; trying an older protocol version");
         self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
         self.watcher.remove(&link.socket);
         let outcome = socket::dial(link.peer).and_then(|(socket, outcome)| {
@@ -230,7 +241,10 @@ impl Sockets {
         match action {
             None => {}
             Some(Action::Send(bytes)) => socket::send(&link.socket, &bytes),
-            Some(Action::Redial) => self.redial(id, link, reports),
+            Some(Action::Redial) => {
+                trace!(trace::CM_WARN, "{link} closed without an answer; trying an older protocol version");
+                self.redial(id, link, reports);
+            }
             Some(Action::Requested(request)) => {
                 trace!(trace::CM, "{link} asks to connect {} in version {}", request.terms.queue, request.version);
                 handshake::count(&self.counters, Op::Request, &request.terms, false);
@@ -347,11 +361,7 @@ impl Connector<Verbs> for Sockets {
         })?;
         trace!(trace::CM, "connecting {} to {peer} (qualifier {qualifier})", terms.queue);
         handshake::count(&self.counters, Op::Request, &terms, true);
-        let (session, peer_adapter) = (Session::dial(terms, private_data), IpAddr::V4(*peer.ip()).into());
-        self.links.insert(
-            id,
-            Link { socket, session, peer, peer_adapter, qualifier, handshake: Some(handshake), timer: None },
-        );
+        self.links.insert(id, Link::new(socket, Session::dial(terms, private_data), peer, qualifier, Some(handshake)));
         self.with_link(id, |this, link| this.dialled(id, link, outcome, reports));
         Ok(LinkId(id))
     }
@@ -402,7 +412,9 @@ impl Connector<Verbs> for Sockets {
         for &Ready { token: id, writable, .. } in ready {
             self.accept_sockets(id, now, reports);
             self.with_link(id, |this, link| {
-                if link.session.is_dialing() {
+                if link.recall_at.is_some() {
+                    // The socket has failed, and this news of it is stale.
+                } else if link.session.is_dialing() {
                     let outcome = link.socket.take_error().and_then(|error| error.map_or(Ok(writable), Err));
                     this.dialled(id, link, outcome, reports);
                 } else {
@@ -416,6 +428,9 @@ impl Connector<Verbs> for Sockets {
                 let _ = self.watcher.change(&listener.socket, id, Interest::Read);
             }
             self.with_link(id, |this, link| {
+                if link.recall_at.take().is_some() {
+                    return this.redial(id, link, reports);
+                }
                 // If this process was stopped, what it waits for may be there already.
                 this.read(id, link, reports);
                 let action = link.session.expire(now);
