@@ -137,13 +137,20 @@ impl Channel {
         matches!(self.state.lock().link, Link::Tcp(_))
     }
 
-    pub fn owes_ack(&self) -> bool {
-        self.state.lock().connection.owes_ack()
+    /// What `poll` must find before a turn has anything to do, unless it has already.
+    pub fn awaited(&self) -> Option<libc::pollfd> {
+        match &*self.state.lock() {
+            State { link: Link::Tcp(pipe), connection, .. } if !connection.owes_ack() => Some(pipe.interest()),
+            _ => None,
+        }
     }
 
     pub fn set_watched(&self, watched: bool) {
-        if let Link::Shared(pipe) = &self.state.lock().link {
-            pipe.set_watched(watched);
+        let mut state = self.state.lock();
+        match &mut state.link {
+            Link::Shared(pipe) => pipe.set_watched(watched),
+            Link::Tcp(pipe) => pipe.set_watched(watched).unwrap_or_else(|fault| self.fail(&mut state, fault)),
+            Link::Unconnected | Link::Stopped => {}
         }
     }
 

@@ -53,6 +53,13 @@ pub fn drain(socket: &impl AsRawFd) -> bool {
     matches!(unsafe { receive(socket, &[piece]) }, Ok(None | Some(1..)))
 }
 
+/// Asks which of these are ready now.
+pub fn poll(sockets: &mut [libc::pollfd]) {
+    let mut no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the list and the time are valid for the call, and there is no signal mask.
+    unsafe { libc::syscall(libc::SYS_ppoll, sockets.as_mut_ptr(), sockets.len(), &mut no_time, 0usize, 0usize) };
+}
+
 /// The TCP connections of one adapter, in an `epoll` set that callers can poll and the event thread can sleep on.
 pub struct SocketSet(PrivateFd);
 

@@ -2,6 +2,7 @@
 //! straight between the socket and the consumer's memory.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use dapl_core::os::PrivateFd;
@@ -64,7 +65,8 @@ pub struct TcpPipe {
     copying: bool,
     /// The socket took less than we had, since the turn began.
     full: bool,
-    wants_room: bool,
+    /// What the set knows of `full`; `None` while the socket is not in it.
+    wants_room: Option<bool>,
     /// Writing failed. Reading goes on, since the peer's last frames may still be there.
     write_error: Option<i32>,
     inbox: Buffer<INBOX>,
@@ -95,7 +97,7 @@ impl TcpPipe {
             outbox: Buffer::new(),
             copying: false,
             full: false,
-            wants_room: false,
+            wants_room: Some(false),
             write_error: None,
             inbox: Buffer::new(),
             unread: 0,
@@ -109,6 +111,23 @@ impl TcpPipe {
     /// The socket may have changed since we last found it empty or full.
     pub fn start_turn(&mut self) {
         (self.empty, self.full) = (false, false);
+    }
+
+    /// A socket that callers ask about themselves leaves the set, which would cost each packet a wake-up call.
+    pub fn set_watched(&mut self, watched: bool) -> Outcome {
+        let operation = if watched { libc::EPOLL_CTL_DEL } else { libc::EPOLL_CTL_ADD };
+        self.set.control(operation, &self.socket, self.channel, self.full).map_err(|error| Fault::Os(errno(&error)))?;
+        self.wants_room = (!watched).then_some(self.full);
+        Ok(())
+    }
+
+    /// What to ask `poll` about it.
+    pub fn interest(&self) -> libc::pollfd {
+        libc::pollfd {
+            fd: self.socket.as_raw_fd(),
+            events: libc::POLLIN | if self.full { libc::POLLOUT } else { 0 },
+            revents: 0,
+        }
     }
 
     pub fn into_socket(self) -> PrivateFd<Socket> {
@@ -200,10 +219,10 @@ impl Pipe for TcpPipe {
         if !self.outbox.waiting().is_empty() {
             let _ = self.send(Span::source(&[]));
         }
-        if self.full != self.wants_room
+        if self.wants_room == Some(!self.full)
             && self.set.control(libc::EPOLL_CTL_MOD, &self.socket, self.channel, self.full).is_ok()
         {
-            self.wants_room = self.full;
+            self.wants_room = Some(self.full);
         }
         self.outbox.waiting().is_empty()
     }

@@ -20,16 +20,17 @@ use socket2::Socket;
 
 use crate::channel::{Channel, Link};
 use crate::shm::{Bell, MAX_CHANNELS, Mapping, SharedPipe};
+use crate::sockets;
 use crate::tcp::TcpPipe;
 
 /// The longest that a message waits in a process that has just stopped calling DAT.
-const TICK: Duration = Duration::from_millis(1);
+const TICK: Duration = Duration::from_millis(2);
 /// Steps that callers must make in a row to be trusted with the traffic.
 const TRUST: u64 = 8;
 /// Ticks without traffic after which a channel is no longer polled directly.
-const IDLE_TICKS: u8 = 10;
+const IDLE_TICKS: u8 = 5;
 const MAX_WATCHED: usize = 16;
-/// While only shared memory is busy, one poll in this many pays for a look at the sockets.
+/// While some channels are busy, one poll in this many pays for a look at the other sockets.
 const SOCKET_STRIDE: u32 = 32;
 
 struct Watched {
@@ -165,21 +166,35 @@ impl Engine {
         }
         activity.polls = activity.polls.wrapping_add(1);
         let is_due = thorough || activity.polls.is_multiple_of(SOCKET_STRIDE);
-        let is_quiet = activity.sockets.is_empty() && !activity.rings.is_empty();
-        if !is_due && (has_delivered || steps > 0 || is_quiet) {
-            return steps;
+        let is_busy = !activity.rings.is_empty() || !activity.sockets.is_empty();
+        if is_due || !(has_delivered || steps > 0) {
+            steps += self.poll_watched_sockets(activity, thorough);
         }
-        // Reading one busy socket at once saves asking which is ready.
-        let is_sole = activity.sockets.len() == 1;
-        for watched in activity.sockets.iter_mut().filter(|watched| is_sole || watched.channel.owes_ack()) {
+        if is_due || !is_busy {
+            steps += self.poll_sockets(activity, thorough);
+        }
+        steps
+    }
+
+    fn poll_watched_sockets(&self, activity: &mut Activity, thorough: bool) -> u32 {
+        // `poll` passes over a negative descriptor, so such an entry stays "ready".
+        const READY: libc::pollfd = libc::pollfd { fd: -1, events: 0, revents: 0 };
+        let mut answers = [READY; MAX_WATCHED];
+        let answers = &mut answers[..activity.sockets.len()];
+        // Reading one socket at once is quicker than asking first.
+        if answers.len() > 1 {
+            for (answer, watched) in answers.iter_mut().zip(&activity.sockets) {
+                *answer = watched.channel.awaited().unwrap_or(READY);
+            }
+            sockets::poll(answers);
+        }
+        let mut steps = 0;
+        for (watched, _) in activity.sockets.iter_mut().zip(answers).filter(|(_, it)| it.fd < 0 || it.revents != 0) {
             let turn = watched.channel.turn(!thorough);
             steps += watched.note(turn.steps);
             if turn.unfinished {
                 self.bell.ring(watched.channel.index);
             }
-        }
-        if is_due || !is_sole {
-            steps += self.poll_sockets(activity, thorough);
         }
         steps
     }
@@ -295,12 +310,10 @@ impl Engine {
 
     fn step_in(&self, activity: &mut Activity) -> Option<Duration> {
         let by_callers = activity.steps - std::mem::replace(&mut activity.steps_at_last_turn, activity.steps);
-        // While callers are busy, what waits is theirs in a moment.
-        if by_callers < TRUST || !activity.attentive {
-            let on_rings: u32 = activity.rings.iter().map(|watched| watched.channel.turn(false).steps).sum();
-            if on_rings + self.sweep_others(activity, false, true) > 0 {
-                self.rest(activity);
-            }
+        let on_rings: u32 = activity.rings.iter().map(|watched| watched.channel.turn(false).steps).sum();
+        // While callers are busy, what we find would have been theirs in a moment.
+        if on_rings + self.sweep_others(activity, false, true) > 0 && (by_callers < TRUST || !activity.attentive) {
+            self.rest(activity);
         }
         if activity.attentive {
             self.unwatch(activity, |watched| {
