@@ -1,12 +1,13 @@
 /* What DAT costs, on whichever libraries LD_LIBRARY_PATH names.
  *
  *   dat_cost ENTRY write     under callgrind: posts 1-byte RDMA writes and dequeues, counting each call
- *   dat_cost ENTRY open      prints the milliseconds of this process's first dat_ia_open
+ *   dat_cost ENTRY open      prints the milliseconds from exec to the end of the first dat_ia_open
+ *   dat_cost ENTRY reopen    prints the milliseconds of each further dat_ia_open
  *   dat_cost ENTRY connect   prints connections a second: each is made, disconnected and freed on both sides */
 #include "../../tests/verbs/side.h"
 #include "count.h"
 
-enum { CONNECTIONS = 60, WARM_UP = 5 };
+enum { CONNECTIONS = 60, WARM_UP = 5, OPENS = 10 };
 
 static void count_writes(struct side *writer, struct side *target)
 {
@@ -43,22 +44,52 @@ static void time_connections(struct side *active, struct side *passive)
 	printf("%.1f\n", CONNECTIONS / (seconds() - start));
 }
 
+static double time_open(char *entry, double start, DAT_IA_HANDLE *ia)
+{
+	DAT_EVD_HANDLE async = NULL;
+	OK(dat_ia_open(entry, 8, &async, ia));
+	return (seconds() - start) * 1e3;
+}
+
+/* OFED reads dat.conf as it is loaded, and we at the first open, so the time starts before either. */
+static void time_first_open(char **argv)
+{
+	DAT_IA_HANDLE ia;
+	char now[32], *start = getenv("DAT_COST_START");
+
+	if (!start) {
+		snprintf(now, sizeof now, "%f", seconds());
+		setenv("DAT_COST_START", now, 1);
+		execv(argv[0], argv);
+		FAIL("cannot run %s again", argv[0]);
+	}
+	printf("%.2f\n", time_open(argv[1], atof(start), &ia));
+}
+
+static void time_further_opens(char *entry)
+{
+	DAT_IA_HANDLE ia;
+	double total = 0;
+
+	time_open(entry, 0, &ia);
+	for (int opened = 0; opened < OPENS; opened++)
+		total += time_open(entry, seconds(), &ia);
+	printf("%.2f\n", total / OPENS);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc != 3)
-		FAIL("usage: dat_cost ENTRY write|open|connect");
+		FAIL("usage: dat_cost ENTRY write|open|reopen|connect");
 	if (!strcmp(argv[2], "open")) {
-		DAT_EVD_HANDLE async = NULL;
-		DAT_IA_HANDLE ia;
-		double start = seconds();
-		OK(dat_ia_open(argv[1], 8, &async, &ia));
-		printf("%.2f\n", (seconds() - start) * 1e3);
-		OK(dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG));
-		return 0;
+		time_first_open(argv);
+	} else if (!strcmp(argv[2], "reopen")) {
+		time_further_opens(argv[1]);
+	} else {
+		struct side active = open_side(argv[1]), passive = open_side(argv[1]);
+		strcmp(argv[2], "write") ? time_connections(&active, &passive) : count_writes(&active, &passive);
 	}
-	struct side active = open_side(argv[1]), passive = open_side(argv[1]);
-	strcmp(argv[2], "write") ? time_connections(&active, &passive) : count_writes(&active, &passive);
-	/* OFED's threads do not all survive an exit with adapters open. */
+	/* Closing is not measured. */
 	fflush(stdout);
 	_exit(0);
 }
