@@ -57,7 +57,7 @@ pub fn conf() -> Arc<Conf> {
 }
 
 pub fn after_fork() {
-    if LOADER.try_lock().is_none() || REGISTERED.try_lock().is_none() {
+    if LOADER.is_held() || REGISTERED.is_held() {
         LOADER.abandon();
         REGISTERED.abandon();
     }

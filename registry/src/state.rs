@@ -39,6 +39,10 @@ impl<T: Default + Send + 'static> Global<T> {
         }
     }
 
+    pub fn is_held(&self) -> bool {
+        self.existing().is_some() && self.try_lock().is_none()
+    }
+
     /// Starts again from the default. The old value is leaked: this runs in a child of `fork`.
     pub fn abandon(&self) {
         self.0.store(std::ptr::null_mut(), Ordering::Release);

@@ -14,3 +14,10 @@ macro_rules! forward_each {
 }
 
 provider_calls_changed_in_v12!(forward_each);
+
+/// DAT 1.2 has no extensions. But with no provider named, Intel MPI calls this for every 2.0 entry in the list,
+/// whichever library it loaded, and without checking that the symbol exists.
+#[unsafe(no_mangle)]
+extern "C" fn dat_extension_op() -> DAT_RETURN {
+    v12::DAT_NOT_IMPLEMENTED
+}

@@ -214,12 +214,18 @@ pub fn mpi_choice(conf: &Conf, verdicts: &[Verdict]) -> (Option<String>, Vec<Fin
     let major = if variable("I_MPI_DAT_LIBRARY").is_some_and(|library| library.contains("libdat.so")) { 1 } else { 2 };
     let mut visible = verdicts.iter().filter(|it| it.entry.key.major == major && !it.entry.key.thread_safe);
     let named = variable("I_MPI_DAPL_PROVIDER").or(variable("I_MPI_DAPL_PROVIDER_LIST"));
+    let no_entry_fix = match &conf.path {
+        Some(_) if verdicts.iter().all(|verdict| verdict.outcome == Outcome::Absent) => {
+            "add the lines that `datctl conf` prints to dat.conf, or remove the file"
+        }
+        _ => "mend a fault above",
+    };
     let choice = match named.as_ref().and_then(|list| list.split(',').next()) {
         Some(name) => visible.find(|verdict| verdict.name == name).ok_or_else(|| miss(conf, name, major)),
-        None => (visible
-            .filter(|verdict| verdict.opens)
-            .min_by_key(|it| it.entry.provider().unwrap_or(Provider::Soft)))
-        .ok_or_else(|| Finding::fault(format!("MPI will find no DAT {major} entry that opens"), "mend a fault above")),
+        None => {
+            (visible.filter(|verdict| verdict.opens).min_by_key(|it| it.entry.provider().unwrap_or(Provider::Soft)))
+                .ok_or_else(|| Finding::fault(format!("MPI will find no DAT {major} entry that opens"), no_entry_fix))
+        }
     };
     let cache =
         "if Intel MPI 2017.0 delivers wrong data, set I_MPI_DAPL_TRANSLATION_CACHE=0: its own cache is at fault";
