@@ -182,20 +182,21 @@ impl<T: Transport> Evd<T> {
     /// Whether the next event can come only from the transport, and no waiter has a claim to it.
     #[inline(always)]
     pub fn has_only_completions(&self) -> bool {
-        self.waiter.is_none() && self.queue.is_empty() && self.outlet.completions.is_some()
+        self.waiter.is_none() && self.queue.is_empty()
     }
 
     /// [`Evd::dequeue`], for an EVD that has only completions. Each case that cannot finish rebuilds the completion
     /// from the little that it kept, so the usual ones hold the rest nowhere.
     #[inline(always)]
     pub fn dequeue_completion(mut this: Locked<T, Self>, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
-        let polled = this.outlet.completions.as_ref().and_then(
-            #[inline(always)]
-            |completions| {
-                this.transport().progress(Some(completions));
-                this.transport().poll(completions)
-            },
-        );
+        let Some(completions) = &this.outlet.completions else {
+            // This is the poll that Intel MPI spins on.
+            this.transport().progress(None);
+            this.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
+            return this.nothing(DAT_QUEUE_EMPTY).0;
+        };
+        this.transport().progress(Some(completions));
+        let polled = this.transport().poll(completions);
         let Some(Completion { id, status, length, queue_number, received }) = polled else {
             this.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
             return DAT_QUEUE_EMPTY;
