@@ -14,7 +14,44 @@ pub struct Domain {
 }
 
 pub struct Region {
-    _raw: Owned<ibv_mr>,
+    raw: Owned<ibv_mr>,
+}
+
+/// A region of its own, since not every device has memory windows and Soft-RoCE does not keep to their bounds. Only
+/// to tie it to one queue pair does a memory window lie over all of it.
+pub struct Window {
+    tie: Option<Tie>,
+    region: Region,
+}
+
+struct Tie {
+    raw: Owned<ibv_mw>,
+    key: u32,
+    address: u64,
+    length: u64,
+    access: ibv_access_flags,
+}
+
+impl Window {
+    /// What to post to make its key good, unless it is good already.
+    pub(super) fn binding(&self) -> Option<ibv_send_wr__bindgen_ty_4__bindgen_ty_1> {
+        self.tie.as_ref().map(|tie| ibv_send_wr__bindgen_ty_4__bindgen_ty_1 {
+            mw: tie.raw.raw(),
+            rkey: tie.key,
+            bind_info: ibv_mw_bind_info {
+                mr: self.region.raw.raw(),
+                addr: tie.address,
+                length: tie.length,
+                mw_access_flags: tie.access,
+            },
+        })
+    }
+}
+
+impl From<Region> for Window {
+    fn from(region: Region) -> Self {
+        Self { tie: None, region }
+    }
 }
 
 fn access_flags(access: Access) -> ibv_access_flags {
@@ -41,18 +78,37 @@ impl Domain {
 
     /// Memory that cannot be pinned for writing is registered for reading alone.
     pub(crate) fn register(&self, address: u64, length: u64, access: Access) -> io::Result<(Region, Keys)> {
+        self.register_with(address, length, access_flags(access))
+    }
+
+    /// A window that only the queue pair that binds it can use. Its region allows a peer nothing by itself.
+    pub(crate) fn tied_window(&self, address: u64, length: u64, access: Access) -> io::Result<(Window, Keys)> {
+        let (operations, flags) = (self.device.operations(), access_flags(access));
+        let (allocate, free) = operations.alloc_mw.zip(operations.dealloc_mw).ok_or(io::ErrorKind::Unsupported)?;
+        let (region, keys) =
+            self.register_with(address, length, flags & IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)?;
+        // SAFETY: the domain is live, and both functions came from its context.
+        let raw = unsafe { Owned::new(allocate(self.raw(), IBV_MW_TYPE_2), free) }?;
+        // SAFETY: the window is live. A bind must change the low byte of its key.
+        let key = unsafe { (*raw.raw()).rkey } ^ 1;
+        let tie = Tie { raw, key, address, length, access: flags & !IBV_ACCESS_LOCAL_WRITE };
+        Ok((Window { tie: Some(tie), region }, Keys { remote: key, ..keys }))
+    }
+
+    fn register_with(&self, address: u64, length: u64, flags: ibv_access_flags) -> io::Result<(Region, Keys)> {
         let verbs = self.device.verbs;
         // SAFETY: the domain is live. The kernel checks the range, and this process does not touch it.
         let register = |flags| unsafe {
             Owned::new((verbs.ibv_reg_mr)(self.raw(), address as *mut _, length as usize, flags), verbs.ibv_dereg_mr)
         };
-        let flags = access_flags(access);
         let raw = register(flags).or_else(|error| match error.raw_os_error() {
-            Some(libc::EFAULT) if flags & IBV_ACCESS_LOCAL_WRITE != 0 => register(flags & IBV_ACCESS_REMOTE_READ),
+            Some(libc::EFAULT) if flags & IBV_ACCESS_LOCAL_WRITE != 0 => {
+                register(flags & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND))
+            }
             _ => Err(error),
         })?;
         // SAFETY: the region is live.
         let keys = unsafe { Keys { local: (*raw.raw()).lkey, remote: (*raw.raw()).rkey } };
-        Ok((Region { _raw: raw }, keys))
+        Ok((Region { raw }, keys))
     }
 }

@@ -17,7 +17,7 @@ use dapl_core::{Arena, Error, Result};
 use dat_api::*;
 
 pub(crate) use self::completion::{Channel, CompletionQueue};
-pub(crate) use self::memory::{Domain, Region};
+pub(crate) use self::memory::{Domain, Region, Window};
 pub(crate) use self::queue_pair::{QueuePair, Route};
 use self::shared_queue::SharedQueue;
 use crate::device::{Device, failed};
@@ -101,7 +101,7 @@ fn describe(device: &Device) -> DeviceInfo {
         max_shared_segments: count(attributes.max_srq_sge).min(MAX_SEGMENTS as u32),
         atomics: attributes.atomic_cap != IBV_ATOMIC_NONE && !device.iwarp,
         immediate_data: !device.iwarp,
-        queue_pair_windows: false,
+        queue_pair_windows: attributes.max_mw > 0 && attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0,
         read_needs_remote_write: device.iwarp,
         fails_silently: device.is_software() && !device.iwarp,
     }
@@ -110,8 +110,7 @@ fn describe(device: &Device) -> DeviceInfo {
 impl Transport for Verbs {
     type Domain = Arc<Domain>;
     type Region = Region;
-    /// A region of its own. Not every device has memory windows, and Soft-RoCE does not keep to their bounds.
-    type Window = Region;
+    type Window = Window;
     type CompletionQueue = CompletionQueue;
     type SharedQueue = SharedQueue;
     type QueuePair = QueuePair;
@@ -159,8 +158,13 @@ impl Transport for Verbs {
         length: u64,
         access: Access,
         only_for: Option<&QueuePair>,
-    ) -> Result<(Region, Keys)> {
-        if only_for.is_some() { Err(Error::NOT_SUPPORTED) } else { self.register(domain, address, length, access) }
+    ) -> Result<(Window, Keys)> {
+        if only_for.is_none() {
+            return self.register(domain, address, length, access).map(|(region, keys)| (region.into(), keys));
+        }
+        domain.tied_window(address, length, access).map_err(|error| {
+            self.lacking(DAT_RESOURCE_MEMORY_REGION, format_args!("a memory window of {length} bytes"), &error)
+        })
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<CompletionQueue> {

@@ -159,8 +159,11 @@ impl QueuePair {
                 Operation::CompareAndSwap { target, compare, swap } => {
                     (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap))
                 }
-                // The window's key is good already, so an empty write gives the completion.
-                Operation::Bind(_) => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
+                Operation::Bind(window) => match window.binding() {
+                    Some(binding) => (IBV_WR_BIND_MW, (*work).__bindgen_anon_2.bind_mw = binding),
+                    // Its key is good already, so an empty write gives the completion.
+                    None => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
+                },
                 Operation::SendDatagram(route, remote_qpn) => {
                     (*work).wr.ud =
                         ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
