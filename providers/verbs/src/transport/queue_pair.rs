@@ -160,7 +160,11 @@ impl QueuePair {
                     (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap))
                 }
                 Operation::Bind(window) => match window.binding() {
-                    Some(binding) => (IBV_WR_BIND_MW, (*work).__bindgen_anon_2.bind_mw = binding),
+                    Some(binding) => {
+                        // Soft-RoCE insists on it.
+                        immediate(0);
+                        (IBV_WR_BIND_MW, (*work).__bindgen_anon_2.bind_mw = binding)
+                    }
                     // Its key is good already, so an empty write gives the completion.
                     None => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
                 },
