@@ -74,7 +74,7 @@ static void time_further_opens(char *entry)
 	time_open(entry, 0, &ia);
 	for (int opened = 0; opened < OPENS; opened++)
 		total += time_open(entry, seconds(), &ia);
-	printf("%.2f\n", total / OPENS);
+	printf("%.3f\n", total / OPENS);
 }
 
 int main(int argc, char **argv)

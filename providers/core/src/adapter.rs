@@ -1,35 +1,35 @@
 //! Interface adapters: what all objects of one open share, and how it opens and closes.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock};
 
 use dat_api::*;
 
+use crate::agents::Agents;
 use crate::arena::{Handle, Locked};
 use crate::attributes::NamedAttributes;
 use crate::connection::{
     Control, ControlState, datagram::Route, request::ConnectionRequest, service_point::ServicePoint,
 };
-use crate::connector::{ConnectorInfo, OpenFailure, Opened, Opening, Provider};
+use crate::connector::{Connector, ConnectorInfo, OpenFailure, Provider};
 use crate::counters::AdapterCounters;
 use crate::error::require;
 use crate::event::Event;
 use crate::ffi::RegistryEntry;
-use crate::objects::cno::{Agent, Cno};
+use crate::objects::cno::Cno;
 use crate::objects::work_queue::MAX_MARKERS;
 use crate::objects::{Kind, endpoint::Endpoint, evd::Evd, lmr::Lmr, rmr::Rmr, srq::Srq, zone::Pz};
-use crate::os::{self, Lock, Poller};
+use crate::os::Lock;
+use crate::site::Site;
 use crate::transport::{DeviceInfo, MAX_SEGMENTS, Transport};
-use crate::{Address, Error, Result, event_thread};
+use crate::{Address, Error, Result};
 
 /// Work for the event thread, from a place whose locks forbid doing it there.
 pub(crate) enum Chore {
     Break(Handle),
     FinishDisconnect(Handle),
     Refuse(Handle),
-    CallAgent(Agent, Handle),
     Report(Event),
 }
 
@@ -38,22 +38,63 @@ pub(crate) struct Adapter<T: Transport> {
     pub address: Address,
     pub connector: ConnectorInfo,
     pub max_queue_depth: u32,
-    pub named_attributes: NamedAttributes,
+    /// As in [`Provider::NAME`].
+    pub provider: &'static str,
+    named_attributes: OnceLock<NamedAttributes>,
     pub counters: Arc<AdapterCounters>,
     /// The device's counters when the consumer last started them.
     pub counter_baseline: Lock<HashMap<u32, u64>>,
     /// Bound RMRs, by remote key.
     pub windows: Lock<HashMap<u32, Handle>>,
     pub chores: Lock<Vec<Chore>>,
-    pub poller: Arc<Poller>,
+    pub agents: Agents,
     handle: AtomicUsize,
     async_evd: AtomicUsize,
     closed: AtomicBool,
     control: std::sync::Mutex<ControlState<T>>,
-    pub transport: T,
+    pub site: Arc<Site<T>>,
+    /// Tells it from the site's other adapters.
+    pub seat: u16,
+    /// The site's, one step nearer.
+    pub transport: Arc<T>,
 }
 
 impl<T: Transport> Adapter<T> {
+    pub fn new(
+        site: Arc<Site<T>>,
+        seat: u16,
+        provider: &'static str,
+        connector: Box<dyn Connector<T>>,
+        counters: Arc<AdapterCounters>,
+    ) -> Self {
+        let info = connector.info();
+        let device_depth = site.transport.info().max_queue_depth.saturating_sub(MAX_MARKERS);
+        Self {
+            entry: site.entry,
+            address: info.address.labelled(provider),
+            connector: info,
+            max_queue_depth: settings::WR_MAX.given().map_or(device_depth, |most| most.min(device_depth.into()) as u32),
+            provider,
+            named_attributes: OnceLock::new(),
+            counters,
+            counter_baseline: Lock::default(),
+            windows: Lock::default(),
+            chores: Lock::default(),
+            agents: Agents::default(),
+            handle: AtomicUsize::new(0),
+            async_evd: AtomicUsize::new(0),
+            closed: AtomicBool::new(false),
+            control: ControlState::new(connector).into(),
+            transport: site.transport.clone(),
+            site,
+            seat,
+        }
+    }
+
+    pub fn named_attributes(&self) -> &NamedAttributes {
+        self.named_attributes.get_or_init(|| NamedAttributes::new(self.provider, self.device(), &self.connector))
+    }
+
     pub fn handle(&self) -> Handle {
         Handle(self.handle.load(Relaxed))
     }
@@ -90,7 +131,7 @@ impl<T: Transport> Adapter<T> {
 
     pub fn add_chore(&self, chore: Chore) {
         self.chores.lock().push(chore);
-        self.poller.wake();
+        self.site.poller.wake();
     }
 
     /// Posts an asynchronous event soon. Any lock may be held.
@@ -149,6 +190,13 @@ impl<T: Transport> Adapter<T> {
         self.each(Cno::destroy);
         self.each::<Pz<T>>(|pz| drop(pz.remove()));
     }
+
+    fn close(self: &Arc<Self>) {
+        self.closed.store(true, SeqCst);
+        self.destroy_objects();
+        self.agents.stop();
+        self.site.leave(self);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -159,17 +207,8 @@ pub(crate) enum Purpose {
 }
 
 pub(crate) struct Ia<T: Transport> {
-    thread: Option<JoinHandle<()>>,
     query_only: bool,
     adapter: Arc<Adapter<T>>,
-}
-
-fn shortage(what: &str, cause: impl std::fmt::Display) -> OpenFailure {
-    OpenFailure {
-        status: Error::resources(DAT_RESOURCE_MEMORY).0,
-        absent: false,
-        cause: format!("cannot {what}: {cause}"),
-    }
 }
 
 impl<T: Transport> Ia<T> {
@@ -189,67 +228,42 @@ impl<T: Transport> Ia<T> {
         purpose: Purpose,
     ) -> std::result::Result<Arc<Adapter<T>>, OpenFailure> {
         let query_only = purpose == Purpose::Query;
-        let poller = Poller::new().map_err(|error| shortage("make an event queue", os::explain(&error)))?;
-        let counters = Arc::new(AdapterCounters::default());
-        let opening =
-            Opening { params: &entry.params, query_only, watcher: poller.for_connector(), counters: counters.clone() };
-        let Opened { transport, connector } = P::open(opening)?;
-        let info = connector.info();
-        let device_depth = transport.info().max_queue_depth.saturating_sub(MAX_MARKERS);
-        let adapter = Arc::new(Adapter {
-            entry,
-            address: info.address.labelled(P::NAME),
-            connector: info,
-            max_queue_depth: settings::WR_MAX.given().map_or(device_depth, |most| most.min(device_depth.into()) as u32),
-            named_attributes: NamedAttributes::new(P::NAME, transport.info(), &info),
-            counters,
-            counter_baseline: Lock::default(),
-            windows: Lock::default(),
-            chores: Lock::default(),
-            poller,
-            handle: AtomicUsize::new(0),
-            async_evd: AtomicUsize::new(0),
-            closed: AtomicBool::new(false),
-            control: ControlState::new(connector).into(),
-            transport,
-        });
-        let failed = |what, error: Error| OpenFailure { status: error.0, ..shortage(what, describe(error.0)) };
-        let handle = T::arena().insert(&adapter, |_| Ok(Self { thread: None, query_only, adapter: adapter.clone() }));
-        let handle = handle.map_err(|error| failed("make a handle", error))?;
+        let shared = Self::open_site(entry).filter(|_| !query_only).and_then(|site| site.share::<P>());
+        let adapter = shared.unwrap_or_else(|| Site::open::<P>(entry, query_only))?;
+        let handle = T::arena().insert(&adapter, |_| Ok(Self { query_only, adapter: adapter.clone() }));
+        let handle = handle.inspect_err(|_| adapter.close());
+        let handle = handle.map_err(|error| OpenFailure::refusal("make a handle", error))?;
         adapter.handle.store(handle.0, Relaxed);
-        let start = || {
-            let Purpose::Work(async_length) = purpose else { return Ok(()) };
-            if let Some(length) = async_length {
-                let length = length.clamp(1, adapter.device().max_completions);
-                let evd = Evd::insert(&adapter, length, None, DAT_EVD_ASYNC_FLAG);
-                adapter.async_evd.store(evd.map_err(|error| failed("make the asynchronous EVD", error))?.0, Relaxed);
-            }
-            adapter
-                .transport
-                .start(adapter.poller.for_transport())
-                .map_err(|error| failed("watch the device", error))?;
-            let thread = event_thread::spawn(adapter.clone()).map_err(|error| shortage("start a thread", error))?;
-            Self::lock(handle).map(|mut ia| ia.thread = Some(thread)).map_err(|error| failed("keep the handle", error))
-        };
-        start().inspect_err(|_| _ = Self::close(handle, false))?;
+        if let Purpose::Work(async_length) = purpose {
+            Self::start(&adapter, async_length).inspect_err(|_| _ = Self::close(handle, false))?;
+            entry.set_open_adapter(handle);
+        }
         crate::statistics::start_traced(&adapter);
         trace!(trace::DEVICE, "opened {} on {}, at {}", entry.name(), adapter.device().name, adapter.address);
         Ok(adapter)
     }
 
+    /// It is found by a handle, so a child of `fork` finds none of its parent's.
+    fn open_site(entry: &'static RegistryEntry) -> Option<Arc<Site<T>>> {
+        let ia = Self::lock(entry.open_adapter()).ok()?;
+        std::ptr::eq(ia.adapter.entry, entry).then(|| ia.adapter.site.clone())
+    }
+
+    fn start(adapter: &Arc<Adapter<T>>, async_length: Option<u32>) -> std::result::Result<(), OpenFailure> {
+        if let Some(length) = async_length {
+            let length = length.clamp(1, adapter.device().max_completions);
+            let evd = Evd::insert(adapter, length, None, DAT_EVD_ASYNC_FLAG);
+            let evd = evd.map_err(|error| OpenFailure::refusal("make the asynchronous EVD", error))?;
+            adapter.async_evd.store(evd.0, Relaxed);
+        }
+        adapter.site.start()
+    }
+
     pub fn close(handle: Handle, graceful: bool) -> Result<()> {
         let adapter = Self::lock(handle)?.adapter.clone();
         require(!(graceful && adapter.in_use()), Error::state(DAT_INVALID_STATE_IA_IN_USE))?;
-        let mut ia = Self::lock(handle)?;
-        let thread = ia.thread.take();
-        drop(ia.remove());
-        adapter.closed.store(true, SeqCst);
-        adapter.poller.wake();
-        adapter.destroy_objects();
-        // A CNO's agent runs on the event thread, and may close the adapter.
-        if let Some(thread) = thread.filter(|thread| !event_thread::is_current(thread)) {
-            let _ = thread.join();
-        }
+        drop(Self::lock(handle)?.remove());
+        adapter.close();
         crate::statistics::trace_at_close(&adapter);
         trace!(trace::DEVICE, "closed {}", adapter.entry.name());
         Ok(())

@@ -266,6 +266,11 @@ impl<T: Transport> Arena<T> {
             .collect()
     }
 
+    pub(crate) fn belongs_to(&self, handle: Handle, adapter: &Adapter<T>) -> bool {
+        let link = self.lock_any(handle).and_then(|_locked| Some(self.slot(handle.0)?.link.load(Relaxed)));
+        link == Some(std::ptr::from_ref(adapter) as usize)
+    }
+
     /// A handle in 24 bits, for the id of a request.
     pub(crate) fn compress(&self, handle: Handle) -> u64 {
         ((handle.0 - self.floor.load(Relaxed)) / WORD) as u64

@@ -12,7 +12,6 @@ use crate::transport::{DeviceInfo, Transport};
 
 /// OFED's names, in OFED's order, then ours.
 pub(crate) struct NamedAttributes {
-    pub provider: &'static str,
     list: Vec<DAT_NAMED_ATTR>,
     _values: Vec<CString>,
 }
@@ -27,7 +26,7 @@ fn hex_groups(bytes: &[u8]) -> String {
 }
 
 impl NamedAttributes {
-    pub fn new(provider: &'static str, device: &DeviceInfo, connector: &ConnectorInfo) -> Self {
+    pub fn new(provider: &str, device: &DeviceInfo, connector: &ConnectorInfo) -> Self {
         let flag = |value: bool| if value { "TRUE" } else { "FALSE" }.to_owned();
         let mut pairs: Vec<(&CStr, String)> = vec![
             (c"DAT_IB_PROVIDER_NAME", provider.into()),
@@ -54,7 +53,7 @@ impl NamedAttributes {
             name: name.as_ptr(),
             value: value.as_ptr(),
         };
-        Self { provider, list: pairs.iter().zip(&values).map(attribute).collect(), _values: values }
+        Self { list: pairs.iter().zip(&values).map(attribute).collect(), _values: values }
     }
 }
 
@@ -146,8 +145,8 @@ pub(crate) fn of_provider<T: Transport>(adapter: &Adapter<T>) -> DAT_PROVIDER_AT
         ep_recv_info_supported: 0x11,
         rdma_write_for_rdma_read_req: device.read_needs_remote_write.into(),
         rmr_scope_supported: if device.queue_pair_windows { DAT_RMR_SCOPE_ANY } else { DAT_RMR_SCOPE_PZ },
-        num_provider_specific_attr: adapter.named_attributes.list.len() as DAT_COUNT,
-        provider_specific_attr: adapter.named_attributes.list.as_ptr().cast_mut(),
+        num_provider_specific_attr: adapter.named_attributes().list.len() as DAT_COUNT,
+        provider_specific_attr: adapter.named_attributes().list.as_ptr().cast_mut(),
         ..Default::default()
     }
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 use crate::counters::AdapterCounters;
 use crate::os::{Ready, Watcher};
 use crate::transport::{Service, Transport};
-use crate::{Address, Result};
+use crate::{Address, Error, Result};
 
 /// One connection or attempt. The connector chooses it and never reuses it. Calls that name a link which is
 /// already gone do nothing, unless said otherwise.
@@ -108,10 +108,8 @@ pub trait Connector<T: Transport>: Send {
     fn deadline(&self) -> Option<Instant>;
 }
 
-/// What a provider gets to open an adapter with.
-pub struct Opening<'a> {
-    /// The entry's `ia_params`.
-    pub params: &'a str,
+/// What a provider gets to make an adapter's connector with.
+pub struct Opening {
     /// Only attributes are wanted: no thread will start, and neither half will be asked to do anything.
     pub query_only: bool,
     /// For the connector's descriptors.
@@ -130,10 +128,30 @@ pub struct OpenFailure {
     pub cause: String,
 }
 
+impl OpenFailure {
+    pub(crate) fn shortage(what: &str, cause: impl std::fmt::Display) -> Self {
+        let status = Error::resources(dat_api::DAT_RESOURCE_MEMORY).0;
+        Self { status, absent: false, cause: format!("cannot {what}: {cause}") }
+    }
+
+    pub(crate) fn refusal(what: &str, Error(status): Error) -> Self {
+        Self { status, ..Self::shortage(what, dat_api::describe(status)) }
+    }
+}
+
+/// Makes a connector for each adapter on one transport.
+pub trait Connectors<T: Transport>: Send {
+    /// The connector is dropped before the transport.
+    fn make(&mut self, opening: Opening) -> std::result::Result<Box<dyn Connector<T>>, OpenFailure>;
+
+    /// Whether a further adapter of the entry may share the transport: opening it again would find the same port,
+    /// address and settings.
+    fn are_current(&self) -> bool;
+}
+
 pub struct Opened<T: Transport> {
     pub transport: T,
-    /// Dropped before the transport.
-    pub connector: Box<dyn Connector<T>>,
+    pub connectors: Box<dyn Connectors<T>>,
 }
 
 /// One library: a transport and a connector. Give it to [`export_provider!`](crate::export_provider).
@@ -143,5 +161,6 @@ pub trait Provider: 'static {
     /// `DAT_IB_PROVIDER_NAME`, and the label in trace lines: `SCM`, `UCM`, `CMA` or `SOFT`.
     const NAME: &'static str;
 
-    fn open(opening: Opening) -> std::result::Result<Opened<Self::Transport>, OpenFailure>;
+    /// `params` is the entry's `ia_params`, and `query_only` is as in [`Opening`].
+    fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Self::Transport>, OpenFailure>;
 }

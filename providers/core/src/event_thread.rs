@@ -1,9 +1,7 @@
-//! The one thread of an adapter. It makes and ends connections, wakes waiters, and guarantees progress.
+//! The one thread of a site. It makes and ends connections, wakes waiters, and guarantees progress.
 
-use std::os::unix::thread::JoinHandleExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use dat_api::*;
@@ -14,67 +12,81 @@ use crate::objects::Kind;
 use crate::objects::endpoint::Endpoint;
 use crate::objects::evd::Evd;
 use crate::os::Ready;
+use crate::site::Site;
 use crate::transport::{Notice, Owner, Transport};
-
-/// The thread starts with every signal blocked: they belong to the consumer's threads.
-pub(crate) fn spawn<T: Transport>(adapter: Arc<Adapter<T>>) -> std::io::Result<JoinHandle<()>> {
-    // SAFETY: an empty set is all zeros, and each call gets valid sets.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let thread = std::thread::Builder::new().name("dapl-events".into()).spawn(move || run(&adapter));
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        thread
-    }
-}
-
-pub(crate) fn is_current(thread: &JoinHandle<()>) -> bool {
-    // SAFETY: the call has no requirements.
-    thread.as_pthread_t() == unsafe { libc::pthread_self() }
-}
 
 struct Turn {
     for_transport: Vec<Ready>,
-    for_connector: Vec<Ready>,
+    /// Each with its adapter's seat.
+    for_connectors: Vec<(u16, Ready)>,
+    for_one_connector: Vec<Ready>,
     notices: Vec<Notice>,
 }
 
 /// More events than a turn usually has.
 const USUAL_TURN: usize = 64;
 
-fn run<T: Transport>(adapter: &Arc<Adapter<T>>) {
-    trace!(trace::THREAD, "the event thread of {} starts", adapter.entry.name());
+pub(crate) fn run<T: Transport>(site: &Site<T>) {
+    trace!(trace::THREAD, "the event thread of {} starts", site.entry.name());
     // With room from the start, so that traffic makes this thread allocate nothing.
-    let ready = || Vec::with_capacity(USUAL_TURN);
-    let mut turn = Turn { for_transport: ready(), for_connector: ready(), notices: Vec::with_capacity(USUAL_TURN) };
-    while !adapter.is_closed() {
-        let timeout = catch_unwind(AssertUnwindSafe(|| turn.work(adapter))).unwrap_or_else(|_| {
-            trace!(
-                trace::ERROR,
-                "the event thread of {} met an internal error; please report it",
-                adapter.entry.name()
-            );
-            adapter.report(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, adapter.handle(), DAT_IA_OTHER_ERROR);
+    let mut turn = Turn {
+        for_transport: Vec::with_capacity(USUAL_TURN),
+        for_connectors: Vec::with_capacity(USUAL_TURN),
+        for_one_connector: Vec::with_capacity(USUAL_TURN),
+        notices: Vec::with_capacity(USUAL_TURN),
+    };
+    // Whatever gives it work wakes it.
+    let mut timeout = None;
+    while !site.is_deserted() {
+        site.poller.wait(timeout, &mut turn.for_transport, &mut turn.for_connectors);
+        timeout = catch_unwind(AssertUnwindSafe(|| turn.work(site))).unwrap_or_else(|_| {
+            trace!(trace::ERROR, "the event thread of {} met an internal error; please report it", site.entry.name());
+            for adapter in site.adapters().iter() {
+                adapter.report(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, adapter.handle(), DAT_IA_OTHER_ERROR);
+            }
             std::thread::sleep(Duration::from_millis(100));
             None
         });
-        adapter.poller.wait(timeout, &mut turn.for_transport, &mut turn.for_connector);
     }
-    trace!(trace::THREAD, "the event thread of {} ends", adapter.entry.name());
+    trace!(trace::THREAD, "the event thread of {} ends", site.entry.name());
 }
 
 impl Turn {
     /// Returns how long the thread may sleep.
-    fn work<T: Transport>(&mut self, adapter: &Arc<Adapter<T>>) -> Option<Duration> {
+    fn work<T: Transport>(&mut self, site: &Site<T>) -> Option<Duration> {
         // Connections first, so that one peer's ESTABLISHED comes before what it did next.
-        let deadline = adapter.control().service(&self.for_connector);
-        let transport_timeout = adapter.transport.service(&self.for_transport, &mut self.notices);
-        self.notices.drain(..).for_each(|notice| act_on(adapter, notice));
-        let chores = std::mem::take(&mut *adapter.chores.lock());
-        chores.into_iter().for_each(|chore| carry_out(adapter, chore));
+        let deadline = site.adapters().iter().filter_map(|adapter| self.serve_connector(adapter)).min();
+        let transport_timeout = site.transport.service(&self.for_transport, &mut self.notices);
+        // Asked again, so that an adapter which joined before the port failed hears of it.
+        let adapters = site.adapters();
+        for notice in self.notices.drain(..) {
+            adapters.iter().filter(|adapter| concerns(notice, adapter)).for_each(|adapter| act_on(adapter, notice));
+        }
+        for adapter in adapters.iter() {
+            let chores = std::mem::take(&mut *adapter.chores.lock());
+            chores.into_iter().for_each(|chore| carry_out(adapter, chore));
+        }
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         timeout.into_iter().chain(transport_timeout).min()
+    }
+
+    fn serve_connector<T: Transport>(&mut self, adapter: &Arc<Adapter<T>>) -> Option<Instant> {
+        let its_own = self.for_connectors.iter().filter(|(seat, _)| *seat == adapter.seat);
+        self.for_one_connector.clear();
+        self.for_one_connector.extend(its_own.map(|(_, ready)| *ready));
+        adapter.control().service(&self.for_one_connector)
+    }
+}
+
+fn concerns<T: Transport>(notice: Notice, adapter: &Adapter<T>) -> bool {
+    match notice {
+        Notice::Completions(Owner(object))
+        | Notice::CompletionsOverflowed(Owner(object))
+        | Notice::QueuePairFailed(Owner(object), _)
+        | Notice::PeerClosed(Owner(object), _)
+        | Notice::SharedQueueLow(Owner(object))
+        | Notice::SharedQueueFailed(Owner(object)) => T::arena().belongs_to(Handle(object), adapter),
+        Notice::PortDown | Notice::DeviceFailed => true,
     }
 }
 
@@ -124,8 +136,6 @@ fn carry_out<T: Transport>(adapter: &Arc<Adapter<T>>, chore: Chore) {
         }
         Chore::FinishDisconnect(endpoint) => adapter.control().finish_if_drained(endpoint),
         Chore::Refuse(request) => adapter.control().refuse(request),
-        Chore::CallAgent(agent, evd) if !adapter.is_closed() => agent.call(evd),
-        Chore::CallAgent(..) => {}
         Chore::Report(event) => adapter.report_now(event),
     }
 }

@@ -7,6 +7,7 @@
 
 mod adapter;
 mod address;
+mod agents;
 mod arena;
 mod attributes;
 mod connection;
@@ -18,6 +19,7 @@ mod event_thread;
 pub mod ffi;
 mod objects;
 pub mod os;
+mod site;
 mod statistics;
 pub mod transport;
 

@@ -17,25 +17,41 @@ mod shm;
 mod sockets;
 mod tcp;
 
-use dapl_core::connector::{OpenFailure, Opened, Opening, Provider};
+use std::sync::Arc;
+
+use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider};
 use dapl_core::{Error, os};
 use dat_api::DAT_RESOURCE_DEVICE;
 
-pub struct Soft;
+pub struct Soft {
+    params: params::Params,
+    engine: Arc<engine::Engine>,
+}
 
 impl Provider for Soft {
     type Transport = device::Device;
 
     const NAME: &'static str = "SOFT";
 
-    fn open(opening: Opening) -> Result<Opened<Self::Transport>, OpenFailure> {
-        let params = params::Params::parse(opening.params)?;
+    fn open(params: &str, _query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
+        let params = params::Params::parse(params)?;
         let transport = device::Device::new(&params).map_err(|error| OpenFailure {
             status: Error::resources(DAT_RESOURCE_DEVICE).0,
             absent: false,
             cause: format!("cannot make the adapter's queues: {}", os::explain(&error)),
         })?;
-        let connector = connector::SoftConnector::new(params, transport.engine().clone(), opening);
-        Ok(Opened { transport, connector: Box::new(connector) })
+        let connectors = Box::new(Self { params, engine: transport.engine().clone() });
+        Ok(Opened { transport, connectors })
+    }
+}
+
+impl Connectors<device::Device> for Soft {
+    fn make(&mut self, opening: Opening) -> Result<Box<dyn Connector<device::Device>>, OpenFailure> {
+        Ok(Box::new(connector::SoftConnector::new(self.params.clone(), self.engine.clone(), opening)))
+    }
+
+    /// Each adapter has an engine of its own, so that threads which poll different adapters share no lock.
+    fn are_current(&self) -> bool {
+        false
     }
 }

@@ -6,7 +6,7 @@ use dapl_core::connector::OpenFailure;
 use dapl_core::os::{self, Interface};
 use dat_api::*;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Params {
     /// The port is 0.
     pub address: SocketAddr,

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use dapl_cm::{Gid, Mtu};
 use dapl_core::connector::OpenFailure;
@@ -28,9 +29,27 @@ pub struct Device {
     pub port_attributes: ibv_port_attr,
     pub iwarp: bool,
     pub events: LibraryFd,
+    pub settings: Settings,
+    /// Something has happened to the port or the device since it was opened.
+    changed: AtomicBool,
     _commands: LibraryFd,
     port: Lock<Arc<Port>>,
     context: Owned<ibv_context>,
+}
+
+/// All the settings that go into an open device.
+#[derive(PartialEq, Eq)]
+pub struct Settings {
+    tuning: Tuning,
+    partition_key: Option<u64>,
+    pub inline_size: Option<u64>,
+}
+
+impl Settings {
+    fn read() -> Self {
+        let (partition_key, inline_size) = (settings::IB_PKEY.given(), settings::MAX_INLINE.given());
+        Self { tuning: Tuning::from_settings(), partition_key, inline_size }
+    }
 }
 
 /// An open that failed though the hardware is there.
@@ -75,7 +94,8 @@ impl Device {
             let others = if present.is_empty() { "none".to_owned() } else { present };
             return Err(absent(missing, format!("there is no RDMA device {name}; this node has {others}")));
         }
-        let mut device = Self::open(name, port, missing, Tuning::from_settings())?;
+        let verbs = sys::ibverbs().map_err(|why| fault(missing, format!("{why}; install rdma-core's libibverbs")))?;
+        let mut device = Self::new(verbs, open_by_name(verbs, name, missing)?, port, missing)?;
         if device.iwarp {
             return Err(fault(missing, format!("{name} is an iWARP device, which only cma (libdaplofa.so.2) can use")));
         }
@@ -86,9 +106,28 @@ impl Device {
         Ok(Arc::new(device))
     }
 
-    pub fn open(name: &str, number: u8, missing: DAT_RETURN, tuning: Tuning) -> Result<Self, OpenFailure> {
+    /// For cma, on which the kernel chooses the GID. librdmacm's own context is shared by the whole process, so its
+    /// events would go to anybody.
+    ///
+    /// # Safety
+    /// `listed` is a live device of libibverbs'.
+    pub unsafe fn beside_rdmacm(listed: *mut ibv_device, number: u8) -> Result<Self, OpenFailure> {
+        let missing = DAT_INVALID_ADDRESS;
         let verbs = sys::ibverbs().map_err(|why| fault(missing, format!("{why}; install rdma-core's libibverbs")))?;
-        let context = open_context(verbs, name, missing)?;
+        // SAFETY: the caller vouches for the device.
+        let device = Self::new(verbs, unsafe { open_context(verbs, listed, missing) }?, number, missing)?;
+        device.change_port(|port| port.tuning.gid_index = None);
+        Ok(device)
+    }
+
+    fn new(
+        verbs: &'static Ibverbs,
+        context: Owned<ibv_context>,
+        number: u8,
+        missing: DAT_RETURN,
+    ) -> Result<Self, OpenFailure> {
+        // SAFETY: the context and its device are live.
+        let (name, settings) = (&unsafe { name_of((*context.raw()).device) }, Settings::read());
         let (mut attributes, mut port_attributes) = (ibv_device_attr::default(), ibv_port_attr::default());
         // SAFETY: the context and its device are live, and each query writes only its own structure.
         let (iwarp, commands, events) = unsafe {
@@ -116,7 +155,7 @@ impl Device {
             pkey_index: 0,
             ack_delay: attributes.local_ca_ack_delay,
             max_retries: if SOFTWARE_VENDORS.contains(&attributes.vendor_id) { 6 } else { 7 },
-            tuning,
+            tuning: settings.tuning.clone(),
         };
         let device = Self {
             verbs,
@@ -125,6 +164,8 @@ impl Device {
             port_attributes,
             iwarp,
             events: LibraryFd::nonblocking(events).map_err(|error| failed(&format!("watch {name}"), &error))?,
+            settings,
+            changed: AtomicBool::new(false),
             _commands: LibraryFd::new(commands),
             port: Lock::new(Arc::new(port)),
             context,
@@ -135,7 +176,7 @@ impl Device {
     }
 
     fn choose_partition(&mut self) -> Result<(), OpenFailure> {
-        let Some(wanted) = settings::IB_PKEY.given().filter(|key| *key != 0) else { return Ok(()) };
+        let Some(wanted) = self.settings.partition_key.filter(|key| *key != 0) else { return Ok(()) };
         let number = self.port().number;
         let read = |index: u16| {
             let mut key = 0;
@@ -174,6 +215,15 @@ impl Device {
             return Err(fault(DAT_INVALID_ADDRESS, cause));
         }
         Ok(())
+    }
+
+    /// Whether opening it again would give the same.
+    pub fn is_current(&self) -> bool {
+        !self.changed.load(SeqCst) && self.settings == Settings::read()
+    }
+
+    pub fn note_change(&self) {
+        self.changed.store(true, SeqCst);
     }
 
     pub fn context(&self) -> *mut ibv_context {
@@ -265,32 +315,50 @@ fn to_gid(gid: ibv_gid) -> Gid {
     unsafe { gid.raw }.into()
 }
 
-fn open_context(verbs: &Ibverbs, name: &str, missing: DAT_RETURN) -> Result<Owned<ibv_context>, OpenFailure> {
+/// # Safety
+/// The device is live.
+unsafe fn name_of(device: *mut ibv_device) -> String {
+    // SAFETY: the caller vouches for it, and its name is a C string.
+    unsafe { text((*device).name.as_ptr()) }
+}
+
+fn open_by_name(verbs: &Ibverbs, name: &str, missing: DAT_RETURN) -> Result<Owned<ibv_context>, OpenFailure> {
     // SAFETY: the list has `count` devices until it is freed, and an opened one outlives it.
     let opened = unsafe {
         let mut count = 0;
         let list = without_fork(|| (verbs.ibv_get_device_list)(&mut count));
         let mut devices = (0..if list.is_null() { 0 } else { count as usize }).map(|index| *list.add(index));
-        let device = devices.find(|device| text((**device).name.as_ptr()) == name);
-        let opened = device.map(|device| Owned::new((verbs.ibv_open_device)(device), verbs.ibv_close_device));
+        let opened = devices.find(|device| name_of(*device) == name).map(|device| open_context(verbs, device, missing));
         if !list.is_null() {
             (verbs.ibv_free_device_list)(list);
         }
         opened
     };
-    // With no descriptor left, libibverbs lists no device and does not say why.
-    let listing = || kernel_devices().err().filter(|error| error.raw_os_error() == Some(libc::EMFILE));
-    match opened.or_else(|| listing().map(Err)) {
-        Some(Err(error)) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound) => {
-            Err(fault(
-                missing,
-                format!("cannot open {name}: {error}; this user must be able to write /dev/infiniband/uverbs*"),
-            ))
-        }
-        Some(opened) => opened.map_err(|error| failed(&format!("open {name}"), &error)),
-        None => {
+    opened.unwrap_or_else(|| match kernel_devices() {
+        // With no descriptor left, libibverbs lists no device and does not say why.
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(failed(&format!("open {name}"), &error)),
+        _ => {
             let fix = "load the ib_uverbs module, check /dev/infiniband, and install its driver (ibverbs-providers)";
             Err(fault(missing, format!("the kernel has {name}, but libibverbs does not list it; {fix}")))
         }
-    }
+    })
+}
+
+/// # Safety
+/// The device is live.
+unsafe fn open_context(
+    verbs: &Ibverbs,
+    device: *mut ibv_device,
+    missing: DAT_RETURN,
+) -> Result<Owned<ibv_context>, OpenFailure> {
+    // SAFETY: the caller vouches for the device, and this is a context's destructor.
+    let (name, opened) =
+        unsafe { (name_of(device), Owned::new((verbs.ibv_open_device)(device), verbs.ibv_close_device)) };
+    opened.map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => fault(
+            missing,
+            format!("cannot open {name}: {error}; this user must be able to write /dev/infiniband/uverbs*"),
+        ),
+        _ => failed(&format!("open {name}"), &error),
+    })
 }

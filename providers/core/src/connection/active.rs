@@ -76,7 +76,7 @@ impl<T: Transport> Control<'_, T> {
     }
 
     fn check_provider(&self, peer: &Address) -> Result<()> {
-        let ours = self.adapter.named_attributes.provider;
+        let ours = self.adapter.provider;
         let Some(theirs) = peer.provider().filter(|theirs| *theirs != ours) else { return Ok(()) };
         let (entry, theirs, ours) = (self.adapter.entry.name(), theirs.to_lowercase(), ours.to_lowercase());
         trace!(

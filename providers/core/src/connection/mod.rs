@@ -69,7 +69,7 @@ impl<T: Transport> Drop for Control<'_, T> {
             && self.state.next_turn.is_none_or(|turn| deadline < turn)
         {
             self.state.next_turn = Some(deadline);
-            self.adapter.poller.wake();
+            self.adapter.site.poller.wake();
         }
     }
 }

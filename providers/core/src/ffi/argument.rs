@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 
 use dat_api::*;
 
+use crate::agents::Agent;
 use crate::arena::Handle;
 use crate::error::require;
-use crate::objects::cno::Agent;
 use crate::objects::lmr::FIRST_ADDRESS;
 use crate::transport::{MAX_SEGMENTS, Segment};
 use crate::{Address, Error, Result};

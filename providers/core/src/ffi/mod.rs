@@ -9,11 +9,12 @@ pub mod table;
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use dat_api::private::{self, ProviderPrivate};
 use dat_api::*;
 
+use crate::arena::Handle;
 use crate::connector::{OpenFailure, Provider};
 use crate::os::Lock;
 use crate::transport::Transport;
@@ -35,9 +36,11 @@ pub(crate) struct RegistryEntry {
     table: DAT_PROVIDER,
     pub info: DAT_PROVIDER_INFO,
     pub params: String,
+    /// One that a further open may share a site with. It may be stale.
+    open_adapter: AtomicUsize,
 }
 
-// SAFETY: its one pointer is to its own name, and nothing in it changes once it is shared.
+// SAFETY: its one pointer is to its own name, and only its atomic changes once it is shared.
 unsafe impl Sync for RegistryEntry {}
 
 /// The latest to be registered is last.
@@ -54,6 +57,18 @@ impl RegistryEntry {
 
     pub fn name(&self) -> String {
         String::from_utf8_lossy(&name_of(&self.info)).into_owned()
+    }
+
+    pub fn open_adapter(&self) -> Handle {
+        Handle(self.open_adapter.load(Relaxed))
+    }
+
+    pub fn set_open_adapter(&self, adapter: Handle) {
+        self.open_adapter.store(adapter.0, Relaxed);
+    }
+
+    pub fn replace_open_adapter(&self, closed: Handle, other: Handle) {
+        let _ = self.open_adapter.compare_exchange(closed.0, other.0, Relaxed, Relaxed);
     }
 
     fn matches(&self, info: &DAT_PROVIDER_INFO) -> bool {
@@ -73,7 +88,7 @@ impl RegistryEntry {
     fn register<P: Provider>(info: &DAT_PROVIDER_INFO, params: String) -> &'static Self {
         let entry = Self::latest(|entry| entry.matches(info) && entry.params == params).unwrap_or_else(|| {
             let table = if info.dapl_version_major == 1 { dat12::table::<P>() } else { table::table::<P>() };
-            let entry = Box::leak(Box::new(Self { table, info: *info, params }));
+            let entry = Box::leak(Box::new(Self { table, info: *info, params, open_adapter: AtomicUsize::new(0) }));
             entry.info.ia_name[255] = 0;
             entry.table.device_name = entry.info.ia_name.as_ptr();
             entry

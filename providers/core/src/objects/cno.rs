@@ -10,7 +10,8 @@ use dat_api::*;
 use super::evd::Evd;
 use super::wait::Deadline;
 use super::{Kind, unused};
-use crate::adapter::{Adapter, Chore, Ia};
+use crate::adapter::{Adapter, Ia};
+use crate::agents::Agent;
 use crate::arena::{Handle, Locked};
 use crate::error::require;
 use crate::os::{self, PrivateFd};
@@ -20,25 +21,6 @@ use crate::{Error, Result};
 /// What an attached EVD holds.
 pub(crate) struct CnoLink {
     pub handle: Handle,
-}
-
-/// A function of the consumer's to call at the next trigger.
-#[derive(Clone, Copy)]
-pub(crate) struct Agent {
-    function: unsafe extern "C" fn(DAT_PVOID, DAT_EVD_HANDLE),
-    data: usize,
-}
-
-impl Agent {
-    pub fn from_c(agent: DAT_OS_WAIT_PROXY_AGENT) -> Option<Self> {
-        agent.proxy_agent_func.map(|function| Self { function, data: agent.instance_data as usize })
-    }
-
-    /// No lock may be held, since the agent may call DAT.
-    pub fn call(self, evd: Handle) {
-        // SAFETY: the consumer gave us this function to be called with this data.
-        unsafe { (self.function)(self.data as DAT_PVOID, evd.raw()) }
-    }
 }
 
 pub(crate) struct Cno<T: Transport> {
@@ -55,6 +37,7 @@ pub(crate) struct Cno<T: Transport> {
 impl<T: Transport> Cno<T> {
     pub fn create(ia: Handle, agent: Option<Agent>, descriptor: Option<PrivateFd>) -> Result<Handle> {
         let adapter = Ia::<T>::adapter(ia)?;
+        agent.map_or(Ok(()), |_| adapter.agents.start())?;
         T::arena().insert(&adapter, |handle| {
             let (link, triggered) = (Arc::new(CnoLink { handle }), VecDeque::with_capacity(16));
             Ok(Self { link, triggered, agent, descriptor, sleepers: 0, adapter: adapter.clone() })
@@ -77,8 +60,10 @@ impl<T: Transport> Cno<T> {
         Ok(cno.link.clone())
     }
 
-    pub fn set_agent(&mut self, agent: Option<Agent>) {
+    pub fn set_agent(&mut self, agent: Option<Agent>) -> Result<()> {
+        agent.map_or(Ok(()), |_| self.adapter.agents.start())?;
         self.agent = agent;
+        Ok(())
     }
 
     pub fn trigger(link: &CnoLink, evd: Handle) {
@@ -90,7 +75,7 @@ impl<T: Transport> Cno<T> {
             os::signal_eventfd(descriptor);
         }
         if let Some(agent) = cno.agent.take() {
-            cno.adapter.add_chore(Chore::CallAgent(agent, evd));
+            cno.adapter.agents.call_soon(agent, evd);
         }
         if cno.sleepers > 0 {
             cno.wake_sleepers();

@@ -2,8 +2,10 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 
+use super::PrivateFd;
 use crate::Address;
 
 /// One address of a network interface.
@@ -40,4 +42,68 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
     let addressed: Vec<String> = found.iter().filter(|one| one.address.is_some()).map(|one| one.name.clone()).collect();
     found.retain(|one| one.address.is_some() || !addressed.contains(&one.name));
     Ok(found)
+}
+
+/// The IPv4 addresses alone, as they were when it was read. That takes the kernel far less than [`interfaces`].
+pub struct Ipv4Table {
+    /// Each with its interface's name, in the kernel's order.
+    pub addresses: Vec<(String, Ipv4Addr)>,
+    socket: PrivateFd,
+}
+
+impl Ipv4Table {
+    pub fn read() -> io::Result<Self> {
+        // SAFETY: the call returns a new descriptor.
+        let socket =
+            unsafe { PrivateFd::from_result(libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0)) }?;
+        Ok(Self { addresses: ipv4_addresses(&socket)?, socket })
+    }
+
+    pub fn is_current(&self) -> bool {
+        ipv4_addresses(&self.socket).is_ok_and(|now| now == self.addresses)
+    }
+
+    /// An interface's `IFF_*` flags at this moment; none if it is gone.
+    pub fn flags(&self, interface: &str) -> i32 {
+        // SAFETY: a request may be all zeros. The name ends with one, and the call sets the flags if it succeeds.
+        unsafe {
+            let mut request: libc::ifreq = std::mem::zeroed();
+            let name = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut();
+            name.zip(interface.bytes()).for_each(|(place, byte)| *place = byte as _);
+            let found = libc::ioctl(self.socket.as_raw_fd(), libc::SIOCGIFFLAGS, &mut request) == 0;
+            if found { request.ifr_ifru.ifru_flags.into() } else { 0 }
+        }
+    }
+}
+
+fn ipv4_addresses(socket: &PrivateFd) -> io::Result<Vec<(String, Ipv4Addr)>> {
+    const SIZE: usize = size_of::<libc::ifreq>();
+    let mut list = Vec::<libc::ifreq>::new();
+    // A full list may have been cut short.
+    while list.len() == list.capacity() {
+        list.reserve(list.len().max(16));
+        let ifc_ifcu = libc::__c_anonymous_ifc_ifcu { ifcu_req: list.as_mut_ptr() };
+        let mut request = libc::ifconf { ifc_len: (list.capacity() * SIZE) as i32, ifc_ifcu };
+        // SAFETY: the kernel fills whole entries within the stated room, and says how much that was.
+        unsafe {
+            super::check(libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFCONF, &mut request))?;
+            list.set_len(request.ifc_len as usize / SIZE);
+        }
+    }
+    // SAFETY: each name ends with a NUL, and each address is a `sockaddr_in`.
+    let convert = |entry: &libc::ifreq| unsafe {
+        let address = (&raw const entry.ifr_ifru).cast::<libc::sockaddr_in>().read().sin_addr.s_addr;
+        (CStr::from_ptr(entry.ifr_name.as_ptr()).to_string_lossy().into_owned(), address.to_ne_bytes().into())
+    };
+    Ok(list.iter().map(convert).collect())
+}
+
+#[test]
+fn the_table_has_the_ipv4_part_of_the_whole_list() {
+    let (table, whole) = (Ipv4Table::read().unwrap(), interfaces().unwrap());
+    let up = |name: &str| table.flags(name) & libc::IFF_UP != 0;
+    let found = table.addresses.iter().map(|(name, address)| (name.clone(), Some((*address, 0).into()), up(name)));
+    let expected = whole.into_iter().filter(|one| one.address.is_some_and(|address| address.is_ipv4()));
+    assert_eq!(found.collect::<Vec<_>>(), expected.map(|one| (one.name, one.address, one.up)).collect::<Vec<_>>());
+    assert!(table.is_current() && table.flags("no such") == 0);
 }

@@ -4,15 +4,17 @@ mod fork;
 mod interfaces;
 mod lock;
 mod poller;
+mod thread;
 
 use std::io;
 
 pub use fork::{PrivateFd, close_in_children, keep_in_children};
-pub use interfaces::{Interface, interfaces};
+pub use interfaces::{Interface, Ipv4Table, interfaces};
 pub(crate) use lock::Signal;
 pub use lock::{Backoff, Guard, Lock};
 pub(crate) use poller::Poller;
 pub use poller::{Interest, Ready, Watcher};
+pub(crate) use thread::Thread;
 
 /// Turns a system call's -1 into its error.
 pub fn check<N: PartialOrd + Default>(result: N) -> io::Result<N> {

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::{PrivateFd, check};
 
-/// The top bits of an `epoll` token say whose it is.
-const OWNER_SHIFT: u32 = 62;
-const WAKER: u64 = 0;
-const TRANSPORT: u64 = 1;
-const CONNECTOR: u64 = 2;
+/// The top bits of an `epoll` token say whose it is: one of these, or the connector of the adapter in that seat.
+const OWNER_SHIFT: u32 = 48;
+const WAKER: u16 = 0;
+const TRANSPORT: u16 = 1;
+const FIRST_SEAT: u16 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
@@ -60,16 +60,26 @@ impl Poller {
             }
         };
         // Edge-triggered, so that the count never has to be read.
-        poller.control(libc::EPOLL_CTL_ADD, poller.waker.as_raw_fd(), WAKER, (libc::EPOLLIN | libc::EPOLLET) as u32)?;
+        poller.control(
+            libc::EPOLL_CTL_ADD,
+            poller.waker.as_raw_fd(),
+            WAKER.into(),
+            (libc::EPOLLIN | libc::EPOLLET) as u32,
+        )?;
         Ok(Arc::new(poller))
     }
 
     pub fn for_transport(self: &Arc<Self>) -> Watcher {
-        Watcher { poller: self.clone(), owner: TRANSPORT << OWNER_SHIFT }
+        Watcher { poller: self.clone(), owner: u64::from(TRANSPORT) << OWNER_SHIFT }
     }
 
-    pub fn for_connector(self: &Arc<Self>) -> Watcher {
-        Watcher { poller: self.clone(), owner: CONNECTOR << OWNER_SHIFT }
+    pub fn for_connector(self: &Arc<Self>, seat: u16) -> Watcher {
+        Watcher { poller: self.clone(), owner: u64::from(seat) << OWNER_SHIFT }
+    }
+
+    /// Every seat, with this one last.
+    pub fn seats_after(seat: u16) -> impl Iterator<Item = u16> {
+        (1..=u16::MAX).map(move |step| seat.wrapping_add(step)).chain([seat]).filter(|seat| *seat >= FIRST_SEAT)
     }
 
     fn control(&self, operation: i32, fd: RawFd, token: u64, events: u32) -> io::Result<()> {
@@ -82,8 +92,8 @@ impl Poller {
         super::signal_eventfd(&self.waker);
     }
 
-    /// Sleeps, then replaces the two lists with what is ready.
-    pub fn wait(&self, timeout: Option<Duration>, transport: &mut Vec<Ready>, connector: &mut Vec<Ready>) {
+    /// Sleeps, then replaces the two lists with what is ready. The connectors' has each one's seat.
+    pub fn wait(&self, timeout: Option<Duration>, transport: &mut Vec<Ready>, connectors: &mut Vec<(u16, Ready)>) {
         const BATCH: usize = 128;
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; BATCH];
         let milliseconds = timeout.map_or(-1, |time| time.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as i32);
@@ -91,21 +101,21 @@ impl Poller {
         let count =
             unsafe { libc::epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), BATCH as i32, milliseconds) };
         transport.clear();
-        connector.clear();
+        connectors.clear();
         for event in &events[..count.max(0) as usize] {
             let has = |bits: i32| event.events & (bits | libc::EPOLLERR | libc::EPOLLHUP) as u32 != 0;
             let token = event.u64 & ((1 << OWNER_SHIFT) - 1);
             let ready = Ready { token, readable: has(libc::EPOLLIN), writable: has(libc::EPOLLOUT) };
-            match event.u64 >> OWNER_SHIFT {
+            match (event.u64 >> OWNER_SHIFT) as u16 {
+                WAKER => {}
                 TRANSPORT => transport.push(ready),
-                CONNECTOR => connector.push(ready),
-                _ => {}
+                seat => connectors.push((seat, ready)),
             }
         }
     }
 }
 
-/// A transport's or a connector's share of the event thread. Tokens are its own, and below 2^62.
+/// A transport's or a connector's share of the event thread. Tokens are its own, and below 2^48.
 #[derive(Clone)]
 pub struct Watcher {
     poller: Arc<Poller>,

@@ -33,7 +33,7 @@ fn family(gid: Gid) -> Family {
 }
 
 /// The settings that shape a path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tuning {
     pub mtu: Option<Mtu>,
     pub gid_index: Option<u8>,

@@ -58,6 +58,11 @@ fn next_event(device: &Device) -> io::Result<Option<Notice>> {
     };
     trace!(trace::DEVICE, "{device}: {name} ({number:#x})");
     let our_port = number == device.port().number.into();
+    let of_port =
+        [IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_LID_CHANGE, IBV_EVENT_GID_CHANGE, IBV_EVENT_PKEY_CHANGE];
+    if kind == IBV_EVENT_DEVICE_FATAL || our_port && of_port.contains(&kind) {
+        device.note_change();
+    }
     Ok(match kind {
         _ if owner == Verbs::NO_OWNER => {
             trace!(trace::ERROR, "{device}: {name} on ucm's own queue; no more connections can be made");

@@ -3,11 +3,12 @@
 use dat_api::*;
 
 use super::{answer, create};
+use crate::agents::Agent;
 use crate::arena::Handle;
 use crate::error::require;
 use crate::ffi::argument::Pointer;
 use crate::objects::Kind;
-use crate::objects::cno::{Agent, Cno};
+use crate::objects::cno::Cno;
 use crate::objects::evd::Evd;
 use crate::transport::Transport;
 use crate::{Error, Result};
@@ -91,7 +92,7 @@ pub fn dat_cno_fd_create<T: Transport>(ia: Handle, fd: Pointer<DAT_FD>, out: Poi
 }
 
 pub fn dat_cno_modify_agent<T: Transport>(cno: Handle, agent: Option<Agent>) -> Result<()> {
-    Cno::<T>::lock(cno).map(|mut cno| cno.set_agent(agent))
+    Cno::<T>::lock(cno)?.set_agent(agent)
 }
 
 pub fn dat_cno_query<T: Transport>(cno: Handle, _mask: u32, out: Pointer<DAT_CNO_PARAM>) -> Result<()> {

@@ -133,12 +133,12 @@ impl Id {
         unsafe { (*self.raw.raw()).context = token as *mut _ };
     }
 
-    /// The device and port that a bound id is on.
-    pub fn device(&self) -> Option<(String, u8)> {
-        // SAFETY: the id is live, and so are its context and that context's device.
+    /// The device and port that a bound id is on. The device is live for as long as the id.
+    pub fn device(&self) -> Option<(*mut ibv_device, u8)> {
+        // SAFETY: the id is live, and so is its context.
         unsafe {
             let id = &*self.raw.raw();
-            id.verbs.as_ref().map(|context| (text((*context.device).name.as_ptr()), id.port_num))
+            id.verbs.as_ref().map(|context| (context.device, id.port_num))
         }
     }
 

@@ -3,17 +3,38 @@
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use dapl_core::connector::OpenFailure;
-use dapl_core::os;
+use dapl_core::os::{self, Ipv4Table};
 use dat_api::*;
 
 use crate::device::{absent, failed, fault};
 
-/// `params` is an interface, an address or a name of this host, and perhaps a number that means nothing.
-pub fn address(params: &str) -> Result<SocketAddr, OpenFailure> {
-    let Some(name) = params.split_whitespace().next() else {
-        let cause = "the entry has no parameters; give an interface or an address, as in \"ib0 0\"";
-        return Err(fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause.into()));
-    };
+pub struct LocalAddress {
+    pub address: SocketAddr,
+    /// If the address came from there.
+    table: Option<Ipv4Table>,
+}
+
+impl LocalAddress {
+    /// `params` is an interface, an address or a name of this host, and perhaps a number that means nothing.
+    pub fn find(params: &str) -> Result<Self, OpenFailure> {
+        let Some(name) = params.split_whitespace().next() else {
+            let cause = "the entry has no parameters; give an interface or an address, as in \"ib0 0\"";
+            return Err(fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause.into()));
+        };
+        let in_table = Ipv4Table::read().ok().and_then(|table| {
+            let by_interface = table.addresses.iter().find(|(interface, _)| interface == name);
+            let (_, ip) = by_interface.or_else(|| table.addresses.iter().find(|(_, ip)| name.parse() == Ok(*ip)))?;
+            Some(Self { address: (*ip, 0).into(), table: Some(table) })
+        });
+        in_table.map_or_else(|| Ok(Self { address: search(name)?, table: None }), Ok)
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.table.as_ref().is_some_and(Ipv4Table::is_current)
+    }
+}
+
+fn search(name: &str) -> Result<SocketAddr, OpenFailure> {
     let missing = |cause| absent(DAT_INVALID_ADDRESS, cause);
     let interfaces = os::interfaces().map_err(|error| failed("list the network interfaces", &error))?;
     let named = || interfaces.iter().filter(|interface| interface.name == name);

@@ -13,7 +13,7 @@ use std::time::Instant;
 use dapl_cm::End;
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
-use dapl_core::os::{self, Ready};
+use dapl_core::os::{self, Interest, Ready, Watcher};
 use dapl_core::transport::Service;
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
@@ -112,8 +112,9 @@ struct Ids {
     links: HashMap<u64, Link>,
     /// Links that found no listener, by when they call again.
     recalls: BTreeSet<(Instant, u64)>,
-    /// After the ids, which must be dropped first.
-    channel: EventChannel,
+    /// After the ids, which must be dropped first. An adapter that shares its device opens one for its first id.
+    channel: Option<EventChannel>,
+    watcher: Watcher,
     for_address: Patience,
     for_route: Patience,
     type_of_service: u8,
@@ -168,8 +169,17 @@ impl Ids {
         }
     }
 
-    fn outgoing_id(&self, token: u64) -> io::Result<Id> {
-        let id = self.channel.new_id(token)?;
+    fn new_id(&mut self, token: u64) -> io::Result<Id> {
+        if let Some(channel) = &self.channel {
+            return channel.new_id(token);
+        }
+        let channel = EventChannel::new(rdmacm().map_err(io::Error::other)?)?;
+        self.watcher.add(channel.fd(), 0, Interest::Read)?;
+        self.channel.insert(channel).new_id(token)
+    }
+
+    fn outgoing_id(&mut self, token: u64) -> io::Result<Id> {
+        let id = self.new_id(token)?;
         if self.type_of_service != 0 {
             id.set_type_of_service(self.type_of_service)?;
         }
@@ -330,8 +340,7 @@ impl Connector<Verbs> for Ids {
             return Err(BAD_QUALIFIER);
         }
         let (token, address) = (self.next_token(), with_port(self.address, qualifier));
-        let listening =
-            self.channel.new_id(token).and_then(|id| id.bind(address).and_then(|()| id.listen()).map(|()| id));
+        let listening = self.new_id(token).and_then(|id| id.bind(address).and_then(|()| id.listen()).map(|()| id));
         let id = listening.map_err(|error| listen_failure(qualifier, address, &error))?;
         self.listeners.insert(token, (id, qualifier));
         self.qualifiers.insert(qualifier, token);
@@ -411,7 +420,7 @@ impl Connector<Verbs> for Ids {
             self.recall(token, reports);
         }
         for _ in 0..EVENT_BATCH {
-            match self.channel.next() {
+            match self.channel.as_ref().and_then(EventChannel::next) {
                 Some(event) if event.kind == RDMA_CM_EVENT_CONNECT_REQUEST => self.on_request(event, reports),
                 Some(event) => self.on_event(event, reports),
                 None => break,

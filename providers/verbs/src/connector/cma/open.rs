@@ -3,26 +3,32 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use dapl_core::connector::{OpenFailure, Opened, Opening, Provider};
+use dapl_core::connector::*;
 use dapl_core::os::Interest;
 use dat_api::*;
 
 use super::id::EventChannel;
-use super::{Ids, Patience, info, local};
+use super::local::LocalAddress;
+use super::{Ids, Patience, info};
 use crate::connector::{INLINE_SIZE, QueryOnly};
 use crate::device::{self, Device, absent, failed, fault};
-use crate::port::Tuning;
 use crate::{Verbs, sys};
 
-pub struct Cma;
+pub struct Cma {
+    local: LocalAddress,
+    /// The one that found the device, until the first adapter takes it.
+    channel: Option<EventChannel>,
+    device: Arc<Device>,
+}
 
 impl Provider for Cma {
     type Transport = Verbs;
 
     const NAME: &'static str = "CMA";
 
-    fn open(opening: Opening) -> std::result::Result<Opened<Verbs>, OpenFailure> {
-        let address = local::address(opening.params)?;
+    fn open(params: &str, query_only: bool) -> Result<Opened<Verbs>, OpenFailure> {
+        let local = LocalAddress::find(params)?;
+        let address = local.address;
         let no_device = || absent(DAT_INVALID_ADDRESS, format!("no RDMA device has the address {}", address.ip()));
         if device::kernel_devices().is_ok_and(|devices| devices.is_empty()) {
             return Err(no_device());
@@ -36,33 +42,39 @@ impl Provider for Cma {
                 fault(DAT_INTERNAL_ERROR, format!("cannot open /dev/infiniband/rdma_cm: {error}; {fix}"))
             }
         })?;
-        let (name, port) = match channel.new_id(0).and_then(|id| id.bind(address).map(|()| id.device())) {
+        let id = match channel.new_id(0).and_then(|id| id.bind(address).map(|()| id)) {
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL | libc::ENOENT)) => {
                 return Err(failed(&format!("bind to {}", address.ip()), &error));
             }
-            bound => bound.ok().flatten().ok_or_else(no_device)?,
+            bound => bound.map_err(|_| no_device())?,
         };
-        // librdmacm's own context is shared by the whole process, so its events would go to any adapter.
-        let device = Arc::new(Device::open(
-            &name,
-            port,
-            DAT_INVALID_ADDRESS,
-            Tuning { gid_index: None, ..Tuning::from_settings() },
-        )?);
+        let (listed, port) = id.device().ok_or_else(no_device)?;
+        // SAFETY: the id keeps the device live.
+        let device = Arc::new(unsafe { Device::beside_rdmacm(listed, port) }?);
+        drop(id);
         let transport = Verbs::new(&device, INLINE_SIZE)?;
-        if opening.query_only {
-            return Ok(Opened { transport, connector: Box::new(QueryOnly(info(address))) });
+        if !query_only {
+            device.check_usable()?;
         }
-        device.check_usable()?;
-        opening
-            .watcher
-            .add(channel.fd(), 0, Interest::Read)
-            .map_err(|error| failed("watch librdmacm's events", &error))?;
+        Ok(Opened { transport, connectors: Box::new(Self { local, channel: Some(channel), device }) })
+    }
+}
+
+impl Connectors<Verbs> for Cma {
+    fn make(&mut self, opening: Opening) -> Result<Box<dyn Connector<Verbs>>, OpenFailure> {
+        let (address, channel) = (self.local.address, self.channel.take());
+        if opening.query_only {
+            return Ok(Box::new(QueryOnly(info(address))));
+        }
+        if let Some(channel) = &channel {
+            let watched = opening.watcher.add(channel.fd(), 0, Interest::Read);
+            watched.map_err(|error| failed("watch librdmacm's events", &error))?;
+        }
         let patience = |time: &settings::Setting, tries: &settings::Setting| Patience {
             milliseconds: time.value() as i32,
             tries: tries.value(),
         };
-        let connector = Ids {
+        Ok(Box::new(Ids {
             address,
             last_token: 0,
             listeners: HashMap::new(),
@@ -70,12 +82,16 @@ impl Provider for Cma {
             links: HashMap::new(),
             recalls: BTreeSet::new(),
             channel,
+            watcher: opening.watcher,
             for_address: patience(&settings::CM_ARP_TIMEOUT_MS, &settings::CM_ARP_RETRY_COUNT),
             for_route: patience(&settings::CM_ROUTE_TIMEOUT_MS, &settings::CM_ROUTE_RETRY_COUNT),
             type_of_service: settings::CM_TOS.value() as u8,
             counters: opening.counters,
-            device,
-        };
-        Ok(Opened { transport, connector: Box::new(connector) })
+            device: self.device.clone(),
+        }))
+    }
+
+    fn are_current(&self) -> bool {
+        self.device.is_current() && self.local.is_current()
     }
 }

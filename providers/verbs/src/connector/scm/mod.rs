@@ -16,7 +16,7 @@ use dapl_core::os::{self, Interest, Ready, Watcher};
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
-use self::socket::Stream;
+use self::socket::{LocalAddress, Stream};
 use super::handshake::{self, Handshake};
 use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, Recalls, ended, explain_end, listen_failure};
 use crate::Verbs;
@@ -30,20 +30,30 @@ const ACCEPT_BATCH: usize = 32;
 /// How long a listener rests when there is no descriptor to accept with.
 const REST: Duration = Duration::from_millis(100);
 
-pub struct Scm;
+pub struct Scm {
+    local: LocalAddress,
+    device: Arc<Device>,
+}
 
 impl Provider for Scm {
     type Transport = Verbs;
 
     const NAME: &'static str = "SCM";
 
-    fn open(opening: Opening) -> std::result::Result<Opened<Verbs>, OpenFailure> {
-        let device = Device::from_params(opening.params, DAT_INTERNAL_ERROR, opening.query_only)?;
-        let (address, transport) = (socket::local_address()?, Verbs::new(&device, INLINE_SIZE)?);
+    fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
+        let device = Device::from_params(params, DAT_INTERNAL_ERROR, query_only)?;
+        let (local, transport) = (LocalAddress::choose()?, Verbs::new(&device, INLINE_SIZE)?);
+        Ok(Opened { transport, connectors: Box::new(Self { local, device }) })
+    }
+}
+
+impl Connectors<Verbs> for Scm {
+    fn make(&mut self, opening: Opening) -> std::result::Result<Box<dyn Connector<Verbs>>, OpenFailure> {
+        let address = self.local.address;
         if opening.query_only {
-            return Ok(Opened { transport, connector: Box::new(QueryOnly(info(address))) });
+            return Ok(Box::new(QueryOnly(info(address))));
         }
-        let connector = Sockets {
+        Ok(Box::new(Sockets {
             address,
             last_token: 0,
             listeners: HashMap::new(),
@@ -54,9 +64,12 @@ impl Provider for Scm {
             warned_of_stranger: false,
             watcher: opening.watcher,
             counters: opening.counters,
-            device,
-        };
-        Ok(Opened { transport, connector: Box::new(connector) })
+            device: self.device.clone(),
+        }))
+    }
+
+    fn are_current(&self) -> bool {
+        self.device.is_current() && self.local.is_current()
     }
 }
 

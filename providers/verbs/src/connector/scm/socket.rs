@@ -1,12 +1,12 @@
 //! scm's TCP sockets. None blocks, raises SIGPIPE, or survives in a child.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use dapl_core::connector::OpenFailure;
-use dapl_core::os::{self, PrivateFd};
+use dapl_core::os::{self, Ipv4Table, PrivateFd};
 use dat_api::*;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
@@ -23,23 +23,45 @@ const DEFER_SECONDS: libc::c_int = 1;
 const BACKLOG: i32 = 65535;
 
 /// The adapter's address, chosen as OFED does. It need not belong to the RDMA device.
-pub fn local_address() -> Result<Ipv4Addr, OpenFailure> {
-    let interfaces = os::interfaces().map_err(|error| failed("list the network interfaces", &error))?;
-    let mut candidates = interfaces.iter().filter_map(|interface| match interface.address {
-        Some(SocketAddr::V4(address)) if interface.up => Some((interface, *address.ip())),
-        _ => None,
+pub struct LocalAddress {
+    pub address: Ipv4Addr,
+    wanted_interface: Option<String>,
+    table: Ipv4Table,
+}
+
+impl LocalAddress {
+    pub fn choose() -> Result<Self, OpenFailure> {
+        let table = Ipv4Table::read().map_err(|error| failed("list the network interfaces", &error))?;
+        let wanted_interface = settings::SCM_NETDEV.text();
+        let address = best_address(&table, wanted_interface.as_deref()).ok_or_else(|| {
+            let cause = match &wanted_interface {
+                Some(name) => {
+                    format!("DAPL_SCM_NETDEV is {name}, but no interface of that name is up with an IPv4 address")
+                }
+                None => {
+                    "scm connects over TCP, but no interface is up with an IPv4 address; add one, or use ucm".into()
+                }
+            };
+            fault(DAT_INVALID_ADDRESS, cause)
+        })?;
+        Ok(Self { address, wanted_interface, table })
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.wanted_interface == settings::SCM_NETDEV.text()
+            && self.table.is_current()
+            && best_address(&self.table, self.wanted_interface.as_deref()) == Some(self.address)
+    }
+}
+
+/// The wanted interface's, or else the first that is neither loopback's nor InfiniBand's, if there is one.
+fn best_address(table: &Ipv4Table, wanted: Option<&str>) -> Option<Ipv4Addr> {
+    let named = table.addresses.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name));
+    let ranked = named.filter_map(|(name, address)| {
+        let flags = table.flags(name);
+        (flags & libc::IFF_UP != 0).then(|| ((flags & libc::IFF_LOOPBACK != 0, name.contains("ib")), *address))
     });
-    let (found, cause) = match settings::SCM_NETDEV.text() {
-        Some(name) => (
-            candidates.find(|(interface, _)| interface.name == name),
-            format!("DAPL_SCM_NETDEV is {name}, but no interface of that name is up with an IPv4 address"),
-        ),
-        None => (
-            candidates.min_by_key(|(interface, _)| (interface.loopback, interface.name.contains("ib"))),
-            "scm connects over TCP, but no interface is up with an IPv4 address; add one, or use ucm".into(),
-        ),
-    };
-    found.map(|(_, address)| address).ok_or_else(|| fault(DAT_INVALID_ADDRESS, cause))
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, address)| address)
 }
 
 /// Accepted sockets inherit these options. With `SO_REUSEADDR` on both kinds, no connection holds up a listener.

@@ -27,21 +27,29 @@ use crate::transport::explain_memory;
 /// How soon to look again for room in a full send queue.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
 
-pub struct Ucm;
+pub struct Ucm {
+    device: Arc<Device>,
+}
 
 impl Provider for Ucm {
     type Transport = Verbs;
 
     const NAME: &'static str = "UCM";
 
-    fn open(opening: Opening) -> std::result::Result<Opened<Verbs>, OpenFailure> {
-        let device = Device::from_params(opening.params, DAT_PROVIDER_NOT_FOUND, opening.query_only)?;
-        let (port, transport) = (device.port(), Verbs::new(&device, INLINE_SIZE)?);
+    fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
+        let device = Device::from_params(params, DAT_PROVIDER_NOT_FOUND, query_only)?;
+        Ok(Opened { transport: Verbs::new(&device, INLINE_SIZE)?, connectors: Box::new(Self { device }) })
+    }
+}
+
+impl Connectors<Verbs> for Ucm {
+    fn make(&mut self, opening: Opening) -> std::result::Result<Box<dyn Connector<Verbs>>, OpenFailure> {
+        let (device, port) = (self.device.clone(), self.device.port());
         let gid = port.routable_gid().or(port.first_gid()).map_or(Gid::UNSPECIFIED, |entry| entry.gid);
         if opening.query_only {
             let address =
                 IbAddress { lid: port.lid, gid, queue_number: 0, queue_type: QueueType::Datagram, incarnation: 0 };
-            return Ok(Opened { transport, connector: Box::new(QueryOnly(info(&address))) });
+            return Ok(Box::new(QueryOnly(info(&address))));
         }
         let settings = Settings::read();
         let mailbox = Mailbox::new(&device, &settings.sizes).map_err(|error| {
@@ -67,7 +75,11 @@ impl Provider for Ucm {
             counters: opening.counters,
             device,
         };
-        Ok(Opened { transport, connector: Box::new(connector) })
+        Ok(Box::new(connector))
+    }
+
+    fn are_current(&self) -> bool {
+        self.device.is_current()
     }
 }
 
