@@ -8,7 +8,8 @@ PROGRAMS := datctl dapltest dtest dtestcm dtestsrq dtestx
 # nodelete: a thread that ran our code may outlive dlclose. Bsymbolic: every provider exports the same names.
 LINK_FLAGS = -shared -Wl,-soname,$(@F),--gc-sections,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack,-Bsymbolic \
 	-Wl,--enable-new-dtags,-rpath,'$$ORIGIN',--strip-debug $(LDFLAGS)
-LINK_LIBRARIES ?= -Wl,--as-needed -lpthread -ldl -lrt -lm
+# No panic leaves its library, so each has an unwinder of its own, and a process need not load libgcc_s for it.
+LINK_LIBRARIES ?= -static-libgcc -Wl,--as-needed -lpthread -ldl -lrt -lm
 
 .PHONY: cargo-build libraries programs headers shared-files generated
 cargo-build:

@@ -28,7 +28,7 @@ struct Active {
     fini: DAT_PROVIDER_FINI_FUNC,
     private: Option<ProviderPrivate>,
     provider: Option<Provider>,
-    place: String,
+    line: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ pub struct Lease {
     pub provider: Option<Provider>,
     table: Table,
     private: Option<ProviderPrivate>,
-    place: String,
+    line: Option<usize>,
 }
 
 /// The entries, read on first use.
@@ -86,8 +86,8 @@ impl Lease {
         let active = &mut loader.active[index];
         let table = registered(key).ok_or_else(|| Failure::fault("its provider has withdrawn".into()))?;
         active.users += 1;
-        let Active { private, provider, .. } = *active;
-        Ok(Lease { key: key.clone(), provider, table, private, place: active.place.clone() })
+        let Active { private, provider, line, .. } = *active;
+        Ok(Lease { key: key.clone(), provider, table, private, line })
     }
 
     pub fn table(&self) -> *const DAT_PROVIDER {
@@ -98,7 +98,7 @@ impl Lease {
     pub fn failure(&self, status: DAT_RETURN) -> Failure {
         let mut failure = own_account(self.private)
             .unwrap_or_else(|| Failure::fault(format!("its provider answered {}", describe(status))));
-        failure.cause += &self.place;
+        failure.cause += &place(&conf(), self.line);
         failure
     }
 }
@@ -118,17 +118,21 @@ impl Drop for Lease {
     }
 }
 
+/// Where an entry stands in the file, for the end of a message.
+fn place(conf: &Conf, line: Option<usize>) -> String {
+    line.filter(|_| conf.path.is_some()).map_or(String::new(), |line| format!(" ({})", conf.place(line)))
+}
+
 fn activate(conf: &Conf, key: &Key) -> Result<Active, Failure> {
     if registered(key).is_some() {
-        return Ok(Active { key: key.clone(), users: 0, fini: None, private: None, provider: None, place: "".into() });
+        return Ok(Active { key: key.clone(), users: 0, fini: None, private: None, provider: None, line: None });
     }
     let mut first_failure = None;
     for entry in conf.matching(key) {
-        let place = if conf.path.is_some() { format!(" ({})", conf.place(entry.line)) } else { String::new() };
         match initialise(entry, key) {
-            Ok(active) => return Ok(Active { place, ..active }),
+            Ok(active) => return Ok(active),
             Err(mut failure) => {
-                failure.cause += &place;
+                failure.cause += &place(conf, Some(entry.line));
                 trace!(LOADING, "DAT registry: {}: {}", key.name, failure.cause);
                 first_failure.get_or_insert(failure);
             }
@@ -171,7 +175,7 @@ fn initialise(entry: &Entry, key: &Key) -> Result<Active, Failure> {
             key.major, key.minor, entry.params
         )));
     }
-    Ok(Active { key: key.clone(), users: 0, fini, private, provider: entry.provider(), place: String::new() })
+    Ok(Active { key: key.clone(), users: 0, fini, private, provider: entry.provider(), line: Some(entry.line) })
 }
 
 /// The loader also looks beside this library, whose run path is its own folder.

@@ -65,6 +65,31 @@ impl Setting {
     }
 }
 
+/// The providers' variables at one moment, to tell in one pass whether any has changed.
+#[derive(PartialEq, Eq)]
+pub struct Snapshot(Vec<u8>);
+
+impl Snapshot {
+    pub fn take() -> Self {
+        unsafe extern "C" {
+            static environ: *const *const std::ffi::c_char;
+        }
+        let mut bytes = Vec::new();
+        // SAFETY: as for `getenv`: the list is null or ends with null, and no thread may change it meanwhile. A text
+        // is read only up to its first byte that differs from the prefix.
+        unsafe {
+            let mut next = environ;
+            while let Some(&text) = next.as_ref().filter(|text| !text.is_null()) {
+                if b"DAPL_".iter().enumerate().all(|(index, byte)| *text.add(index) as u8 == *byte) {
+                    bytes.extend_from_slice(std::ffi::CStr::from_ptr(text).to_bytes_with_nul());
+                }
+                next = next.add(1);
+            }
+        }
+        Self(bytes)
+    }
+}
+
 /// Decimal, hexadecimal after `0x`, or octal after `0`.
 fn parse_c_number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {

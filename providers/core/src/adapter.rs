@@ -1,6 +1,6 @@
 //! Interface adapters: what all objects of one open share, and how it opens and closes.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Arc, OnceLock};
 
@@ -43,9 +43,9 @@ pub(crate) struct Adapter<T: Transport> {
     named_attributes: OnceLock<NamedAttributes>,
     pub counters: Arc<AdapterCounters>,
     /// The device's counters when the consumer last started them.
-    pub counter_baseline: Lock<HashMap<u32, u64>>,
+    pub counter_baseline: Lock<BTreeMap<u32, u64>>,
     /// Bound RMRs, by remote key.
-    pub windows: Lock<HashMap<u32, Handle>>,
+    pub windows: Lock<BTreeMap<u32, Handle>>,
     pub chores: Lock<Vec<Chore>>,
     pub agents: Agents,
     handle: AtomicUsize,

@@ -144,8 +144,8 @@ pub trait Connectors<T: Transport>: Send {
     /// The connector is dropped before the transport.
     fn make(&mut self, opening: Opening) -> std::result::Result<Box<dyn Connector<T>>, OpenFailure>;
 
-    /// Whether a further adapter of the entry may share the transport: opening it again would find the same port,
-    /// address and settings.
+    /// Whether a further adapter of the entry may share the transport: opening it again would find the same port
+    /// and address. The core compares the settings.
     fn are_current(&self) -> bool;
 }
 

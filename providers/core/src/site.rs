@@ -4,6 +4,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use dat_api::settings::Snapshot;
+
 use crate::adapter::Adapter;
 use crate::connector::{Connectors, OpenFailure, Opened, Opening, Provider};
 use crate::event_thread;
@@ -16,6 +18,7 @@ const MAX_ADAPTERS: usize = 64;
 
 pub(crate) struct Site<T: Transport> {
     pub entry: &'static RegistryEntry,
+    settings: Snapshot,
     pub poller: Arc<Poller>,
     /// The last adapter has left.
     deserted: AtomicBool,
@@ -39,9 +42,11 @@ impl<T: Transport> Site<T> {
     pub fn open<P: Provider<Transport = T>>(entry: &'static RegistryEntry, query_only: bool) -> Admission<T> {
         let poller =
             Poller::new().map_err(|error| OpenFailure::shortage("make an event queue", os::explain(&error)))?;
+        let settings = Snapshot::take();
         let Opened { transport, connectors } = P::open(&entry.params, query_only)?;
         let state = Mutex::new(State { connectors, adapters: Arc::new([]), last_seat: 0, thread: None });
-        let site = Arc::new(Self { entry, poller, deserted: false.into(), state, transport: Arc::new(transport) });
+        let site =
+            Arc::new(Self { entry, settings, poller, deserted: false.into(), state, transport: Arc::new(transport) });
         site.admit::<P>(&mut site.state(), query_only)
     }
 
@@ -49,7 +54,8 @@ impl<T: Transport> Site<T> {
     pub fn share<P: Provider<Transport = T>>(self: &Arc<Self>) -> Option<Admission<T>> {
         let mut state = self.state();
         let has_room = state.thread.is_some() && state.adapters.len() < MAX_ADAPTERS;
-        (has_room && state.connectors.are_current()).then(|| self.admit::<P>(&mut state, false))
+        let is_current = || self.settings == Snapshot::take() && state.connectors.are_current();
+        (has_room && is_current()).then(|| self.admit::<P>(&mut state, false))
     }
 
     fn state(&self) -> MutexGuard<'_, State<T>> {

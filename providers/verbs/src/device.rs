@@ -5,21 +5,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use dapl_cm::{Gid, Mtu};
+use dapl_cm::Mtu;
 use dapl_core::connector::OpenFailure;
 use dapl_core::os::{self, Lock};
 use dat_api::*;
 
-use crate::port::{self, GidEntry, Port, Tuning};
+use crate::gid_table::GidReader;
+use crate::port::{self, Port, Tuning};
 use crate::sys::{self, *};
 
-const SYSFS: &str = "/sys/class/infiniband";
+pub const SYSFS: &str = "/sys/class/infiniband";
 /// Soft-RoCE's, in newer and older kernels, and Soft-iWARP's.
 const SOFTWARE_VENDORS: [u32; 3] = [0xff_ffff, 0, 0x62_6d74];
 /// In `ibv_port_attr::flags`.
 const GRH_REQUIRED: u8 = 1;
-/// A device with more GIDs than this has them read one at a time.
-const GID_BATCH: usize = 64;
 
 pub struct Device {
     pub verbs: &'static Ibverbs,
@@ -29,27 +28,11 @@ pub struct Device {
     pub port_attributes: ibv_port_attr,
     pub iwarp: bool,
     pub events: LibraryFd,
-    pub settings: Settings,
     /// Something has happened to the port or the device since it was opened.
     changed: AtomicBool,
     _commands: LibraryFd,
     port: Lock<Arc<Port>>,
     context: Owned<ibv_context>,
-}
-
-/// All the settings that go into an open device.
-#[derive(PartialEq, Eq)]
-pub struct Settings {
-    tuning: Tuning,
-    partition_key: Option<u64>,
-    pub inline_size: Option<u64>,
-}
-
-impl Settings {
-    fn read() -> Self {
-        let (partition_key, inline_size) = (settings::IB_PKEY.given(), settings::MAX_INLINE.given());
-        Self { tuning: Tuning::from_settings(), partition_key, inline_size }
-    }
 }
 
 /// An open that failed though the hardware is there.
@@ -89,13 +72,13 @@ impl Device {
             fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause)
         })?;
         // This costs one system call, where loading libibverbs and its drivers costs hundreds.
-        if !Path::new(SYSFS).join(name).exists() {
+        if !os::exists(&[SYSFS, "/", name].concat()) {
             let present = kernel_devices().unwrap_or_default().join(", ");
             let others = if present.is_empty() { "none".to_owned() } else { present };
             return Err(absent(missing, format!("there is no RDMA device {name}; this node has {others}")));
         }
         let verbs = sys::ibverbs().map_err(|why| fault(missing, format!("{why}; install rdma-core's libibverbs")))?;
-        let mut device = Self::new(verbs, open_by_name(verbs, name, missing)?, port, missing)?;
+        let mut device = Self::new(verbs, open_by_name(verbs, name, missing)?, port, missing, Tuning::from_settings())?;
         if device.iwarp {
             return Err(fault(missing, format!("{name} is an iWARP device, which only cma (libdaplofa.so.2) can use")));
         }
@@ -115,9 +98,8 @@ impl Device {
         let missing = DAT_INVALID_ADDRESS;
         let verbs = sys::ibverbs().map_err(|why| fault(missing, format!("{why}; install rdma-core's libibverbs")))?;
         // SAFETY: the caller vouches for the device.
-        let device = Self::new(verbs, unsafe { open_context(verbs, listed, missing) }?, number, missing)?;
-        device.change_port(|port| port.tuning.gid_index = None);
-        Ok(device)
+        let context = unsafe { open_context(verbs, listed, missing) }?;
+        Self::new(verbs, context, number, missing, Tuning { gid_index: None, ..Tuning::from_settings() })
     }
 
     fn new(
@@ -125,9 +107,10 @@ impl Device {
         context: Owned<ibv_context>,
         number: u8,
         missing: DAT_RETURN,
+        tuning: Tuning,
     ) -> Result<Self, OpenFailure> {
         // SAFETY: the context and its device are live.
-        let (name, settings) = (&unsafe { name_of((*context.raw()).device) }, Settings::read());
+        let name = &unsafe { name_of((*context.raw()).device) };
         let (mut attributes, mut port_attributes) = (ibv_device_attr::default(), ibv_port_attr::default());
         // SAFETY: the context and its device are live, and each query writes only its own structure.
         let (iwarp, commands, events) = unsafe {
@@ -151,32 +134,28 @@ impl Device {
             needs_grh: ethernet || port_attributes.flags & GRH_REQUIRED != 0,
             lid: port_attributes.lid,
             active_mtu: Mtu::from_code(port_attributes.active_mtu).unwrap_or(Mtu::ASSUMED),
-            gids: Vec::new(),
+            gids: GidReader { verbs, context: &context, name, number }.read(&port_attributes),
             pkey_index: 0,
             ack_delay: attributes.local_ca_ack_delay,
             max_retries: if SOFTWARE_VENDORS.contains(&attributes.vendor_id) { 6 } else { 7 },
-            tuning: settings.tuning.clone(),
+            tuning,
         };
-        let device = Self {
+        Ok(Self {
             verbs,
             name: name.to_owned(),
             attributes,
             port_attributes,
             iwarp,
             events: LibraryFd::nonblocking(events).map_err(|error| failed(&format!("watch {name}"), &error))?,
-            settings,
             changed: AtomicBool::new(false),
             _commands: LibraryFd::new(commands),
             port: Lock::new(Arc::new(port)),
             context,
-        };
-        let gids = device.read_gids(number);
-        device.change_port(|port| port.gids = gids);
-        Ok(device)
+        })
     }
 
     fn choose_partition(&mut self) -> Result<(), OpenFailure> {
-        let Some(wanted) = self.settings.partition_key.filter(|key| *key != 0) else { return Ok(()) };
+        let Some(wanted) = settings::IB_PKEY.given().filter(|key| *key != 0) else { return Ok(()) };
         let number = self.port().number;
         let read = |index: u16| {
             let mut key = 0;
@@ -219,7 +198,7 @@ impl Device {
 
     /// Whether opening it again would give the same.
     pub fn is_current(&self) -> bool {
-        !self.changed.load(SeqCst) && self.settings == Settings::read()
+        !self.changed.load(SeqCst)
     }
 
     pub fn note_change(&self) {
@@ -253,7 +232,8 @@ impl Device {
         let (number, mut attributes) = (self.port().number, ibv_port_attr::default());
         // SAFETY: the context is live, and `attributes` is a valid place.
         if unsafe { (self.verbs.ibv_query_port)(self.context(), number, &mut attributes) } == 0 {
-            let gids = self.read_gids(number);
+            let gids =
+                GidReader { verbs: self.verbs, context: &self.context, name: &self.name, number }.read(&attributes);
             self.change_port(|port| (port.lid, port.gids) = (attributes.lid, gids));
         }
     }
@@ -270,49 +250,12 @@ impl Device {
     pub fn sysfs(&self) -> PathBuf {
         Path::new(SYSFS).join(&self.name)
     }
-
-    fn read_gids(&self, number: u8) -> Vec<GidEntry> {
-        let mut gids = self.read_gid_table(number).unwrap_or_else(|| self.read_each_gid(number));
-        // An unused entry has no interface id.
-        gids.retain(|entry| entry.gid.to_bits() as u64 != 0);
-        gids
-    }
-
-    fn read_gid_table(&self, number: u8) -> Option<Vec<GidEntry>> {
-        let (query, mut table) = (self.verbs._ibv_query_gid_table?, [ibv_gid_entry::default(); GID_BATCH]);
-        // SAFETY: the context is live, and the table has the stated room. The call fails if that is too little.
-        let count = unsafe { query(self.context(), table.as_mut_ptr(), table.len(), 0, size_of::<ibv_gid_entry>()) };
-        let on_port = table.get(..usize::try_from(count).ok()?)?.iter().filter(|entry| entry.port_num == number.into());
-        let convert = |entry: &ibv_gid_entry| {
-            let roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
-            Some(GidEntry { index: entry.gid_index.try_into().ok()?, gid: to_gid(entry.gid), roce_v2 })
-        };
-        Some(on_port.filter_map(convert).collect())
-    }
-
-    /// For a large table, and for an rdma-core older than version 32.
-    fn read_each_gid(&self, number: u8) -> Vec<GidEntry> {
-        let read = |index: u8| {
-            let mut gid = ibv_gid::default();
-            // SAFETY: the context is live, and `gid` is a valid place.
-            status(unsafe { (self.verbs.ibv_query_gid)(self.context(), number, index.into(), &mut gid) }).ok()?;
-            let gid = Some(to_gid(gid)).filter(|gid| !gid.is_unspecified())?;
-            let kind = std::fs::read_to_string(self.sysfs().join(format!("ports/{number}/gid_attrs/types/{index}")));
-            Some(GidEntry { index, gid, roce_v2: kind.is_ok_and(|kind| kind.trim() == "RoCE v2") })
-        };
-        (0..=u8::MAX).take(self.port_attributes.gid_tbl_len as usize).filter_map(read).collect()
-    }
 }
 
 impl std::fmt::Display for Device {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{} port {}", self.name, self.port().number)
     }
-}
-
-fn to_gid(gid: ibv_gid) -> Gid {
-    // SAFETY: both members of the union are plain bytes.
-    unsafe { gid.raw }.into()
 }
 
 /// # Safety

@@ -2,6 +2,7 @@
 
 mod connector;
 mod device;
+mod gid_table;
 mod port;
 mod sys;
 mod transport;

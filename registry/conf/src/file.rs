@@ -47,10 +47,9 @@ fn read_once(path: &Path) -> io::Result<Vec<u8>> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     // SAFETY: the descriptor is open. Clearing the flag makes reads wait for a writer that does exist.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, 0) };
-    let mut bytes = Vec::new();
-    if file.metadata()?.len() > MAX_FILE_SIZE
-        || file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_SIZE
-    {
+    let length = file.metadata()?.len();
+    let mut bytes = Vec::with_capacity(length.min(MAX_FILE_SIZE) as usize + 1);
+    if length > MAX_FILE_SIZE || file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_SIZE {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
     Ok(bytes)

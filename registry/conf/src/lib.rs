@@ -68,13 +68,16 @@ impl Entry {
 
     /// The provider that the library's name stands for, in any version and folder.
     pub fn provider(&self) -> Option<Provider> {
-        match self.library.rsplit('/').next()?.split_once(".so")?.0 {
-            "libdaploucm" => Some(Provider::Ucm),
-            "libdaploscm" | "libdaplscm" => Some(Provider::Scm),
-            "libdaplofa" | "libdaplcma" => Some(Provider::Cma),
-            "libdaplsoft" => Some(Provider::Soft),
-            _ => None,
-        }
+        const STEMS: [(&str, Provider); 6] = [
+            ("libdaploucm.so", Provider::Ucm),
+            ("libdaploscm.so", Provider::Scm),
+            ("libdaplscm.so", Provider::Scm),
+            ("libdaplofa.so", Provider::Cma),
+            ("libdaplcma.so", Provider::Cma),
+            ("libdaplsoft.so", Provider::Soft),
+        ];
+        let file = self.library.as_bytes().rsplit(|byte| *byte == b'/').next()?;
+        STEMS.iter().find(|(stem, _)| file.starts_with(stem.as_bytes())).map(|(_, provider)| *provider)
     }
 
     /// The library to load. Stock files give some DAT 1.2 entries a 2.0 library, which could not serve them.

@@ -1,5 +1,7 @@
 //! dat.conf's bytes to entries.
 
+use std::borrow::Cow;
+
 use crate::{Entry, Key};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -35,7 +37,11 @@ pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Vec<BadLine>) {
 }
 
 /// Decodes the file, and undoes what editors, word processors and web pages do to plain text.
-fn plain_text(bytes: &[u8]) -> String {
+fn plain_text(bytes: &[u8]) -> Cow<'_, str> {
+    let is_plain = |byte: &u8| matches!(byte, b'\t' | b'\n' | b' '..=b'~') && *byte != b'&';
+    if let Some(text) = str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(is_plain)) {
+        return text.into();
+    }
     let unmarked = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
     let (text, ..) = unmarked.decode(bytes);
     let plain = text.chars().filter_map(|character| match character {
@@ -49,6 +55,7 @@ fn plain_text(bytes: &[u8]) -> String {
     [("\r\r\n", "\n"), ("\r\n", "\n"), ("\r", "\n"), ("&quot;", "\""), ("&nbsp;", " ")]
         .iter()
         .fold(plain.collect(), |text: String, (from, to)| text.replace(from, to))
+        .into()
 }
 
 struct Field {
@@ -131,7 +138,7 @@ fn entry(fields: &[Field], line: usize) -> Result<Option<Entry>, String> {
             count => Err(format!("this is not an entry: it has {count} of the 8 fields")),
         };
     };
-    let api_text = api.text.to_lowercase();
+    let api_text = api.text.to_ascii_lowercase();
     let (major, minor) = (api_text.strip_prefix(['u', 'k']).and_then(version_pair))
         .ok_or_else(|| format!("the API version is {}; it must be like u2.0", shown(&api.text)))?;
     let thread_safe = keyword(threads, "threadsafe")?;
@@ -170,7 +177,7 @@ fn version_pair(text: &str) -> Option<(u32, u32)> {
 
 /// True for `word`, and false for it with `non` in front.
 fn keyword(field: &Field, word: &str) -> Result<bool, String> {
-    match field.text.to_lowercase().strip_suffix(word) {
+    match field.text.to_ascii_lowercase().strip_suffix(word) {
         Some("") => Ok(true),
         Some("non") => Ok(false),
         _ => Err(format!("{} must be {word} or non{word}", shown(&field.text))),

@@ -6,7 +6,7 @@ mod ending;
 pub mod request;
 pub mod service_point;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, MutexGuard};
 use std::time::Instant;
 
@@ -35,9 +35,9 @@ struct Link {
 pub(crate) struct ControlState<T: Transport> {
     /// None once the adapter is closed.
     connector: Option<Box<dyn Connector<T>>>,
-    links: HashMap<LinkId, Link>,
+    links: BTreeMap<LinkId, Link>,
     /// Service points by qualifier.
-    listeners: HashMap<u64, Handle>,
+    listeners: BTreeMap<u64, Handle>,
     next_qualifier: u64,
     /// Endpoints by deadline.
     timers: BTreeSet<(Instant, Handle)>,

@@ -21,6 +21,12 @@ pub fn check<N: PartialOrd + Default>(result: N) -> io::Result<N> {
     if result < N::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// Asks less of the kernel than [`std::path::Path::exists`].
+pub fn exists(path: &str) -> bool {
+    // SAFETY: the path is a C string.
+    std::ffi::CString::new(path).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::F_OK) } == 0)
+}
+
 /// The soft limit on a resource, or `None` if there is none.
 pub fn limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };

@@ -33,7 +33,7 @@ fn family(gid: Gid) -> Family {
 }
 
 /// The settings that shape a path.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Tuning {
     pub mtu: Option<Mtu>,
     pub gid_index: Option<u8>,

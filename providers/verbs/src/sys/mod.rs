@@ -22,35 +22,50 @@ macro_rules! library {
         $($version:literal { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*
         optional { $($newer:literal fn $extra:ident($($extra_argument:ty),*) -> $extra_result:ty;)* }
     ) => {
+        /// Nothing but pointers to functions, in the order in which they are looked up.
+        #[repr(C)]
         pub struct $table {
             $($(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
             $(pub $extra: Option<unsafe extern "C" fn($($extra_argument),*) -> $extra_result>,)*
         }
 
         /// The error is the loader's.
-        #[allow(clippy::missing_transmute_annotations, reason = "each field's type is the annotation")]
         pub fn $load() -> Result<&'static $table, String> {
             static TABLE: OnceLock<$table> = OnceLock::new();
             if let Some(table) = TABLE.get() {
                 return Ok(table);
             }
-            // SAFETY: the names are C strings, and each symbol of that version has the type that the table declares.
-            let table = unsafe {
-                let library = loaded(libc::dlopen($file.as_ptr(), libc::RTLD_NOW))?.as_ptr();
-                let find = |name: &str, version: &CStr| loaded(libc::dlvsym(library, name.as_ptr().cast(), version.as_ptr()));
-                $table {
-                    $($($name: std::mem::transmute(find(concat!(stringify!($name), "\0"), $version)?),)*)*
-                    $($extra: std::mem::transmute(find(concat!(stringify!($extra), "\0"), $newer).ok()),)*
-                }
-            };
+            const SYMBOLS: &[Symbol] = &[
+                $($(Symbol { name: concat!(stringify!($name), "\0"), version: $version, needed: true },)*)*
+                $(Symbol { name: concat!(stringify!($extra), "\0"), version: $newer, needed: false },)*
+            ];
+            let mut addresses = [std::ptr::null_mut(); SYMBOLS.len()];
+            look_up($file, SYMBOLS, &mut addresses)?;
+            // SAFETY: each symbol of that version has the type that the table declares, and only an optional one is null.
+            let table = unsafe { std::mem::transmute::<[*mut c_void; SYMBOLS.len()], $table>(addresses) };
             Ok(TABLE.get_or_init(|| table))
         }
     };
 }
 
-fn loaded(result: *mut c_void) -> Result<NonNull<c_void>, String> {
-    // SAFETY: after a failure, `dlerror` gives null or this thread's message.
-    NonNull::new(result).ok_or_else(|| unsafe { text(libc::dlerror()) })
+struct Symbol {
+    /// With its NUL.
+    name: &'static str,
+    version: &'static CStr,
+    needed: bool,
+}
+
+fn look_up(file: &CStr, symbols: &[Symbol], addresses: &mut [*mut c_void]) -> Result<(), String> {
+    // SAFETY: the names are C strings. After a failure, `dlerror` gives null or this thread's message.
+    unsafe {
+        let library = libc::dlopen(file.as_ptr(), libc::RTLD_NOW);
+        let found = !library.is_null()
+            && symbols.iter().zip(addresses).all(|(symbol, address)| {
+                *address = libc::dlvsym(library, symbol.name.as_ptr().cast(), symbol.version.as_ptr());
+                !address.is_null() || !symbol.needed
+            });
+        if found { Ok(()) } else { Err(text(libc::dlerror())) }
+    }
 }
 
 library! {

@@ -37,7 +37,7 @@ impl Verbs {
         trace!(trace::DEVICE, "opened {device}: {:?}", device.port());
         Ok(Self {
             info: describe(device),
-            inline_size: device.settings.inline_size.map_or(inline_size, |size| size as u32),
+            inline_size: settings::MAX_INLINE.given().map_or(inline_size, |size| size as u32),
             watcher: OnceLock::new(),
             channel: Channel::new(device)
                 .map_err(|error| failed(&format!("make a completion channel on {device}"), &error))?,

@@ -4,7 +4,7 @@ mod id;
 mod local;
 mod open;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -107,9 +107,9 @@ impl std::fmt::Display for Link {
 struct Ids {
     address: SocketAddr,
     last_token: u64,
-    listeners: HashMap<u64, (Id, u64)>,
-    qualifiers: HashMap<u64, u64>,
-    links: HashMap<u64, Link>,
+    listeners: BTreeMap<u64, (Id, u64)>,
+    qualifiers: BTreeMap<u64, u64>,
+    links: BTreeMap<u64, Link>,
     /// Links that found no listener, by when they call again.
     recalls: BTreeSet<(Instant, u64)>,
     /// After the ids, which must be dropped first. An adapter that shares its device opens one for its first id.

@@ -1,10 +1,10 @@
 //! Opening a cma adapter.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dapl_core::connector::*;
-use dapl_core::os::Interest;
+use dapl_core::os::{self, Interest};
 use dat_api::*;
 
 use super::id::EventChannel;
@@ -13,6 +13,8 @@ use super::{Ids, Patience, info};
 use crate::connector::{INLINE_SIZE, QueryOnly};
 use crate::device::{self, Device, absent, failed, fault};
 use crate::{Verbs, sys};
+
+const CM_NODE: &str = "/dev/infiniband/rdma_cm";
 
 pub struct Cma {
     local: LocalAddress,
@@ -30,16 +32,16 @@ impl Provider for Cma {
         let local = LocalAddress::find(params)?;
         let address = local.address;
         let no_device = || absent(DAT_INVALID_ADDRESS, format!("no RDMA device has the address {}", address.ip()));
-        if device::kernel_devices().is_ok_and(|devices| devices.is_empty()) {
+        if !os::exists(CM_NODE) && device::kernel_devices().is_ok_and(|devices| devices.is_empty()) {
             return Err(no_device());
         }
         let library = sys::rdmacm()
             .map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install librdmacm, of rdma-core 22 or later")))?;
         let channel = EventChannel::new(library).map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE) => failed("open /dev/infiniband/rdma_cm", &error),
+            Some(libc::EMFILE | libc::ENFILE) => failed(&format!("open {CM_NODE}"), &error),
             _ => {
                 let fix = "load the rdma_ucm module, and let this user write that file";
-                fault(DAT_INTERNAL_ERROR, format!("cannot open /dev/infiniband/rdma_cm: {error}; {fix}"))
+                fault(DAT_INTERNAL_ERROR, format!("cannot open {CM_NODE}: {error}; {fix}"))
             }
         })?;
         let id = match channel.new_id(0).and_then(|id| id.bind(address).map(|()| id)) {
@@ -77,9 +79,9 @@ impl Connectors<Verbs> for Cma {
         Ok(Box::new(Ids {
             address,
             last_token: 0,
-            listeners: HashMap::new(),
-            qualifiers: HashMap::new(),
-            links: HashMap::new(),
+            listeners: BTreeMap::new(),
+            qualifiers: BTreeMap::new(),
+            links: BTreeMap::new(),
             recalls: BTreeSet::new(),
             channel,
             watcher: opening.watcher,

@@ -2,7 +2,7 @@
 
 mod socket;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
@@ -56,9 +56,9 @@ impl Connectors<Verbs> for Scm {
         Ok(Box::new(Sockets {
             address,
             last_token: 0,
-            listeners: HashMap::new(),
-            qualifiers: HashMap::new(),
-            links: HashMap::new(),
+            listeners: BTreeMap::new(),
+            qualifiers: BTreeMap::new(),
+            links: BTreeMap::new(),
             half_open: BTreeSet::new(),
             timers: BTreeSet::new(),
             warned_of_stranger: false,
@@ -115,9 +115,9 @@ impl std::fmt::Display for Link {
 struct Sockets {
     address: Ipv4Addr,
     last_token: u64,
-    listeners: HashMap<u64, Listener>,
-    qualifiers: HashMap<u64, u64>,
-    links: HashMap<u64, Link>,
+    listeners: BTreeMap<u64, Listener>,
+    qualifiers: BTreeMap<u64, u64>,
+    links: BTreeMap<u64, Link>,
     half_open: BTreeSet<u64>,
     timers: BTreeSet<(Instant, u64)>,
     warned_of_stranger: bool,

@@ -48,9 +48,7 @@ impl LocalAddress {
     }
 
     pub fn is_current(&self) -> bool {
-        self.wanted_interface == settings::SCM_NETDEV.text()
-            && self.table.is_current()
-            && best_address(&self.table, self.wanted_interface.as_deref()) == Some(self.address)
+        self.table.is_current() && best_address(&self.table, self.wanted_interface.as_deref()) == Some(self.address)
     }
 }
 
