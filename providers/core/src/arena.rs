@@ -52,6 +52,21 @@ impl From<DAT_HANDLE> for Handle {
     }
 }
 
+/// What compressed handles count from. It stays the same for as long as any object of the arena can be used.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin(usize);
+
+impl Origin {
+    /// # Safety
+    /// `compressed` is just what [`Arena::compress`] gave, in this process and for `T`. Its object may be gone.
+    #[inline(always)]
+    pub unsafe fn try_lock<T: Transport, K: Kind<T>>(self, compressed: u64) -> (Handle, Option<Locked<T, K>>) {
+        let handle = Handle(self.0 + compressed as usize);
+        // SAFETY: it was a handle, and a slot that has been used stays initialised and mapped.
+        (handle, unsafe { &*((handle.0 & !(SLOT_SIZE - 1)) as *const Slot<T>) }.try_lock(handle))
+    }
+}
+
 #[repr(C, align(128))]
 struct Slot<T: Transport> {
     tables: [AtomicUsize; GENERATIONS],
@@ -243,13 +258,8 @@ impl<T: Transport> Arena<T> {
         self.slot(handle.0)?.try_lock(handle)
     }
 
-    /// # Safety
-    /// `compressed` is from [`Arena::compress`], in this process. Its object may be gone.
-    #[inline(always)]
-    pub(crate) unsafe fn try_lock_compressed<K: Kind<T>>(&self, compressed: u64) -> (Handle, Option<Locked<T, K>>) {
-        let handle = self.expand(compressed);
-        // SAFETY: it was a handle, and a slot that has been used stays initialised and mapped.
-        (handle, unsafe { &*((handle.0 & !(SLOT_SIZE - 1)) as *const Slot<T>) }.try_lock(handle))
+    pub(crate) fn origin(&self) -> Origin {
+        Origin(self.floor.load(Relaxed))
     }
 
     /// The handles of one kind that an adapter has at this moment.
@@ -271,14 +281,14 @@ impl<T: Transport> Arena<T> {
         link == Some(std::ptr::from_ref(adapter) as usize)
     }
 
-    /// A handle in 24 bits, for the id of a request.
+    /// A handle in 27 bits, for the id of a request.
     pub(crate) fn compress(&self, handle: Handle) -> u64 {
-        ((handle.0 - self.floor.load(Relaxed)) / WORD) as u64
+        (handle.0 - self.floor.load(Relaxed)) as u64
     }
 
     #[inline(always)]
     pub(crate) fn expand(&self, compressed: u64) -> Handle {
-        Handle(self.floor.load(Relaxed) + (compressed as usize & (CAPACITY * SLOT_SIZE / WORD - 1)) * WORD)
+        Handle(self.floor.load(Relaxed) + (compressed as usize & (CAPACITY * SLOT_SIZE - 1)))
     }
 }
 
@@ -297,6 +307,11 @@ impl<T: Transport, K: Kind<T>> Locked<T, K> {
         drop(self);
         T::arena().rest(slot);
         object
+    }
+
+    #[inline(always)]
+    pub fn handle(&self) -> Handle {
+        self.entry.handle
     }
 
     pub fn wake_sleepers(&self) {

@@ -147,9 +147,11 @@ pub struct Request<'a, T: Transport> {
     pub fenced: bool,
 }
 
-/// What a successful receive brought. The core knows what each request was, so theirs is `Plain`.
+/// What a successful completion brought.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Received {
+    /// It is a request's, and the core knows what that was.
+    Nothing,
     Plain,
     /// A write with immediate data used up the receive.
     Immediate(u32),

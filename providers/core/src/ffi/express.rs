@@ -34,7 +34,9 @@ pub(super) fn install<P: Provider>(table: DAT_PROVIDER) -> DAT_PROVIDER {
 
 #[inline(always)]
 fn is_usable<V>(pointer: *const V) -> bool {
-    pointer as u64 >= FIRST_ADDRESS && pointer.is_aligned()
+    // One comparison: the rotation makes a misaligned address huge, and the subtraction a small one.
+    let shift = align_of::<V>().ilog2();
+    (pointer as u64).wrapping_sub(FIRST_ADDRESS).rotate_right(shift) < 1 << (u64::BITS - 1 - shift)
 }
 
 /// The endpoint and the segment, if this is a usual request that it can take.
@@ -48,7 +50,7 @@ unsafe fn usual_request<'a, P: Provider>(
     local: *const Segment,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Option<(LockedEndpoint<P::Transport>, &'a Segment)> {
-    if count != 1 || flags > DAT_COMPLETION_SUPPRESS_FLAG || !is_usable(local) {
+    if !is_usable(local) || count != 1 || flags > DAT_COMPLETION_SUPPRESS_FLAG {
         return None;
     }
     // SAFETY: it is not null, so the consumer vouches for it.
@@ -93,10 +95,11 @@ unsafe extern "C" fn post_write<P: Provider>(
 ) -> DAT_RETURN {
     // SAFETY: the caller vouches for its arguments, and a cookie is any 64 bits.
     unsafe {
-        if is_usable(target)
+        if target as u64 >= FIRST_ADDRESS
             && let Some((endpoint, segment)) = usual_request::<P>(ep, count, local, flags)
         {
-            let operation = Operation::Write(Remote { address: (*target).virtual_address, key: (*target).rmr_context });
+            let target = target.read_unaligned();
+            let operation = Operation::Write(Remote { address: target.virtual_address, key: target.rmr_context });
             let work = Work::new(DAT_DTO_RDMA_WRITE, cookie.as_64, flags);
             return guard(
                 "dat_ep_post_rdma_write",
@@ -112,25 +115,19 @@ unsafe extern "C" fn post_write<P: Provider>(
 /// # Safety
 /// As for the general function.
 unsafe extern "C" fn dequeue<P: Provider>(evd: DAT_EVD_HANDLE, event: *mut DAT_EVENT) -> DAT_RETURN {
-    /// No status has this value.
-    const DECLINED: DAT_RETURN = DAT_RETURN::MAX;
-    let handle = Handle::from(evd);
-    let status = guard(
-        "dat_evd_dequeue",
-        #[inline(always)]
-        move || {
-            if event.addr() < FIRST_ADDRESS as usize {
-                return DECLINED;
-            }
-            let Some(locked) =
-                Evd::<P::Transport>::try_lock(handle).filter(|evd| evd.has_only_completions() && event.is_aligned())
-            else {
-                return DECLINED;
-            };
-            // SAFETY: it is not null, so the consumer vouches for it, and an `Event` is a `DAT_EVENT`.
-            Evd::dequeue_completion(locked, unsafe { &mut *event.cast::<MaybeUninit<_>>() })
-        },
-    );
+    if is_usable(event)
+        && let Some(locked) = Evd::<P::Transport>::try_lock(Handle::from(evd))
+        && locked.has_only_completions()
+    {
+        // SAFETY: it is not null, so the consumer vouches for it, and an `Event` is a `DAT_EVENT`.
+        let out = unsafe { &mut *event.cast::<MaybeUninit<_>>() };
+        return guard(
+            "dat_evd_dequeue",
+            #[inline(always)]
+            move || Evd::dequeue_completion(locked, out),
+        );
+    }
+    std::hint::cold_path();
     // SAFETY: the caller vouches for its arguments.
-    if status == DECLINED { unsafe { table::dat_evd_dequeue::<P>(evd, event) } } else { status }
+    unsafe { table::dat_evd_dequeue::<P>(evd, event) }
 }

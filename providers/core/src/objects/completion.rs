@@ -6,13 +6,16 @@ use dat_api::*;
 
 use super::Kind;
 use super::endpoint::Endpoint;
+use super::evd::Evd;
 use super::rmr::Rmr;
 use super::srq::Srq;
 use super::work_queue::{HANDLE_SHIFT, MARKER, Posted, RECEIVE_LANE, SHARED_LANE};
 use crate::adapter::Chore;
-use crate::arena::Handle;
+use crate::arena::{Handle, Locked};
 use crate::event::Event;
 use crate::transport::{Completion, Received, Transport};
+
+type LockedEvd<T> = Locked<T, Evd<T>>;
 
 /// A buffer from a shared queue whose event the consumer has yet to take.
 #[derive(Clone, Copy)]
@@ -53,7 +56,7 @@ pub(crate) fn translate<'a, T: Transport>(
         return Some(out.write(endpoint.receive_event(cookie, completion)));
     }
     let posted = endpoint.requests.complete(completion.id as u32)?;
-    let kind = DAT_DTOS::from(posted.operation);
+    let kind = posted.operation;
     if completion.status == DAT_DTO_SUCCESS && kind <= DAT_DTO_RDMA_READ && endpoint.takes_requests {
         return Some(out.write(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, kind)));
     }
@@ -62,12 +65,12 @@ pub(crate) fn translate<'a, T: Transport>(
 
 /// Writes the event of a plain request that succeeded, if its endpoint is free. Otherwise nothing changes.
 #[inline(always)]
-pub(crate) fn usual_request<T: Transport>(id: u64, evd: Handle, out: &mut MaybeUninit<Event>) -> Option<()> {
-    // SAFETY: a completion's id is one that we made.
-    let (handle, endpoint) = unsafe { T::arena().try_lock_compressed::<Endpoint<T>>(id >> HANDLE_SHIFT) };
+pub(crate) fn usual_request<T: Transport>(id: u64, evd: &LockedEvd<T>, out: &mut MaybeUninit<Event>) -> Option<()> {
+    // SAFETY: a completion's id is one that we made, and a request's has no lane.
+    let (handle, endpoint) = unsafe { evd.origin.try_lock::<T, Endpoint<T>>(id >> HANDLE_SHIFT) };
     let mut endpoint = endpoint.filter(|endpoint| endpoint.takes_requests)?;
     let posted = endpoint.requests.complete_plain(id as u32, DAT_DTO_RDMA_READ)?;
-    write_plain(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, posted.operation.into()), evd, out);
+    write_plain(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, posted.operation), evd.handle(), out);
     Some(())
 }
 
@@ -76,15 +79,15 @@ pub(crate) fn usual_request<T: Transport>(id: u64, evd: Handle, out: &mut MaybeU
 pub(crate) fn usual_receive<T: Transport>(
     id: u64,
     length: u32,
-    evd: Handle,
+    evd: &LockedEvd<T>,
     out: &mut MaybeUninit<Event>,
 ) -> Option<()> {
     // SAFETY: a completion's id is one that we made.
-    let (handle, endpoint) = unsafe { T::arena().try_lock_compressed::<Endpoint<T>>(id >> HANDLE_SHIFT) };
+    let (handle, endpoint) = unsafe { evd.origin.try_lock::<T, Endpoint<T>>((id & !RECEIVE_LANE) >> HANDLE_SHIFT) };
     let mut endpoint = endpoint.filter(|endpoint| !endpoint.is_datagram())?;
     let cookie = endpoint.receives.complete_plain(id as u32, DAT_DTO_RECEIVE)?.cookie;
     endpoint.counters.count_data(DCNT_EP_RECV, length);
-    write_plain(transfer(handle, cookie, DAT_DTO_SUCCESS, length, DAT_DTO_RECEIVE), evd, out);
+    write_plain(transfer(handle, cookie, DAT_DTO_SUCCESS, length, DAT_DTO_RECEIVE), evd.handle(), out);
     Some(())
 }
 
@@ -112,7 +115,7 @@ fn transfer(endpoint: Handle, cookie: u64, status: u32, length: u32, operation: 
 }
 
 fn posted_event(endpoint: Handle, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS) -> Option<Event> {
-    let kind = DAT_DTOS::from(posted.operation);
+    let kind = posted.operation;
     if kind == DAT_DTO_BIND_MW {
         return Some(Event::bind(posted.rmr, posted.cookie, status));
     }
@@ -180,7 +183,7 @@ impl<T: Transport> Endpoint<T> {
         }
         let (operation, counter) = match received {
             _ if self.is_datagram() => (DAT_IB_DTO_RECV_UD, DCNT_EP_RECV_UD),
-            Received::Plain => (DAT_DTO_RECEIVE, DCNT_EP_RECV),
+            Received::Plain | Received::Nothing => (DAT_DTO_RECEIVE, DCNT_EP_RECV),
             Received::Invalidate(_) => (DAT_DTO_RECEIVE_WITH_INVALIDATE, DCNT_EP_RECV),
             Received::Immediate(_) => (DAT_IB_DTO_RECV_IMMED, DCNT_EP_RECV_RDMA_IMM),
         };
@@ -188,7 +191,7 @@ impl<T: Transport> Endpoint<T> {
         let mut event = transfer(self.handle, cookie, status, length, operation);
         match received {
             _ if self.is_datagram() => _ = event.extend(DAT_IB_DTO_EVENT, DAT_IB_UD_RECV),
-            Received::Plain => {}
+            Received::Plain | Received::Nothing => {}
             Received::Invalidate(key) => event.0.event_data.dto_completion_event_data.rmr_context = key,
             Received::Immediate(data) => {
                 event.extend(DAT_IB_DTO_EVENT, DAT_IB_RDMA_WRITE_IMMED_DATA).val.immed.data = data

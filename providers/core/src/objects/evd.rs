@@ -13,10 +13,10 @@ use dat_api::*;
 use super::cno::{Cno, CnoLink};
 use super::completion::{self, SharedReceive};
 use super::wait::Waiter;
-use super::work_queue::{RECEIVE_LANE, SHARED_LANE};
+use super::work_queue::SHARED_LANE;
 use super::{Kind, unused};
 use crate::adapter::{Adapter, Chore, Ia};
-use crate::arena::{Handle, Locked};
+use crate::arena::{Handle, Locked, Origin};
 use crate::counters::DispatcherCounters;
 use crate::error::{require, within};
 use crate::event::Event;
@@ -109,6 +109,7 @@ pub(crate) struct Evd<T: Transport> {
     pub waiter: Option<Waiter>,
     cno: Option<Arc<CnoLink>>,
     pub counters: DispatcherCounters,
+    pub origin: Origin,
     pub outlet: Arc<Outlet<T>>,
 }
 
@@ -147,6 +148,7 @@ impl<T: Transport> Evd<T> {
                 waiter: None,
                 cno,
                 counters: DispatcherCounters::default(),
+                origin: T::arena().origin(),
                 outlet: Arc::new(Outlet { completions, handle, flags, reserved, watchers, adapter: adapter.clone() }),
             })
         })
@@ -193,7 +195,7 @@ impl<T: Transport> Evd<T> {
             // This is the poll that Intel MPI spins on.
             this.transport().progress(None);
             this.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
-            return this.nothing(DAT_QUEUE_EMPTY).0;
+            return Error::new(DAT_QUEUE_EMPTY, DAT_NO_SUBTYPE).0;
         };
         this.transport().progress(Some(completions));
         let polled = this.transport().poll(completions);
@@ -201,14 +203,13 @@ impl<T: Transport> Evd<T> {
             this.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
             return DAT_QUEUE_EMPTY;
         };
-        let evd = this.outlet.handle;
-        if status == DAT_DTO_SUCCESS && id < RECEIVE_LANE {
-            if completion::usual_request::<T>(id, evd, out).is_none() {
-                return this.dequeue_plain(id, 0, out);
+        if status == DAT_DTO_SUCCESS && received == Received::Nothing {
+            if completion::usual_request(id, &this, out).is_none() {
+                return this.dequeue_request(id, out);
             }
         } else if status == DAT_DTO_SUCCESS && id < SHARED_LANE && received == Received::Plain {
-            if completion::usual_receive::<T>(id, length, evd, out).is_none() {
-                return this.dequeue_plain(id, length, out);
+            if completion::usual_receive(id, length, &this, out).is_none() {
+                return this.dequeue_receive(id, length, out);
             }
         } else {
             return this.dequeue_unusual(Completion { id, status, length, queue_number, received }, out);
@@ -219,11 +220,16 @@ impl<T: Transport> Evd<T> {
 
     #[cold]
     #[inline(never)]
-    fn dequeue_plain(&mut self, id: u64, length: u32, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
-        self.dequeue_unusual(
-            Completion { id, status: DAT_DTO_SUCCESS, length, queue_number: 0, received: Received::Plain },
-            out,
-        )
+    fn dequeue_request(&mut self, id: u64, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
+        let (status, received) = (DAT_DTO_SUCCESS, Received::Nothing);
+        self.dequeue_unusual(Completion { id, status, length: 0, queue_number: 0, received }, out)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn dequeue_receive(&mut self, id: u64, length: u32, out: &mut MaybeUninit<Event>) -> DAT_RETURN {
+        let (status, received) = (DAT_DTO_SUCCESS, Received::Plain);
+        self.dequeue_unusual(Completion { id, status, length, queue_number: 0, received }, out)
     }
 
     #[cold]

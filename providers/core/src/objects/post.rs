@@ -38,8 +38,8 @@ impl Work {
 
     #[inline(always)]
     fn posted(&self, length: u32) -> Posted {
-        let signalled = self.kind == DAT_DTO_RECEIVE || self.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0;
-        Posted { cookie: self.cookie, rmr: self.rmr, length, operation: self.kind as u8, signalled }
+        let suppressed = self.kind != DAT_DTO_RECEIVE && self.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
+        Posted { cookie: self.cookie, rmr: self.rmr, length, operation: self.kind, suppressed }
     }
 }
 
@@ -160,7 +160,7 @@ impl<T: Transport> Endpoint<T> {
             .count_data(if work.kind == DAT_DTO_SEND { DCNT_EP_POST_SEND } else { DCNT_EP_POST_WRITE }, length);
         let segments = std::slice::from_ref(segment);
         let request =
-            Request { id, operation, segments, length, signalled: posted.signalled, solicited: false, fenced: false };
+            Request { id, operation, segments, length, signalled: !posted.suppressed, solicited: false, fenced: false };
         // SAFETY: `usual_length` is 0 unless the endpoint has its queues.
         let queue_pair = unsafe { this.queue_pair().unwrap_unchecked() };
         match this.adapter.transport.post(queue_pair, &request) {
@@ -185,7 +185,7 @@ impl<T: Transport> Endpoint<T> {
             operation,
             segments,
             length,
-            signalled: posted.signalled,
+            signalled: !posted.suppressed,
             solicited: work.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0,
             fenced: work.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0,
         };

@@ -1,5 +1,7 @@
 //! What an endpoint remembers about the work that it posted, in the order in which it will complete.
 
+use dat_api::DAT_DTOS;
+
 use crate::arena::Handle;
 
 /// A request's id is its lane, its object's compressed handle, and its number.
@@ -8,25 +10,29 @@ pub(crate) const RECEIVE_LANE: u64 = 1 << 60;
 pub(crate) const SHARED_LANE: u64 = 1 << 61;
 
 /// The operation of an empty write that we post to learn when the suppressed requests before it are done.
-pub(crate) const MARKER: u8 = u8::MAX;
+pub(crate) const MARKER: DAT_DTOS = DAT_DTOS::MAX;
 /// One for a status query, and one for the end of the connection.
 pub(crate) const MAX_MARKERS: u32 = 2;
 
+/// The length and the operation lie side by side, as in an event.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(crate) struct Posted {
     pub cookie: u64,
+    pub length: u32,
+    /// Or [`MARKER`].
+    pub operation: DAT_DTOS,
+    pub suppressed: bool,
     /// For a bind.
     pub rmr: Handle,
-    pub length: u32,
-    /// A `DAT_DTOS`, or [`MARKER`].
-    pub operation: u8,
-    pub signalled: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct WorkQueue {
     /// A power of two long.
     entries: Box<[Posted]>,
+    /// One less than their number.
+    mask: u32,
     first: u32,
     next: u32,
     /// The consumer's limit, plus the markers that are in the queue.
@@ -37,8 +43,9 @@ pub(crate) struct WorkQueue {
 
 impl WorkQueue {
     pub fn new(depth: u32, id_prefix: u64) -> Self {
-        let entries = vec![Posted::default(); (depth + MAX_MARKERS).next_power_of_two() as usize].into();
-        Self { entries, first: 0, next: 0, room: depth, markers: 0, id_prefix }
+        let count = (depth + MAX_MARKERS).next_power_of_two();
+        let entries = vec![Posted::default(); count as usize].into();
+        Self { entries, mask: count - 1, first: 0, next: 0, room: depth, markers: 0, id_prefix }
     }
 
     /// Goes on numbering after `earlier`, so that a late completion of its work matches nothing here.
@@ -76,7 +83,7 @@ impl WorkQueue {
 
     #[inline(always)]
     fn index(&self, number: u32) -> usize {
-        number as usize & self.entries.len().wrapping_sub(1)
+        (number & self.mask) as usize
     }
 
     #[inline(always)]
@@ -86,12 +93,13 @@ impl WorkQueue {
     }
 
     /// # Safety
-    /// The queue is not full.
+    /// The queue is not full, and the work is no bind.
     #[inline(always)]
     pub unsafe fn push_unchecked(&mut self, posted: Posted) {
         let index = self.index(self.next);
         // SAFETY: a queue that has room has entries, and the index is masked by their number.
-        *unsafe { self.entries.get_unchecked_mut(index) } = posted;
+        let entry = unsafe { self.entries.get_unchecked_mut(index) };
+        *entry = Posted { rmr: entry.rmr, ..posted };
         self.next = self.next.wrapping_add(1);
     }
 
@@ -108,7 +116,7 @@ impl WorkQueue {
         }
         // SAFETY: a queue that holds work has entries, and the index is masked by their number.
         let posted = unsafe { self.entries.get_unchecked(self.index(number)) };
-        if u32::from(posted.operation) > last_plain {
+        if posted.operation > last_plain {
             return None;
         }
         self.first = number.wrapping_add(1);
@@ -116,13 +124,13 @@ impl WorkQueue {
     }
 
     pub fn push_marker(&mut self) {
-        self.push(Posted { operation: MARKER, signalled: true, ..Posted::default() });
+        self.push(Posted { operation: MARKER, ..Posted::default() });
         self.markers += 1;
         self.room += 1;
     }
 
     pub fn ends_suppressed(&self) -> bool {
-        !self.is_empty() && !self.entries[self.index(self.next.wrapping_sub(1))].signalled
+        !self.is_empty() && self.entries[self.index(self.next.wrapping_sub(1))].suppressed
     }
 
     /// Takes out the work with this number, and the suppressed work before it.
@@ -150,7 +158,7 @@ mod tests {
     use super::*;
 
     fn posted(cookie: u64, signalled: bool) -> Posted {
-        Posted { cookie, signalled, ..Posted::default() }
+        Posted { cookie, suppressed: !signalled, ..Posted::default() }
     }
 
     #[test]

@@ -232,7 +232,7 @@ impl Connection {
     #[inline]
     fn complete_request(&mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS) {
         let queue_number = self.queue_number;
-        self.request_completions.push(Completion { id, status, length: 0, queue_number, received: Received::Plain });
+        self.request_completions.push(Completion { id, status, length: 0, queue_number, received: Received::Nothing });
     }
 
     /// Completes all that is posted as flushed. A shared queue keeps what we have not taken from it.

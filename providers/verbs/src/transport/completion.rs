@@ -106,7 +106,7 @@ impl CompletionQueue {
                 return self.settle(entry).then(|| decode(entry));
             }
             if (*entry).opcode & IBV_WC_RECV == 0 {
-                let (id, received) = ((*entry).wr_id, Received::Plain);
+                let (id, received) = ((*entry).wr_id, Received::Nothing);
                 return Some(Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received });
             }
             Some(decode(entry))
@@ -161,7 +161,7 @@ unsafe fn decode(entry: *const ibv_wc) -> Completion {
     unsafe {
         let (id, status, queue_number, opcode) = ((*entry).wr_id, (*entry).status, (*entry).qp_num, (*entry).opcode);
         if opcode & IBV_WC_RECV == 0 {
-            return Completion { id, status, length: 0, queue_number, received: Received::Plain };
+            return Completion { id, status, length: 0, queue_number, received: Received::Nothing };
         }
         let received = match opcode {
             _ if (*entry).wc_flags & IBV_WC_WITH_IMM == 0 => Received::Plain,

@@ -35,6 +35,8 @@ pub struct QueuePair {
     inline_size: u32,
     /// A longer write is posted in two parts.
     longest_whole_write: u32,
+    /// The longest that is both inline and whole.
+    longest_short_write: u32,
     domain: Arc<Domain>,
 }
 
@@ -75,12 +77,14 @@ impl QueuePair {
         // No attribute says how much a device can inline.
         let smaller = [SMALL_INLINE_SIZE, 0].into_iter().filter(|size| *size < inline_size);
         let (raw, inline_size) = smaller.fold(create(inline_size), |made, size| made.or_else(|_| create(size)))?;
+        let longest_whole_write = if entries > 1 { 1 } else { u32::MAX };
         let queue_pair = Self {
             raw,
             post_send: device.operations().post_send.ok_or(io::ErrorKind::Unsupported)?,
             post_receive: device.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?,
             inline_size,
-            longest_whole_write: if entries > 1 { 1 } else { u32::MAX },
+            longest_whole_write,
+            longest_short_write: longest_whole_write.min(inline_size),
             domain: domain.clone(),
         };
         let atomics = device.attributes.atomic_cap != IBV_ATOMIC_NONE;
@@ -121,8 +125,15 @@ impl QueuePair {
     #[inline(always)]
     pub(crate) fn post(&self, request: &Request<Verbs>) -> Result<()> {
         let mut work = MaybeUninit::uninit();
-        self.describe(request, &mut work);
-        match request.operation {
+        let fits = |limit: u32| request.length.wrapping_sub(1) < limit;
+        if matches!((&request.operation, request.segments), (Operation::Write(_), [_]))
+            && fits(self.longest_short_write)
+        {
+            describe(request, true, &mut work);
+            return outcome(post(&self.raw, self.post_send, work.as_mut_ptr()));
+        }
+        describe(request, fits(self.inline_size), &mut work);
+        outcome(match request.operation {
             Operation::Write(_) if request.length > self.longest_whole_write => {
                 self.post_in_two(&mut work, request.length)
             }
@@ -130,69 +141,13 @@ impl QueuePair {
                 self.post_without_empty(&mut work)
             }
             _ => post(&self.raw, self.post_send, work.as_mut_ptr()),
-        }
-    }
-
-    /// Sets the fields that the operation uses, which are all that a driver reads.
-    #[inline(always)]
-    fn describe(&self, request: &Request<Verbs>, work: &mut MaybeUninit<ibv_send_wr>) {
-        let work = work.as_mut_ptr();
-        // SAFETY: these only write to the fields of a valid place.
-        unsafe {
-            let rdma = |Remote { address, key }| ((*work).wr.rdma.remote_addr, (*work).wr.rdma.rkey) = (address, key);
-            let atomic = |Remote { address, key }, compare_add, swap| {
-                let remote_addr = if address % 8 == 0 { address } else { NOWHERE };
-                (*work).wr.atomic =
-                    ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key };
-            };
-            let immediate = |value| (*work).__bindgen_anon_1.imm_data = value;
-            let (opcode, ()) = match request.operation {
-                Operation::Send => (IBV_WR_SEND, ()),
-                Operation::SendWithInvalidate(key) => (IBV_WR_SEND_WITH_IMM, immediate(key.to_be())),
-                Operation::Write(target) => (IBV_WR_RDMA_WRITE, rdma(target)),
-                Operation::WriteWithImmediate(target, value) => {
-                    immediate(value);
-                    (IBV_WR_RDMA_WRITE_WITH_IMM, rdma(target))
-                }
-                Operation::Read(source) => (IBV_WR_RDMA_READ, rdma(source)),
-                Operation::FetchAndAdd(target, add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(target, add, 0)),
-                Operation::CompareAndSwap { target, compare, swap } => {
-                    (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap))
-                }
-                Operation::Bind(window) => match window.binding() {
-                    Some(binding) => {
-                        // Soft-RoCE insists on it.
-                        immediate(0);
-                        (IBV_WR_BIND_MW, (*work).__bindgen_anon_2.bind_mw = binding)
-                    }
-                    // Its key is good already, so an empty write gives the completion.
-                    None => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
-                },
-                Operation::SendDatagram(route, remote_qpn) => {
-                    (*work).wr.ud =
-                        ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
-                    (IBV_WR_SEND, ())
-                }
-            };
-            let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag } else { 0 };
-            let sends_data =
-                !matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
-            (*work).wr_id = request.id;
-            (*work).next = std::ptr::null_mut();
-            (*work).sg_list = request.segments.as_ptr().cast_mut().cast();
-            (*work).num_sge = request.segments.len() as c_int;
-            (*work).opcode = opcode;
-            (*work).send_flags = flag(request.signalled, IBV_SEND_SIGNALED)
-                | flag(request.solicited, IBV_SEND_SOLICITED)
-                | flag(request.fenced, IBV_SEND_FENCE)
-                | flag(sends_data && request.length.wrapping_sub(1) < self.inline_size, IBV_SEND_INLINE);
-        }
+        })
     }
 
     /// `work` is from `describe`.
     #[cold]
     #[inline(never)]
-    fn post_without_empty(&self, work: &mut MaybeUninit<ibv_send_wr>) -> Result<()> {
+    fn post_without_empty(&self, work: &mut MaybeUninit<ibv_send_wr>) -> c_int {
         let (mut list, work) = (List::default(), work.as_mut_ptr());
         // SAFETY: `describe` set the list, which the caller's request still holds.
         unsafe {
@@ -204,7 +159,7 @@ impl QueuePair {
 
     /// `work` is from `describe`, for a write of this length.
     #[inline(never)]
-    fn post_in_two(&self, work: &mut MaybeUninit<ibv_send_wr>, length: u32) -> Result<()> {
+    fn post_in_two(&self, work: &mut MaybeUninit<ibv_send_wr>, length: u32) -> c_int {
         let tail = work.as_mut_ptr();
         // SAFETY: `describe` set these fields, and the caller's request still holds the list.
         let (id, flags, target, segments) =
@@ -242,6 +197,61 @@ impl QueuePair {
     #[inline(always)]
     pub(crate) fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
         post_receive(&self.raw, self.post_receive, id, segments)
+    }
+}
+
+/// Sets the fields that the operation uses, which are all that a driver reads. A short request's data goes
+/// inline.
+#[inline(always)]
+fn describe(request: &Request<Verbs>, is_short: bool, work: &mut MaybeUninit<ibv_send_wr>) {
+    let work = work.as_mut_ptr();
+    // SAFETY: these only write to the fields of a valid place.
+    unsafe {
+        let rdma = |Remote { address, key }| ((*work).wr.rdma.remote_addr, (*work).wr.rdma.rkey) = (address, key);
+        let atomic = |Remote { address, key }, compare_add, swap| {
+            let remote_addr = if address % 8 == 0 { address } else { NOWHERE };
+            (*work).wr.atomic = ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey: key };
+        };
+        let immediate = |value| (*work).__bindgen_anon_1.imm_data = value;
+        let (opcode, ()) = match request.operation {
+            Operation::Send => (IBV_WR_SEND, ()),
+            Operation::SendWithInvalidate(key) => (IBV_WR_SEND_WITH_IMM, immediate(key.to_be())),
+            Operation::Write(target) => (IBV_WR_RDMA_WRITE, rdma(target)),
+            Operation::WriteWithImmediate(target, value) => {
+                immediate(value);
+                (IBV_WR_RDMA_WRITE_WITH_IMM, rdma(target))
+            }
+            Operation::Read(source) => (IBV_WR_RDMA_READ, rdma(source)),
+            Operation::FetchAndAdd(target, add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(target, add, 0)),
+            Operation::CompareAndSwap { target, compare, swap } => {
+                (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(target, compare, swap))
+            }
+            Operation::Bind(window) => match window.binding() {
+                Some(binding) => {
+                    // Soft-RoCE insists on it.
+                    immediate(0);
+                    (IBV_WR_BIND_MW, (*work).__bindgen_anon_2.bind_mw = binding)
+                }
+                // Its key is good already, so an empty write gives the completion.
+                None => (IBV_WR_RDMA_WRITE, rdma(Remote::default())),
+            },
+            Operation::SendDatagram(route, remote_qpn) => {
+                (*work).wr.ud =
+                    ibv_send_wr__bindgen_ty_2__bindgen_ty_3 { ah: route.raw.raw(), remote_qpn, remote_qkey: QKEY };
+                (IBV_WR_SEND, ())
+            }
+        };
+        let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag } else { 0 };
+        let sends_data = !matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
+        (*work).wr_id = request.id;
+        (*work).next = std::ptr::null_mut();
+        (*work).sg_list = request.segments.as_ptr().cast_mut().cast();
+        (*work).num_sge = request.segments.len() as c_int;
+        (*work).opcode = opcode;
+        (*work).send_flags = flag(request.signalled, IBV_SEND_SIGNALED)
+            | flag(request.solicited, IBV_SEND_SOLICITED)
+            | flag(request.fenced, IBV_SEND_FENCE)
+            | flag(sends_data && is_short, IBV_SEND_INLINE);
     }
 }
 
@@ -286,7 +296,11 @@ pub(super) fn post_receive<Queue>(
     segments: &[Segment],
 ) -> Result<()> {
     let post_list = |sg_list, count: usize| {
-        post(queue, call, &mut ibv_recv_wr { wr_id: id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int })
+        outcome(post(
+            queue,
+            call,
+            &mut ibv_recv_wr { wr_id: id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int },
+        ))
     };
     if has_empty(segments) {
         let mut list = List::default();
@@ -297,13 +311,15 @@ pub(super) fn post_receive<Queue>(
 }
 
 #[inline(always)]
-fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: *mut Work) -> Result<()> {
+fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: *mut Work) -> c_int {
     // SAFETY: the queue is live, and `call` came from its context. The driver only reads the work and its lists, and
     // only during the call. The buffers that they name are the consumer's, which DAT requires to stay valid.
-    match unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) } {
-        0 => Ok(()),
-        result => Err(refused(result)),
-    }
+    unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) }
+}
+
+#[inline(always)]
+fn outcome(result: c_int) -> Result<()> {
+    if result == 0 { Ok(()) } else { Err(refused(result)) }
 }
 
 #[cold]
