@@ -9,7 +9,7 @@ use dapl_core::transport::{Notice, Owner, Segment};
 use dat_api::{settings, trace};
 
 use crate::engine::Outside;
-use crate::protocol::pipe::{Fault, Outcome};
+use crate::protocol::pipe::{Fault, Outcome, Pipe};
 use crate::protocol::{Connection, NewRequest, Turn};
 use crate::receives::Receives;
 use crate::shm::SharedPipe;
@@ -57,7 +57,7 @@ impl Channel {
     pub fn post(&self, request: NewRequest) {
         let mut state = self.state.lock();
         if let State { link: Link::Shared(pipe), connection, .. } = &mut *state
-            && connection.post_express(pipe, &request)
+            && connection.post_express::<true>(pipe, &request)
         {
             return;
         }
@@ -66,6 +66,11 @@ impl Channel {
 
     #[inline(never)]
     fn post_in_general(&self, mut state: Guard<State>, request: NewRequest) {
+        if let State { link: Link::Shared(pipe), connection, .. } = &mut *state
+            && connection.post_express::<false>(pipe, &request)
+        {
+            return;
+        }
         state.connection.queue_request(&request);
         self.transmit(state);
     }
@@ -115,9 +120,28 @@ impl Channel {
     pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
         let State { link: Link::Shared(pipe), connection, .. } = &mut *state else { return 0 };
-        match connection.turn_express(pipe) {
-            Ok((true, steps)) => steps,
-            Ok((false, steps)) => steps + self.finish_turn(state, true).steps,
+        if !connection.only_listens() {
+            self.finish_turn(state, true).steps
+        } else if pipe.has_frame() {
+            self.take::<true>(state)
+        } else if pipe.has_offer() {
+            self.finish_turn(state, true).steps
+        } else {
+            0
+        }
+    }
+
+    /// Takes the frame that is there by a short cut if it can, and finishes the turn if that is not all.
+    #[inline(never)]
+    fn take<const IN_SLOT: bool>(&self, mut state: Guard<State>) -> u32 {
+        let State { link: Link::Shared(pipe), connection, .. } = &mut *state else { return 0 };
+        match connection.take_express::<IN_SLOT>(pipe) {
+            Ok(true) => {
+                pipe.flush();
+                1 + if pipe.has_frame() { self.finish_turn(state, true).steps } else { 0 }
+            }
+            Ok(false) if IN_SLOT => self.take::<false>(state),
+            Ok(false) => self.finish_turn(state, true).steps,
             Err(fault) => {
                 self.fail(&mut state, fault);
                 0

@@ -133,7 +133,7 @@ impl Engine {
     }
 
     /// A caller's turn.
-    #[inline(never)]
+    #[inline(always)]
     pub fn progress(&self) {
         let Some(mut activity) = self.activity.try_lock() else {
             // The thread may share our core, and have been put aside for us.

@@ -30,6 +30,13 @@ struct Region {
     users: AtomicU32,
 }
 
+impl Region {
+    #[inline(always)]
+    fn is_revoked(&self) -> bool {
+        self.users.load(Relaxed) & REVOKED != 0
+    }
+}
+
 /// Keys are random already, and a peer only looks them up.
 #[derive(Default)]
 struct KeyHasher(u64);
@@ -100,8 +107,18 @@ impl Drop for Registration {
     }
 }
 
+/// The region that last allowed one kind of access, with all that is left to check at the next.
+#[derive(Default)]
+struct Latest {
+    key: u32,
+    range: Range<u64>,
+    region: Option<Arc<Region>>,
+}
+
 /// One queue pair's view of the keys. It remembers the latest, so that its traffic shares no lock with another's.
 pub struct KeyCache {
+    /// For local reads, local writes and remote writes.
+    latest: [Latest; 3],
     recent_keys: [u32; 8],
     recent: [Option<Arc<Region>>; 8],
     next_victim: usize,
@@ -112,21 +129,22 @@ pub struct KeyCache {
 
 impl KeyCache {
     pub fn new(table: Arc<KeyTable>, domain: u32, queue_number: u32) -> Self {
-        Self { recent_keys: [0; _], recent: Default::default(), next_victim: 0, domain, queue_number, table }
+        let (latest, recent) = Default::default();
+        Self { latest, recent_keys: [0; _], recent, next_victim: 0, domain, queue_number, table }
     }
 
     #[inline(always)]
-    fn find(&mut self, key: u32) -> Option<&Region> {
-        let live = |index: &usize| self.recent[*index].as_ref().is_some_and(|it| it.users.load(Relaxed) & REVOKED == 0);
+    fn find(&mut self, key: u32) -> Option<&Arc<Region>> {
+        let live = |index: &usize| self.recent[*index].as_ref().is_some_and(|it| !it.is_revoked());
         let index = self.recent_keys.iter().position(|known| *known == key).filter(live);
         let index = index.or_else(|| self.fetch(key))?;
-        self.recent.get(index)?.as_deref()
+        self.recent.get(index)?.as_ref()
     }
 
     #[inline(never)]
     fn fetch(&mut self, key: u32) -> Option<usize> {
         let region = self.table.regions.lock().get(&key).cloned()?;
-        let stale = |entry: &Option<Arc<Region>>| entry.as_ref().is_none_or(|it| it.users.load(Relaxed) & REVOKED != 0);
+        let stale = |entry: &Option<Arc<Region>>| entry.as_ref().is_none_or(|it| it.is_revoked());
         let index = self.recent.iter().position(stale).unwrap_or_else(|| {
             self.next_victim = (self.next_victim + 1) % self.recent.len();
             self.next_victim
@@ -139,20 +157,36 @@ impl KeyCache {
 
     #[inline(always)]
     fn permitted(&mut self, key: u32, address: u64, length: u32, access: Access) -> Option<&Region> {
-        let queue_number = self.queue_number;
         let end = address.checked_add(length.into())?;
-        self.find(key).filter(|Region { grant, .. }| {
-            let local = Access::LOCAL_WRITE.contains(access);
-            let reachable = local || grant.only_for.is_none_or(|only| only == queue_number);
-            reachable && grant.access.contains(access) && address >= grant.range.start && end <= grant.range.end
+        let is_within = |range: &Range<u64>| address >= range.start && end <= range.end;
+        let usual = [Access::empty(), Access::LOCAL_WRITE, Access::REMOTE_WRITE].iter().position(|it| *it == access);
+        let Some(kind) = usual else {
+            return self.granting(key, access).map(Arc::as_ref).filter(|region| is_within(&region.grant.range));
+        };
+        if self.latest[kind].key != key || self.latest[kind].region.as_ref().is_none_or(|it| it.is_revoked()) {
+            self.renew_latest(kind, key, access)?;
+        }
+        self.latest[kind].region.as_deref().filter(|_| is_within(&self.latest[kind].range))
+    }
+
+    #[inline(never)]
+    fn renew_latest(&mut self, kind: usize, key: u32, access: Access) -> Option<()> {
+        let region = self.granting(key, access)?.clone();
+        self.latest[kind] = Latest { key, range: region.grant.range.clone(), region: Some(region) };
+        Some(())
+    }
+
+    fn granting(&mut self, key: u32, access: Access) -> Option<&Arc<Region>> {
+        let (queue_number, local) = (self.queue_number, Access::LOCAL_WRITE.contains(access));
+        self.find(key).filter(|region| {
+            region.grant.access.contains(access) && (local || region.grant.only_for.is_none_or(|it| it == queue_number))
         })
     }
 
     /// An empty range touches nothing, so any key will do.
     #[inline(always)]
     pub fn allows(&mut self, key: u32, address: u64, length: u32, access: Access) -> bool {
-        length == 0
-            || self.permitted(key, address, length, access).is_some_and(|it| it.users.load(Relaxed) & REVOKED == 0)
+        length == 0 || self.permitted(key, address, length, access).is_some()
     }
 
     /// Runs `use_it` on the memory if the key allows it. That must not free anything: see [`Registration`].

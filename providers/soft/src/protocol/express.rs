@@ -11,20 +11,23 @@ use super::pipe::{Outcome, Pipe};
 use super::{Connection, NewRequest, Turn};
 use crate::memory::Span;
 use crate::receives::Receives;
-use crate::shm::SharedPipe;
+use crate::shm::{SLOT_PAYLOAD, SharedPipe};
 
 impl Connection {
-    /// Sends a request before it does the bookkeeping. Returns whether it did.
+    /// Sends a request before it does the bookkeeping. Returns whether it did. With `IN_SLOT` it takes only what is
+    /// inline and fits a slot, and is far less code.
     #[inline(always)]
-    pub fn post_express(&mut self, pipe: &mut SharedPipe, request: &NewRequest) -> bool {
-        let length = request.header.total.get();
+    pub fn post_express<const IN_SLOT: bool>(&mut self, pipe: &mut SharedPipe, request: &NewRequest) -> bool {
         let [segment] = request.segments else { return false };
+        let (length, most) =
+            (segment.segment_length, if IN_SLOT { SLOT_PAYLOAD as u32 } else { SharedPipe::MAX_PAYLOAD });
         let plain = matches!(request.header.kind, kind::SEND | kind::WRITE) && !request.fenced;
-        if !plain || length.wrapping_sub(1) >= SharedPipe::MAX_PAYLOAD || !self.clear {
+        let inline = self.requests.is_inline(length);
+        if !plain || length.wrapping_sub(1) >= most || !self.clear || (IN_SLOT && !inline) {
             return false;
         }
         let header = Header { length: length.into(), done: self.executed.into(), ..request.header };
-        let sent = if self.requests.is_inline(length) {
+        let sent = if inline {
             // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
             pipe.put(header, unsafe { Span::new(segment.virtual_address as *mut u8, length as usize) })
         } else {
@@ -33,8 +36,7 @@ impl Connection {
         };
         if sent {
             self.ack_owed = None;
-            self.requests.push(request);
-            self.requests.advance();
+            self.requests.push_sent(request);
             pipe.flush();
         }
         sent
@@ -45,34 +47,26 @@ impl Connection {
         self.clear = !self.has_backlog() && !self.paused && self.message.is_none() && self.arriving.is_none();
     }
 
-    /// A patient turn that takes one message at most. Returns whether that is all there was to do, and the steps.
+    /// Whether a turn has nothing to do but take what has come.
     #[inline(always)]
-    pub fn turn_express(&mut self, pipe: &mut SharedPipe) -> Outcome<(bool, u32)> {
-        if !self.clear || self.ack_owed.is_some() {
-            return Ok((false, 0));
-        }
-        if !pipe.has_frame() {
-            return Ok((!pipe.has_offer(), 0));
-        }
-        let took = self.take_express(pipe)?;
-        pipe.flush();
-        Ok((!pipe.has_frame(), took.into()))
+    pub fn only_listens(&self) -> bool {
+        self.clear && self.ack_owed.is_none()
     }
 
     /// What is left of a turn: more messages by the short cut, then all else.
     pub fn turn_shared(&mut self, pipe: &mut SharedPipe, patient: bool) -> Outcome<Turn> {
         const BURST: u32 = 64;
         let mut steps = u32::from(pipe.help());
-        while self.clear && steps < BURST && pipe.has_frame() && self.take_express(pipe)? {
+        while self.clear && steps < BURST && pipe.has_frame() && self.take_express::<false>(pipe)? {
             steps += 1;
         }
         self.turn(pipe, patient).map(|turn| Turn { steps: turn.steps + steps, ..turn })
     }
 
-    /// Returns whether it took the frame that is there.
+    /// Returns whether it took the frame that is there. With `IN_SLOT` it takes only a message that fits its slot.
     #[inline(always)]
-    fn take_express(&mut self, pipe: &mut SharedPipe) -> Outcome<bool> {
-        let Some((header, payload)) = pipe.peek_message() else { return Ok(false) };
+    pub fn take_express<const IN_SLOT: bool>(&mut self, pipe: &mut SharedPipe) -> Outcome<bool> {
+        let Some((header, payload)) = pipe.peek_message::<IN_SLOT>() else { return Ok(false) };
         let length = header.length.get();
 
         let receive = match (header.kind, &mut self.receives) {
@@ -112,7 +106,8 @@ impl Connection {
         if header.flags & ACK_WANTED != 0 && self.ack_owed.is_none() {
             self.ack_owed = Some(SharedPipe::ACK_PATIENCE);
         }
-        let acknowledged = self.acknowledge(header.done.get());
+        let done = header.done.get();
+        let acknowledged = if self.requests.finish_quietly(done) { Ok(()) } else { self.acknowledge(done) };
         if let Some(id) = receive {
             let (status, queue_number) = (DAT_DTO_SUCCESS, self.queue_number);
             self.receive_completions.push(Completion { id, status, length, queue_number, received: Received::Plain });

@@ -252,6 +252,7 @@ impl Connection {
             }
             self.requests.first = self.requests.first.wrapping_add(1);
             if signalled {
+                self.requests.signalled -= 1;
                 self.complete_request(id, DAT_DTO_SUCCESS);
             }
         }

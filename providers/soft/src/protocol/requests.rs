@@ -62,6 +62,8 @@ pub struct Requests {
     pub sent: u32,
     /// Reads and atomics from `first` up to `sending`.
     pub awaiting_response: u32,
+    /// Requests from `first` up to `end` whose success gives a completion.
+    pub signalled: u32,
 }
 
 fn filled<V: Clone>(value: V, length: usize) -> Result<Vec<V>> {
@@ -86,6 +88,7 @@ impl Requests {
             end: 0,
             sent: 0,
             awaiting_response: 0,
+            signalled: 0,
         })
     }
 
@@ -132,12 +135,16 @@ impl Requests {
         let is_atomic = matches!(new.header.kind, kind::FETCH_ADD | kind::COMPARE_SWAP);
         let inline = !kind::wants_response(new.header.kind) && self.is_inline(new.header.total.get());
         if inline {
-            for segment in new.segments.iter().filter(|segment| segment.segment_length > 0) {
+            let mut copy = |segment: &Segment| {
                 let length = segment.segment_length as usize;
                 // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
                 let source = unsafe { Span::new(segment.virtual_address as *mut u8, length) };
                 Span::destination(&mut self.copies[offset..][..length]).copy_short_from(source);
                 offset += length;
+            };
+            match new.segments {
+                [only] => copy(only),
+                several => several.iter().for_each(copy),
             }
         } else {
             self.segments[index * self.max_segments..][..new.segments.len()].copy_from_slice(new.segments);
@@ -149,7 +156,25 @@ impl Requests {
         let NewRequest { id, header, fenced, .. } = *new;
         self.entries[index] =
             Entry { id, header, fenced, copied: inline || is_atomic, segment_count, answered: 0, borrowed: false };
+        self.signalled += u32::from(header.flags & ACK_WANTED != 0);
         self.end = self.end.wrapping_add(1);
+    }
+
+    /// Records a send or a write that is out already, when no request waits before it.
+    #[inline(always)]
+    pub fn push_sent(&mut self, new: &NewRequest) {
+        self.push(new);
+        self.sending = self.end;
+    }
+
+    /// Finishes the requests before `done`, if they are out and none needs more than that.
+    #[inline(always)]
+    pub fn finish_quietly(&mut self, done: u32) -> bool {
+        let quiet = self.signalled | self.awaiting_response == 0 && done.wrapping_sub(self.first) <= self.in_flight();
+        if quiet {
+            self.first = done;
+        }
+        quiet
     }
 
     /// Takes out the oldest request, whether or not it was sent.
@@ -164,6 +189,7 @@ impl Requests {
         } else {
             self.awaiting_response -= u32::from(kind::wants_response(entry.header.kind));
         }
+        self.signalled -= u32::from(entry.signalled());
         self.first = self.first.wrapping_add(1);
         Some(entry)
     }

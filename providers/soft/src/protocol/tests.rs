@@ -72,14 +72,17 @@ impl TestPipe for SharedPipe {
     }
 
     fn post(&mut self, connection: &mut Connection, request: &NewRequest) {
-        if !connection.post_express(self, request) {
+        if !connection.post_express::<true>(self, request) && !connection.post_express::<false>(self, request) {
             connection.queue_request(request);
         }
     }
 
     fn turn(&mut self, connection: &mut Connection) -> Outcome<u32> {
-        let (finished, steps) = connection.turn_express(self)?;
-        Ok(steps + if finished { 0 } else { connection.turn_shared(self, false)?.steps })
+        if connection.only_listens() && self.has_frame() && connection.take_express::<true>(self)? {
+            self.flush();
+            return Ok(1);
+        }
+        connection.turn_shared(self, false).map(|turn| turn.steps)
     }
 }
 

@@ -9,4 +9,4 @@ mod segment;
 pub use bell::{Bell, MAX_CHANNELS};
 pub use mapping::Mapping;
 pub use pipe::{Peer, SharedPipe};
-pub use segment::{Segment, Side};
+pub use segment::{SLOT_PAYLOAD, Segment, Side};

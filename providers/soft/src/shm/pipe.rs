@@ -199,12 +199,21 @@ impl SharedPipe {
         }
     }
 
+    #[inline(always)]
+    fn has_slot(&mut self) -> bool {
+        (self.written.frames as u32).wrapping_sub(self.freed_slots) < SLOTS || self.has_room(self.written.bytes)
+    }
+
     /// Writes a whole frame, if there is room.
     #[inline(always)]
     pub fn put(&mut self, header: Header, payload: Span) -> bool {
-        if payload.len() <= SLOT_PAYLOAD && self.has_room(self.written.bytes) {
+        if payload.len() > SLOT_PAYLOAD {
+            if !self.put_long(payload) {
+                return false;
+            }
+        } else if self.has_slot() {
             self.written.slot(self.outbound()).payload.span().part(0, payload.len()).copy_short_from(payload);
-        } else if !self.put_long(payload) {
+        } else {
             return false;
         }
         self.publish(header);
@@ -253,10 +262,11 @@ impl SharedPipe {
 
     /// After `has_frame`: that frame, if it is a whole message in the ring. It stays there until `pass`.
     #[inline(always)]
-    pub fn peek_message(&self) -> Option<(Header, Span<'_>)> {
+    pub fn peek_message<const IN_SLOT: bool>(&self) -> Option<(Header, Span<'_>)> {
         let header = self.arrived_header();
         let length = header.length.get();
-        if header.is_lent() || header.total != header.length || length > Self::MAX_PAYLOAD {
+        let most = if IN_SLOT { SLOT_PAYLOAD as u32 } else { Self::MAX_PAYLOAD };
+        if length > most || header.is_lent() || header.total != header.length {
             return None;
         }
         let ring = self.inbound();
@@ -269,8 +279,14 @@ impl SharedPipe {
 
     #[inline(always)]
     pub fn pass(&mut self, length: u32) {
-        self.read.bytes = self.read.place_for(length).1;
-        self.release();
+        if length as usize > SLOT_PAYLOAD {
+            self.read.bytes = self.read.place_for(length).1;
+            return self.release();
+        }
+        self.read.frames += 1;
+        if self.read.frames.is_multiple_of((SLOTS / 4).into()) {
+            self.publish_consumption();
+        }
     }
 
     #[inline(never)]
