@@ -7,7 +7,7 @@
 #include "../../tests/verbs/side.h"
 #include "count.h"
 
-enum { CONNECTIONS = 60, WARM_UP = 5, OPENS = 10 };
+enum { CONNECTIONS = 60, WARM_UP = 5, OPENS = 50 };
 
 static void count_writes(struct side *writer, struct side *target)
 {

@@ -8,6 +8,7 @@ cases![
     wakes_for_each_completion,
     ignores_a_disabled_or_detached_evd,
     calls_its_agent_once,
+    agent_may_block_and_close_its_adapter,
     has_a_descriptor_to_poll,
     free_or_close_aborts_a_waiter,
 ];
@@ -88,6 +89,33 @@ fn calls_its_agent_once() -> Outcome {
     call!(dat_cno_modify_agent(cno, agent(10)))?;
     evd.post(0)?;
     eventually("the new agent has run", || TAKEN.load(SeqCst) == 11);
+    Ok(())
+}
+
+/// Connections need the event thread, which adapters may share.
+fn agent_may_block_and_close_its_adapter() -> Outcome {
+    static STAGE: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn block_and_close(adapter: DAT_PVOID, _: DAT_EVD_HANDLE) {
+        STAGE.store(1, SeqCst);
+        while STAGE.load(SeqCst) == 1 {
+            std::thread::sleep(MOMENT / 10);
+        }
+        if call!(dat_ia_close(adapter, DAT_CLOSE_ABRUPT_FLAG)).is_ok() {
+            STAGE.store(3, SeqCst);
+        }
+    }
+    let adapter = open()?;
+    let agent = DAT_OS_WAIT_PROXY_AGENT { instance_data: adapter.handle(), proxy_agent_func: Some(block_and_close) };
+    let (cno, evd) = (get!(dat_cno_create(adapter.handle(), agent))?, adapter.evd(4, DAT_EVD_SOFTWARE_FLAG)?);
+    call!(dat_evd_modify_cno(evd.handle(), cno))?;
+    evd.post(0)?;
+    eventually("the agent runs", || STAGE.load(SeqCst) == 1);
+    let (active, passive) = connected_in(&adapter.zone()?, &zone()?, None)?;
+    active.reaches(&passive)?;
+    STAGE.store(2, SeqCst);
+    eventually("the agent has closed the adapter", || STAGE.load(SeqCst) == 3);
+    drop(passive);
+    eventually("no thread of the library's is left", || Holdings::now().threads == 1);
     Ok(())
 }
 

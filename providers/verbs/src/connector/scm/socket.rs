@@ -25,7 +25,7 @@ const BACKLOG: i32 = 65535;
 /// The adapter's address, chosen as OFED does. It need not belong to the RDMA device.
 pub struct LocalAddress {
     pub address: Ipv4Addr,
-    wanted_interface: Option<String>,
+    interface: String,
     table: Ipv4Table,
 }
 
@@ -33,7 +33,7 @@ impl LocalAddress {
     pub fn choose() -> Result<Self, OpenFailure> {
         let table = Ipv4Table::read().map_err(|error| failed("list the network interfaces", &error))?;
         let wanted_interface = settings::SCM_NETDEV.text();
-        let address = best_address(&table, wanted_interface.as_deref()).ok_or_else(|| {
+        let (interface, address) = best_address(&table, wanted_interface.as_deref()).ok_or_else(|| {
             let cause = match &wanted_interface {
                 Some(name) => {
                     format!("DAPL_SCM_NETDEV is {name}, but no interface of that name is up with an IPv4 address")
@@ -44,22 +44,20 @@ impl LocalAddress {
             };
             fault(DAT_INVALID_ADDRESS, cause)
         })?;
-        Ok(Self { address, wanted_interface, table })
+        Ok(Self { address, interface, table })
     }
 
     pub fn is_current(&self) -> bool {
-        self.table.is_current() && best_address(&self.table, self.wanted_interface.as_deref()) == Some(self.address)
+        self.table.is_current() && self.table.flags(&self.interface) & libc::IFF_UP != 0
     }
 }
 
 /// The wanted interface's, or else the first that is neither loopback's nor InfiniBand's, if there is one.
-fn best_address(table: &Ipv4Table, wanted: Option<&str>) -> Option<Ipv4Addr> {
+fn best_address(table: &Ipv4Table, wanted: Option<&str>) -> Option<(String, Ipv4Addr)> {
     let named = table.addresses.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name));
-    let ranked = named.filter_map(|(name, address)| {
-        let flags = table.flags(name);
-        (flags & libc::IFF_UP != 0).then(|| ((flags & libc::IFF_LOOPBACK != 0, name.contains("ib")), *address))
-    });
-    ranked.min_by_key(|(rank, _)| *rank).map(|(_, address)| address)
+    let up = named.map(|entry| (entry, table.flags(&entry.0))).filter(|(_, flags)| flags & libc::IFF_UP != 0);
+    let best = up.min_by_key(|((name, _), flags)| (flags & libc::IFF_LOOPBACK != 0, name.contains("ib")));
+    best.map(|(entry, _)| entry.clone())
 }
 
 /// Accepted sockets inherit these options. With `SO_REUSEADDR` on both kinds, no connection holds up a listener.
