@@ -7,13 +7,7 @@ results=$PWD/target/bench
 mkdir -p "$results"
 
 # need PROGRAM DEBIAN_PACKAGE
-need() {
-    command -v "$1" >/dev/null && return
-    local sudo=()
-    ((EUID == 0)) || sudo=(sudo)
-    "${sudo[@]}" apt-get update -qq
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null
-}
+need() { command -v "$1" >/dev/null || tests/support/install-packages "$2"; }
 
 # ping_pong WAY IMB_ARGUMENT...: a line of bytes and microseconds for each size. WAY is one of Intel MPI's own
 # fabrics, shm or tcp; an entry of the lab's dat.conf; or soft-ring, which is soft with cross-memory calls refused.

@@ -1,15 +1,20 @@
 # The benchmarks. `make bench BENCHES=host` runs one part; docs/performance.md describes them.
 
 BENCHES ?= host plot guest
+HOST_BENCHES := target/bench/dat_bench target/bench/mpi_by_distance
 
 .PHONY: bench
 
-bench: all lab target/bench/dat_bench target/test-bin/no_cross_memory ## Ours beside each peer, as median ratios
+bench: all lab $(HOST_BENCHES) target/test-bin/no_cross_memory ## Ours beside each peer, as median ratios
 	@set -e; for part in $(BENCHES); do benches/$$part/run; done
 
-# So that it keeps compiling.
-test-programs: target/bench/dat_bench
+# So that they keep compiling.
+test-programs: $(HOST_BENCHES)
 
 target/bench/dat_bench: benches/host/dat_bench.c | libraries
 	@mkdir -p $(@D)
 	$(CC) -O2 -Wall -Wextra -Werror -Iinclude $< -o $@ -L$(DIST)/lib -ldat2
+
+target/bench/mpi_by_distance: benches/host/mpi_by_distance.c benches/host/bare_provider.h | lab
+	@mkdir -p $(@D)
+	tests/lab/impi cc -O2 -Wall -Wextra -Werror -Iinclude $< -o $@ -ldl

@@ -1,25 +1,28 @@
 /* An 8-byte MPI ping-pong, sorted by how far apart the two cores were. A virtual machine's cores move about on their
  * host, and a cache line takes ten times as long between two dies as within one.
  *
- *   mpi_by_distance SECONDS
+ *   mpi_by_distance SECONDS [bare]
  *
- * Prints a line for "near" and for "far": the number of samples, a cache line's nanoseconds one way, and the
- * message's, at the lower quartile and at the median. */
+ * Prints a line for "near" and for "far", if it found them so: the median nanoseconds one way of a cache line, and of
+ * the message. */
+#include "bare_provider.h"
 #include <fcntl.h>
-#include <mpi.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { PROBES = 300, WARM_UP = 200, ROUNDS = 2000, MAX_SAMPLES = 1 << 16, NEAR_NS = 100, FAR_NS = 200, PAUSE_US = 1000 };
+enum { PROBES = 300, WARM_UP = 200, ROUNDS = 2000, NEAR_NS = 100, FAR_NS = 200, PAUSE_US = 1000 };
+enum { MIN_SAMPLES = 20, MAX_SAMPLES = 1 << 16 };
 
 static int rank;
-/* One for each rank, in lines of their own. */
-static struct { _Alignas(128) volatile long count; } *counters;
+/* One of each for each rank. */
+static struct {
+	struct { _Alignas(128) volatile long count; } counters[2];
+	struct bare_ring rings[2];
+} *shared;
 static struct samples { int count; double line[MAX_SAMPLES], message[MAX_SAMPLES]; } near, far;
 
-static void share_counters(void)
+static void share_memory(void)
 {
 	char name[64];
 	int first = getpid();
@@ -27,8 +30,8 @@ static void share_counters(void)
 	MPI_Bcast(&first, 1, MPI_INT, 0, MPI_COMM_WORLD);
 	snprintf(name, sizeof name, "/mpi_by_distance.%d", first);
 	int file = shm_open(name, O_RDWR | O_CREAT, 0600);
-	counters = mmap(NULL, 2 * sizeof *counters, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	if (counters == MAP_FAILED || ftruncate(file, 2 * sizeof *counters)) {
+	shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	if (shared == MAP_FAILED || ftruncate(file, sizeof *shared)) {
 		perror(name);
 		MPI_Abort(MPI_COMM_WORLD, 1);
 	}
@@ -38,13 +41,13 @@ static void share_counters(void)
 
 static void bounce_line(void)
 {
-	long next = counters[rank].count + 1;
+	long next = shared->counters[rank].count + 1;
 	if (rank == 0)
-		counters[0].count = next;
-	while (counters[!rank].count != next)
+		shared->counters[0].count = next;
+	while (shared->counters[!rank].count != next)
 		;
 	if (rank == 1)
-		counters[1].count = next;
+		shared->counters[1].count = next;
 }
 
 static void bounce_message(void)
@@ -90,20 +93,23 @@ static void print(const char *name, struct samples *kind)
 {
 	qsort(kind->line, kind->count, sizeof(double), ascending);
 	qsort(kind->message, kind->count, sizeof(double), ascending);
-	printf("%s %d %.0f %.0f %.0f\n", name, kind->count, kind->line[kind->count / 2], kind->message[kind->count / 4],
-	       kind->message[kind->count / 2]);
+	if (kind->count >= MIN_SAMPLES)
+		printf("%s %.0f %.0f\n", name, kind->line[kind->count / 2], kind->message[kind->count / 2]);
 }
 
 int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	share_counters();
+	share_memory();
+	if (argc > 2)
+		bare_start(shared->rings, rank);
 	double end = MPI_Wtime() + (argc > 1 ? atof(argv[1]) : 1);
 	for (int more = 1; more; MPI_Bcast(&more, 1, MPI_INT, 0, MPI_COMM_WORLD)) {
 		take_sample();
 		more = MPI_Wtime() < end;
 	}
+	bare_stop();
 	if (rank == 0) {
 		print("near", &near);
 		print("far", &far);

@@ -7,21 +7,26 @@ use crate::{INVALID_IA, MAJOR, NOT_IMPLEMENTED, NOT_REGISTERED, checked, entry, 
 use dat_api::trace::registry::{GENERAL, PROVIDER_CALLS};
 use dat_api::*;
 use dat_conf::Key;
-use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::ptr::null_mut;
 
 /// What keeps each open adapter's provider initialised, by the consumer's handle. Whoever takes a lease out has the
 /// sole right to close that adapter. No lease is dropped under this lock, because that calls the provider.
-static OPEN: Global<BTreeMap<usize, Lease>> = Global::new();
+static OPEN: Global<Vec<(usize, Lease)>> = Global::new();
 
 pub fn after_fork() {
     OPEN.abandon();
     crate::extension::QUERIES.abandon();
 }
 
+fn take_lease(number: DAT_IA_HANDLE) -> Option<Lease> {
+    let mut open = OPEN.lock();
+    let index = open.iter().position(|(known, _)| *known == number.addr())?;
+    Some(open.swap_remove(index).1)
+}
+
 pub fn is_open(key: &Key) -> bool {
-    OPEN.lock().values().any(|lease| lease.key == *key)
+    OPEN.lock().iter().any(|(_, lease)| lease.key == *key)
 }
 
 /// # Safety
@@ -58,7 +63,7 @@ unsafe extern "C" fn dat_ia_openv(
         };
         trace!(GENERAL, "DAT registry: opened {} as adapter {}", key.name, number.addr());
         report::opened(&key, lease.provider);
-        OPEN.lock().insert(number.addr(), lease);
+        OPEN.lock().push((number.addr(), lease));
         *ia = number;
         Ok(())
     })
@@ -103,7 +108,7 @@ unsafe fn close_pointer(lease: &Lease, pointer: DAT_IA_HANDLE, flags: DAT_CLOSE_
 extern "C" fn dat_ia_close(ia: DAT_IA_HANDLE, flags: DAT_CLOSE_FLAGS) -> DAT_RETURN {
     entry("dat_ia_close", || {
         let number = handles::adapter_number(ia).unwrap_or(ia);
-        let lease = OPEN.lock().remove(&number.addr()).ok_or(INVALID_IA)?;
+        let lease = take_lease(number).ok_or(INVALID_IA)?;
         let pointer = handles::adapter_pointer(number).ok_or(INVALID_IA)?;
         // SAFETY: the adapter is open, and only the holder of its lease closes it.
         let status = unsafe { close_pointer(&lease, pointer, flags) };
@@ -111,7 +116,7 @@ extern "C" fn dat_ia_close(ia: DAT_IA_HANDLE, flags: DAT_CLOSE_FLAGS) -> DAT_RET
             trace!(GENERAL, "DAT registry: closed adapter {} ({})", number.addr(), lease.key.name);
             handles::remove_adapter(number);
         } else {
-            OPEN.lock().insert(number.addr(), lease);
+            OPEN.lock().push((number.addr(), lease));
         }
         checked(status)
     })

@@ -147,12 +147,12 @@ pub fn open_failed(key: &Key, failure: Failure) {
 }
 
 pub fn opened(key: &Key, provider: Option<Provider>) {
-    let discovered = providers::conf().path.is_none();
+    let discovered_soft = provider == Some(Provider::Soft) && providers::conf().path.is_none();
     let mut history = HISTORY.lock();
     let first = !std::mem::replace(&mut history.opened, true);
     let by_default = || history.listed && !mpi_choices().contains(&key.name);
     let speaks_for_node = || std::env::var("MPI_LOCALRANKID").map_or(true, |rank| rank == "0");
-    if first && discovered && provider == Some(Provider::Soft) && by_default() && speaks_for_node() && !history.silent {
+    if first && discovered_soft && by_default() && speaks_for_node() && !history.silent {
         let node = Node::inspect();
         let failed = history.failures.first().map(|(name, failure)| format!("{name} failed: {}", failure.cause));
         let inactive = (node.ports.first().filter(|_| !node.ports.iter().any(|port| port.is_active())))

@@ -4,6 +4,7 @@ mod table;
 pub use table::*;
 
 use crate::trace;
+use std::ffi::{CStr, c_char};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -32,8 +33,14 @@ pub enum Values {
 impl Setting {
     /// The variable's text, unless it is unset or blank.
     pub fn text(&self) -> Option<String> {
-        let text = std::env::var_os(self.name)?.to_string_lossy().trim().to_owned();
-        (!text.is_empty()).then_some(text)
+        let mut found = None;
+        each_variable(self.name, |variable| {
+            let value = variable.to_bytes()[self.name.len()..].strip_prefix(b"=").filter(|_| found.is_none());
+            if let Some(value) = value {
+                found = Some(String::from_utf8_lossy(value).trim().to_owned());
+            }
+        });
+        found.filter(|text| !text.is_empty())
     }
 
     /// The number that the user gave. One that is not valid is ignored, with one warning.
@@ -71,22 +78,27 @@ pub struct Snapshot(Vec<u8>);
 
 impl Snapshot {
     pub fn take() -> Self {
-        unsafe extern "C" {
-            static environ: *const *const std::ffi::c_char;
-        }
         let mut bytes = Vec::new();
-        // SAFETY: as for `getenv`: the list is null or ends with null, and no thread may change it meanwhile. A text
-        // is read only up to its first byte that differs from the prefix.
-        unsafe {
-            let mut next = environ;
-            while let Some(&text) = next.as_ref().filter(|text| !text.is_null()) {
-                if b"DAPL_".iter().enumerate().all(|(index, byte)| *text.add(index) as u8 == *byte) {
-                    bytes.extend_from_slice(std::ffi::CStr::from_ptr(text).to_bytes_with_nul());
-                }
-                next = next.add(1);
-            }
-        }
+        each_variable("DAPL_", |variable| bytes.extend_from_slice(variable.to_bytes_with_nul()));
         Self(bytes)
+    }
+}
+
+/// Visits each `NAME=VALUE` that has this prefix, which holds no NUL.
+fn each_variable(prefix: &str, mut visit: impl FnMut(&CStr)) {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: as for `getenv`: the list is null or ends with null, and no thread may change it meanwhile. A text is
+    // read only up to its first byte that differs from the prefix.
+    unsafe {
+        let mut next = environ;
+        while let Some(&text) = next.as_ref().filter(|text| !text.is_null()) {
+            if prefix.bytes().enumerate().all(|(index, byte)| *text.add(index) as u8 == byte) {
+                visit(CStr::from_ptr(text));
+            }
+            next = next.add(1);
+        }
     }
 }
 

@@ -18,7 +18,6 @@ use crate::error::require;
 use crate::event::Event;
 use crate::ffi::RegistryEntry;
 use crate::objects::cno::Cno;
-use crate::objects::work_queue::MAX_MARKERS;
 use crate::objects::{Kind, endpoint::Endpoint, evd::Evd, lmr::Lmr, rmr::Rmr, srq::Srq, zone::Pz};
 use crate::os::Lock;
 use crate::site::Site;
@@ -37,7 +36,6 @@ pub(crate) struct Adapter<T: Transport> {
     pub entry: &'static RegistryEntry,
     pub address: Address,
     pub connector: ConnectorInfo,
-    pub max_queue_depth: u32,
     /// As in [`Provider::NAME`].
     pub provider: &'static str,
     named_attributes: OnceLock<NamedAttributes>,
@@ -68,12 +66,10 @@ impl<T: Transport> Adapter<T> {
         counters: Arc<AdapterCounters>,
     ) -> Self {
         let info = connector.info();
-        let device_depth = site.transport.info().max_queue_depth.saturating_sub(MAX_MARKERS);
         Self {
             entry: site.entry,
             address: info.address.labelled(provider),
             connector: info,
-            max_queue_depth: settings::WR_MAX.given().map_or(device_depth, |most| most.min(device_depth.into()) as u32),
             provider,
             named_attributes: OnceLock::new(),
             counters,

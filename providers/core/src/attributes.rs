@@ -84,7 +84,7 @@ pub(crate) fn of_adapter<T: Transport>(adapter: &Adapter<T>) -> DAT_IA_ATTR {
         firmware_version_minor: device.firmware_version.1,
         ia_address_ptr: adapter.address.as_ptr(),
         max_eps: objects(device.max_queue_pairs),
-        max_dto_per_ep: count(adapter.max_queue_depth),
+        max_dto_per_ep: count(adapter.site.max_queue_depth),
         max_rdma_read_per_ep_in: count(device.max_reads_in),
         max_rdma_read_per_ep_out: count(device.max_reads_out),
         max_evds: objects(device.max_completion_queues),

@@ -4,12 +4,13 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use dat_api::settings::Snapshot;
+use dat_api::settings::{self, Snapshot};
 
 use crate::adapter::Adapter;
 use crate::connector::{Connectors, OpenFailure, Opened, Opening, Provider};
 use crate::event_thread;
 use crate::ffi::RegistryEntry;
+use crate::objects::work_queue::MAX_MARKERS;
 use crate::os::{self, Poller, Thread};
 use crate::transport::Transport;
 
@@ -19,6 +20,7 @@ const MAX_ADAPTERS: usize = 64;
 pub(crate) struct Site<T: Transport> {
     pub entry: &'static RegistryEntry,
     settings: Snapshot,
+    pub max_queue_depth: u32,
     pub poller: Arc<Poller>,
     /// The last adapter has left.
     deserted: AtomicBool,
@@ -29,8 +31,8 @@ pub(crate) struct Site<T: Transport> {
 
 struct State<T: Transport> {
     connectors: Box<dyn Connectors<T>>,
-    /// Replaced whole, so that the thread gets its copy without allocating.
-    adapters: Arc<[Arc<Adapter<T>>]>,
+    /// Copied on a change while the thread goes through it, so that the thread never allocates for that.
+    adapters: Arc<Vec<Arc<Adapter<T>>>>,
     last_seat: u16,
     thread: Option<Thread>,
 }
@@ -44,9 +46,19 @@ impl<T: Transport> Site<T> {
             Poller::new().map_err(|error| OpenFailure::shortage("make an event queue", os::explain(&error)))?;
         let settings = Snapshot::take();
         let Opened { transport, connectors } = P::open(&entry.params, query_only)?;
-        let state = Mutex::new(State { connectors, adapters: Arc::new([]), last_seat: 0, thread: None });
-        let site =
-            Arc::new(Self { entry, settings, poller, deserted: false.into(), state, transport: Arc::new(transport) });
+        let device_depth = transport.info().max_queue_depth.saturating_sub(MAX_MARKERS);
+        let max_queue_depth =
+            settings::WR_MAX.given().map_or(device_depth, |most| most.min(device_depth.into()) as u32);
+        let state = Mutex::new(State { connectors, adapters: Arc::default(), last_seat: 0, thread: None });
+        let site = Arc::new(Self {
+            entry,
+            settings,
+            max_queue_depth,
+            poller,
+            deserted: false.into(),
+            state,
+            transport: Arc::new(transport),
+        });
         site.admit::<P>(&mut site.state(), query_only)
     }
 
@@ -69,7 +81,7 @@ impl<T: Transport> Site<T> {
         let (watcher, counters) = (self.poller.for_connector(state.last_seat), Arc::default());
         let connector = state.connectors.make(Opening { query_only, watcher, counters: Arc::clone(&counters) })?;
         let adapter = Arc::new(Adapter::new(self.clone(), state.last_seat, P::NAME, connector, counters));
-        state.adapters = state.adapters.iter().chain([&adapter]).cloned().collect();
+        Arc::make_mut(&mut state.adapters).push(adapter.clone());
         Ok(adapter)
     }
 
@@ -89,7 +101,7 @@ impl<T: Transport> Site<T> {
     /// The last adapter to leave waits for the thread's end.
     pub fn leave(&self, adapter: &Adapter<T>) {
         let mut state = self.state();
-        state.adapters = state.adapters.iter().filter(|other| other.seat != adapter.seat).cloned().collect();
+        Arc::make_mut(&mut state.adapters).retain(|other| other.seat != adapter.seat);
         if let Some(other) = state.adapters.first() {
             return self.entry.replace_open_adapter(adapter.handle(), other.handle());
         }
@@ -102,7 +114,7 @@ impl<T: Transport> Site<T> {
         }
     }
 
-    pub fn adapters(&self) -> Arc<[Arc<Adapter<T>>]> {
+    pub fn adapters(&self) -> Arc<Vec<Arc<Adapter<T>>>> {
         self.state().adapters.clone()
     }
 

@@ -46,8 +46,8 @@ unsafe impl Sync for RegistryEntry {}
 /// The latest to be registered is last.
 static ENTRIES: Lock<Vec<&'static RegistryEntry>> = Lock::new(Vec::new());
 
-fn name_of(info: &DAT_PROVIDER_INFO) -> Vec<u8> {
-    info.ia_name.iter().map(|byte| *byte as u8).take_while(|byte| *byte != 0).collect()
+fn name_of(info: &DAT_PROVIDER_INFO) -> impl Iterator<Item = u8> {
+    info.ia_name.iter().map(|byte| *byte as u8).take_while(|byte| *byte != 0)
 }
 
 impl RegistryEntry {
@@ -56,7 +56,7 @@ impl RegistryEntry {
     }
 
     pub fn name(&self) -> String {
-        String::from_utf8_lossy(&name_of(&self.info)).into_owned()
+        String::from_utf8_lossy(&name_of(&self.info).collect::<Vec<_>>()).into_owned()
     }
 
     pub fn open_adapter(&self) -> Handle {
@@ -72,9 +72,8 @@ impl RegistryEntry {
     }
 
     fn matches(&self, info: &DAT_PROVIDER_INFO) -> bool {
-        let key =
-            |it: &DAT_PROVIDER_INFO| (name_of(it), it.dapl_version_major, it.dapl_version_minor, it.is_thread_safe);
-        key(&self.info) == key(info)
+        let kind = |it: &DAT_PROVIDER_INFO| (it.dapl_version_major, it.dapl_version_minor, it.is_thread_safe);
+        name_of(&self.info).eq(name_of(info)) && kind(&self.info) == kind(info)
     }
 
     fn latest(wanted: impl Fn(&Self) -> bool) -> Option<&'static Self> {
@@ -82,7 +81,7 @@ impl RegistryEntry {
     }
 
     fn named(name: &CStr) -> Option<&'static Self> {
-        Self::latest(|entry| name_of(&entry.info) == name.to_bytes())
+        Self::latest(|entry| name_of(&entry.info).eq(name.to_bytes().iter().copied()))
     }
 
     fn register<P: Provider>(info: &DAT_PROVIDER_INFO, params: String) -> &'static Self {

@@ -27,7 +27,7 @@ impl Attributes {
     /// OFED's defaults, for a consumer that gives none.
     pub fn standard<T: Transport>(adapter: &Adapter<T>) -> Self {
         let device = adapter.device();
-        let (depth, segments) = (adapter.max_queue_depth.min(16) as i32, adapter.max_segments().min(4) as i32);
+        let (depth, segments) = (adapter.site.max_queue_depth.min(16) as i32, adapter.max_segments().min(4) as i32);
         Self(DAT_EP_ATTR {
             max_message_size: device.max_message_size,
             max_rdma_size: device.max_message_size,
@@ -54,8 +54,8 @@ impl Attributes {
         require((given.recv_completion_flags | given.request_completion_flags) & !COMPLETION_FLAGS == 0, invalid)?;
         let (device, segments) = (adapter.device(), adapter.max_segments());
         for (what, asked, limit) in [
-            ("an endpoint's receives", given.max_recv_dtos, adapter.max_queue_depth),
-            ("an endpoint's requests", given.max_request_dtos, adapter.max_queue_depth),
+            ("an endpoint's receives", given.max_recv_dtos, adapter.site.max_queue_depth),
+            ("an endpoint's requests", given.max_request_dtos, adapter.site.max_queue_depth),
             ("segments in a receive", given.max_recv_iov, segments),
             ("segments in a request", given.max_request_iov, segments),
             ("incoming RDMA reads", given.max_rdma_read_in, device.max_reads_in),

@@ -133,7 +133,9 @@ impl<T: Transport> Evd<T> {
     pub fn insert(adapter: &Arc<Adapter<T>>, length: u32, cno: Option<Arc<CnoLink>>, flags: u32) -> Result<Handle> {
         T::arena().insert(adapter, |handle| {
             let mut queue = VecDeque::new();
-            queue.try_reserve_exact(length as usize).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
+            // Most adapters never have an asynchronous event.
+            let room = if flags == DAT_EVD_ASYNC_FLAG { 0 } else { length as usize };
+            queue.try_reserve_exact(room).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
             let create = || adapter.transport.create_completion_queue(handle.owner(), length);
             let completions = (flags & COMPLETION_STREAMS != 0).then(create).transpose()?;
             let (reserved, watchers) = Default::default();

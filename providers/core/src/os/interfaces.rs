@@ -56,11 +56,14 @@ impl Ipv4Table {
         // SAFETY: the call returns a new descriptor.
         let socket =
             unsafe { PrivateFd::from_result(libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0)) }?;
-        Ok(Self { addresses: ipv4_addresses(&socket)?, socket })
+        let owned = |(name, address): (&CStr, _)| (name.to_string_lossy().into_owned(), address);
+        Ok(Self { addresses: ipv4_entries(&socket)?.iter().map(name_and_address).map(owned).collect(), socket })
     }
 
     pub fn is_current(&self) -> bool {
-        ipv4_addresses(&self.socket).is_ok_and(|now| now == self.addresses)
+        let known = self.addresses.iter().map(|(name, address)| (name.as_bytes(), *address));
+        let Ok(now) = ipv4_entries(&self.socket) else { return false };
+        now.iter().map(name_and_address).map(|(name, address)| (name.to_bytes(), address)).eq(known)
     }
 
     /// An interface's `IFF_*` flags at this moment; none if it is gone.
@@ -76,7 +79,7 @@ impl Ipv4Table {
     }
 }
 
-fn ipv4_addresses(socket: &PrivateFd) -> io::Result<Vec<(String, Ipv4Addr)>> {
+fn ipv4_entries(socket: &PrivateFd) -> io::Result<Vec<libc::ifreq>> {
     const SIZE: usize = size_of::<libc::ifreq>();
     let mut list = Vec::<libc::ifreq>::new();
     // A full list may have been cut short.
@@ -90,12 +93,16 @@ fn ipv4_addresses(socket: &PrivateFd) -> io::Result<Vec<(String, Ipv4Addr)>> {
             list.set_len(request.ifc_len as usize / SIZE);
         }
     }
-    // SAFETY: each name ends with a NUL, and each address is a `sockaddr_in`.
-    let convert = |entry: &libc::ifreq| unsafe {
+    Ok(list)
+}
+
+/// For one of [`ipv4_entries`].
+fn name_and_address(entry: &libc::ifreq) -> (&CStr, Ipv4Addr) {
+    // SAFETY: the kernel ends each name with a NUL, and each address is a `sockaddr_in`.
+    unsafe {
         let address = (&raw const entry.ifr_ifru).cast::<libc::sockaddr_in>().read().sin_addr.s_addr;
-        (CStr::from_ptr(entry.ifr_name.as_ptr()).to_string_lossy().into_owned(), address.to_ne_bytes().into())
-    };
-    Ok(list.iter().map(convert).collect())
+        (CStr::from_ptr(entry.ifr_name.as_ptr()), address.to_ne_bytes().into())
+    }
 }
 
 #[test]

@@ -58,7 +58,8 @@ struct Symbol {
 fn look_up(file: &CStr, symbols: &[Symbol], addresses: &mut [*mut c_void]) -> Result<(), String> {
     // SAFETY: the names are C strings. After a failure, `dlerror` gives null or this thread's message.
     unsafe {
-        let library = libc::dlopen(file.as_ptr(), libc::RTLD_NOW);
+        // Binding all of libnl, which rdma-core hardly uses, would be a third of an open's instructions.
+        let library = libc::dlopen(file.as_ptr(), libc::RTLD_LAZY);
         let found = !library.is_null()
             && symbols.iter().zip(addresses).all(|(symbol, address)| {
                 *address = libc::dlvsym(library, symbol.name.as_ptr().cast(), symbol.version.as_ptr());
