@@ -22,10 +22,13 @@ impl Agent {
     }
 }
 
+/// With the EVD that triggered.
+type Call = (Agent, Handle);
+
 #[derive(Default)]
 pub(crate) struct Agents {
     /// From the adapter's first agent on.
-    caller: Lock<Option<(mpsc::Sender<(Agent, Handle)>, Thread)>>,
+    caller: Lock<Option<(mpsc::Sender<Call>, Thread)>>,
     stopped: Arc<AtomicBool>,
 }
 
@@ -36,7 +39,7 @@ impl Agents {
         if caller.is_some() || self.stopped.load(SeqCst) {
             return Ok(());
         }
-        let ((sender, calls), stopped) = (mpsc::channel::<(Agent, Handle)>(), self.stopped.clone());
+        let ((sender, calls), stopped) = (mpsc::channel::<Call>(), self.stopped.clone());
         let thread = Thread::spawn("dapl-agents", move || {
             for (agent, evd) in calls.iter().take_while(|_| !stopped.load(SeqCst)) {
                 // SAFETY: the consumer gave us this function to be called with this data.

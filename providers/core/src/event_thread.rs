@@ -57,7 +57,7 @@ impl Turn {
         // Connections first, so that one peer's ESTABLISHED comes before what it did next.
         let deadline = site.adapters().iter().filter_map(|adapter| self.serve_connector(adapter)).min();
         let transport_timeout = site.transport.service(&self.for_transport, &mut self.notices);
-        // Asked again, so that an adapter which joined before the port failed hears of it.
+        // Asked again, since an adapter may have joined before the port failed.
         let adapters = site.adapters();
         for notice in self.notices.drain(..) {
             adapters.iter().filter(|adapter| concerns(notice, adapter)).for_each(|adapter| act_on(adapter, notice));

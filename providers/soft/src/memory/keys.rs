@@ -179,7 +179,8 @@ impl KeyCache {
     fn granting(&mut self, key: u32, access: Access) -> Option<&Arc<Region>> {
         let (queue_number, local) = (self.queue_number, Access::LOCAL_WRITE.contains(access));
         self.find(key).filter(|region| {
-            region.grant.access.contains(access) && (local || region.grant.only_for.is_none_or(|it| it == queue_number))
+            let reachable = local || region.grant.only_for.is_none_or(|only| only == queue_number);
+            reachable && region.grant.access.contains(access) && !region.is_revoked()
         })
     }
 
@@ -253,6 +254,15 @@ mod tests {
         assert!(!cache.invalidate(key) && !cache.invalidate(other_pair.key));
         drop(ours);
         assert!(!cache.allows(key, 5000, 1, Access::REMOTE_WRITE));
+    }
+
+    #[test]
+    fn a_window_allows_nothing_once_it_is_invalidated() {
+        let table = Arc::<KeyTable>::default();
+        let mut cache = KeyCache::new(table.clone(), 1, 7);
+        let window = register(&table, 1, Some(7));
+        assert!(cache.allows(window.key, 5000, 1, Access::REMOTE_WRITE) && cache.invalidate(window.key));
+        assert!(!cache.allows(window.key, 5000, 1, Access::REMOTE_WRITE) && !cache.invalidate(window.key));
     }
 
     #[test]
