@@ -1,6 +1,5 @@
 //! Completion queues.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,6 +8,7 @@ use dapl_core::transport::{Completion, Notice, Owner};
 use dapl_core::{Error, Result};
 use dat_api::DAT_RESOURCE_MEMORY;
 
+use crate::fifo::Fifo;
 use crate::notices::Notices;
 
 pub struct CompletionQueue {
@@ -21,7 +21,7 @@ pub struct CompletionQueue {
 
 #[derive(Default)]
 struct State {
-    entries: VecDeque<Completion>,
+    entries: Fifo<Completion>,
     armed: bool,
 }
 
@@ -32,15 +32,13 @@ impl CompletionQueue {
 
     /// Makes room, so that `push` need not allocate. It would rather do that than lose a completion.
     pub fn reserve(&self, entries: u32) -> Result<()> {
-        let queue = &mut self.state.lock().entries;
-        let more = (entries as usize).saturating_sub(queue.len());
-        queue.try_reserve_exact(more).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
+        self.state.lock().entries.reserve(entries as usize).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
 
     #[inline(always)]
     pub fn push(&self, completion: Completion) {
         let mut state = self.state.lock();
-        state.entries.push_back(completion);
+        state.entries.push(completion);
         self.occupied.store(true, Relaxed);
         if std::mem::take(&mut state.armed) {
             drop(state);
@@ -59,10 +57,8 @@ impl CompletionQueue {
             return None;
         }
         let entries = &mut self.state.lock().entries;
-        let completion = entries.pop_front();
-        if entries.is_empty() {
-            // Starts again at the front, which is in the cache.
-            entries.clear();
+        let completion = entries.pop();
+        if entries.len() == 0 {
             self.occupied.store(false, Relaxed);
         }
         completion

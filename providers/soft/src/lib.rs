@@ -8,6 +8,7 @@ mod completions;
 mod connector;
 mod device;
 mod engine;
+mod fifo;
 mod memory;
 mod notices;
 mod params;

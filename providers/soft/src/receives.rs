@@ -9,8 +9,10 @@ use dapl_core::{Error, Result};
 use dat_api::DAT_RESOURCE_MEMORY;
 
 use crate::channel::Channel;
+use crate::fifo::Fifo;
 use crate::notices::Notices;
 
+#[derive(Clone, Copy)]
 struct Receive {
     id: u64,
     /// Empty if there is none.
@@ -21,14 +23,14 @@ struct Receive {
 
 #[derive(Default)]
 pub struct ReceiveQueue {
-    receives: VecDeque<Receive>,
+    receives: Fifo<Receive>,
     more_segments: VecDeque<Segment>,
 }
 
 impl ReceiveQueue {
     pub fn reserve(&mut self, entries: u32, segments_each: u32) -> Result<()> {
         let (entries, segments) = (entries as usize, entries as usize * segments_each.saturating_sub(1) as usize);
-        let receives = self.receives.try_reserve_exact(entries.saturating_sub(self.receives.len()));
+        let receives = self.receives.reserve(entries);
         let segments = self.more_segments.try_reserve_exact(segments.saturating_sub(self.more_segments.len()));
         receives.and(segments).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
@@ -37,7 +39,7 @@ impl ReceiveQueue {
     pub fn push(&mut self, id: u64, segments: &[Segment]) {
         let (first, more) =
             segments.split_first().map_or((Segment::default(), segments), |(first, more)| (*first, more));
-        self.receives.push_back(Receive { id, first, more: more.len() as u8 });
+        self.receives.push(Receive { id, first, more: more.len() as u8 });
         if !more.is_empty() {
             self.more_segments.extend(more);
         }
@@ -45,7 +47,7 @@ impl ReceiveQueue {
 
     /// The oldest receive's id; its segments replace those in `segments`.
     pub fn pop(&mut self, segments: &mut Vec<Segment>) -> Option<u64> {
-        let Receive { id, first, more } = self.receives.pop_front()?;
+        let Receive { id, first, more } = self.receives.pop()?;
         segments.clear();
         segments.push(first);
         segments.extend((0..more).map_while(|_| self.more_segments.pop_front()));
@@ -61,7 +63,7 @@ impl ReceiveQueue {
     /// Takes out the receive of `sole_segment`.
     #[inline(always)]
     pub fn pop_sole(&mut self) -> Option<u64> {
-        self.receives.pop_front().map(|receive| receive.id)
+        self.receives.pop().map(|receive| receive.id)
     }
 }
 

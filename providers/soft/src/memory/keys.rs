@@ -117,8 +117,8 @@ struct Latest {
 
 /// One queue pair's view of the keys. It remembers the latest, so that its traffic shares no lock with another's.
 pub struct KeyCache {
-    /// For local reads, local writes and remote writes.
-    latest: [Latest; 3],
+    /// For local reads, local writes and remote writes. The last serves all other kinds, and is renewed each time.
+    latest: [Latest; 4],
     recent_keys: [u32; 8],
     recent: [Option<Arc<Region>>; 8],
     next_victim: usize,
@@ -158,15 +158,18 @@ impl KeyCache {
     #[inline(always)]
     fn permitted(&mut self, key: u32, address: u64, length: u32, access: Access) -> Option<&Region> {
         let end = address.checked_add(length.into())?;
-        let is_within = |range: &Range<u64>| address >= range.start && end <= range.end;
-        let usual = [Access::empty(), Access::LOCAL_WRITE, Access::REMOTE_WRITE].iter().position(|it| *it == access);
-        let Some(kind) = usual else {
-            return self.granting(key, access).map(Arc::as_ref).filter(|region| is_within(&region.grant.range));
+        let kind = match access {
+            Access::LOCAL_WRITE => 1,
+            Access::REMOTE_WRITE => 2,
+            _ if access.is_empty() => 0,
+            _ => 3,
         };
-        if self.latest[kind].key != key || self.latest[kind].region.as_ref().is_none_or(|it| it.is_revoked()) {
+        let latest = &self.latest[kind];
+        if kind == 3 || latest.key != key || !matches!(&latest.region, Some(region) if !region.is_revoked()) {
             self.renew_latest(kind, key, access)?;
         }
-        self.latest[kind].region.as_deref().filter(|_| is_within(&self.latest[kind].range))
+        let Latest { range, region, .. } = &self.latest[kind];
+        if address >= range.start && end <= range.end { region.as_deref() } else { None }
     }
 
     #[inline(never)]
