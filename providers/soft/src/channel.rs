@@ -235,7 +235,7 @@ impl State {
         match &mut self.link {
             Link::Shared(pipe) => self.connection.turn_shared(pipe, patient),
             Link::Tcp(pipe) => {
-                pipe.start_turn();
+                pipe.start_turn(patient);
                 self.connection.turn(pipe, patient)
             }
             Link::Unconnected | Link::Stopped => Ok(Turn::default()),

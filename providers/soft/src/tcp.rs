@@ -4,6 +4,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dapl_core::os::PrivateFd;
 use socket2::Socket;
@@ -20,6 +21,10 @@ const INBOX: usize = 12 << 10;
 const OUTBOX: usize = 4 << 10;
 /// Longer payloads are not copied on their way out.
 const SHORT: usize = 1 << 10;
+/// A read locks the socket against arriving packets. So a caller that polls starts its reads this far apart, while
+/// more of a payload is missing than 100 Gbit/s would bring meanwhile.
+const READ_INTERVAL: Duration = Duration::from_micros(20);
+const LEAST_TO_PACE: usize = 256 << 10;
 
 /// Bytes from `start` to `end` wait.
 struct Buffer<const N: usize> {
@@ -74,6 +79,7 @@ pub struct TcpPipe {
     unread: usize,
     /// The socket had no more, since the turn began.
     empty: bool,
+    next_read: Option<Instant>,
     channel: u16,
     set: Arc<SocketSet>,
     socket: PrivateFd<Socket>,
@@ -102,15 +108,17 @@ impl TcpPipe {
             inbox: Buffer::new(),
             unread: 0,
             empty: false,
+            next_read: None,
             channel,
             set,
             socket,
         })
     }
 
-    /// The socket may have changed since we last found it empty or full.
-    pub fn start_turn(&mut self) {
-        (self.empty, self.full) = (false, false);
+    /// The socket may have changed since we last found it empty or full. With `patient`, another turn comes soon.
+    pub fn start_turn(&mut self, patient: bool) {
+        self.next_read.take_if(|due| !patient || *due <= Instant::now());
+        (self.empty, self.full) = (self.next_read.is_some(), false);
     }
 
     /// A socket that callers ask about themselves leaves the set, which would cost each packet a wake-up call.
@@ -161,6 +169,7 @@ impl TcpPipe {
         if self.empty {
             return Ok(0);
         }
+        let began = (self.unread >= LEAST_TO_PACE).then(Instant::now);
         let room = self.inbox.room();
         let (pieces, wanted) = ([piece.iovec(), room.iovec()], piece.len() + room.len());
         // SAFETY: both are spans that may be written.
@@ -170,6 +179,7 @@ impl TcpPipe {
             received => received.unwrap_or(0),
         };
         self.empty = received < wanted;
+        self.next_read = began.filter(|_| self.unread >= received + LEAST_TO_PACE).map(|began| began + READ_INTERVAL);
         self.inbox.end += received.saturating_sub(piece.len());
         Ok(received.min(piece.len()))
     }

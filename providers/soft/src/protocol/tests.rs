@@ -56,7 +56,7 @@ impl TestPipe for TcpPipe {
     }
 
     fn refresh(&mut self) {
-        self.start_turn();
+        self.start_turn(false);
     }
 }
 
