@@ -1,5 +1,5 @@
-//! An opened device and its event thread. Adapters of one entry share them if the provider can, so that only the
-//! first open costs system calls.
+//! An opened device and its event thread. Adapters of one entry share them if the provider can, so that a
+//! further open is cheap.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
