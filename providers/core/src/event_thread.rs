@@ -11,7 +11,7 @@ use crate::arena::Handle;
 use crate::objects::Kind;
 use crate::objects::endpoint::Endpoint;
 use crate::objects::evd::Evd;
-use crate::os::Ready;
+use crate::os::{Ready, Thread};
 use crate::site::Site;
 use crate::transport::{Notice, Owner, Transport};
 
@@ -26,15 +26,19 @@ struct Turn {
 /// More events than a turn usually has.
 const USUAL_TURN: usize = 64;
 
-pub(crate) fn run<T: Transport>(site: &Site<T>) {
-    trace!(trace::THREAD, "the event thread of {} starts", site.entry.name());
-    // With room from the start, so that traffic makes this thread allocate nothing.
-    let mut turn = Turn {
+pub(crate) fn spawn<T: Transport>(site: Arc<Site<T>>) -> std::io::Result<Thread> {
+    // With room before the open returns, so that neither the thread's start nor traffic makes the heap grow later.
+    let turn = Turn {
         for_transport: Vec::with_capacity(USUAL_TURN),
         for_connectors: Vec::with_capacity(USUAL_TURN),
         for_one_connector: Vec::with_capacity(USUAL_TURN),
         notices: Vec::with_capacity(USUAL_TURN),
     };
+    Thread::spawn("dapl-events", move || run(&site, turn))
+}
+
+fn run<T: Transport>(site: &Site<T>, mut turn: Turn) {
+    trace!(trace::THREAD, "the event thread of {} starts", site.entry.name());
     // Whatever gives it work wakes it.
     let mut timeout = None;
     while !site.is_deserted() {

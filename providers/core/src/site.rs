@@ -91,8 +91,7 @@ impl<T: Transport> Site<T> {
         if state.thread.is_none() {
             let watched = self.transport.start(self.poller.for_transport());
             watched.map_err(|error| OpenFailure::refusal("watch the device", error))?;
-            let site = self.clone();
-            let thread = Thread::spawn("dapl-events", move || event_thread::run(&site));
+            let thread = event_thread::spawn(self.clone());
             state.thread = Some(thread.map_err(|error| OpenFailure::shortage("start a thread", error))?);
         }
         Ok(())
