@@ -112,9 +112,9 @@ fn agent_may_block_and_close_its_adapter() -> Outcome {
     eventually("the agent runs", || STAGE.load(SeqCst) == 1);
     let (active, passive) = connected_in(&adapter.zone()?, &zone()?, None)?;
     active.reaches(&passive)?;
+    drop((active, passive));
     STAGE.store(2, SeqCst);
     eventually("the agent has closed the adapter", || STAGE.load(SeqCst) == 3);
-    drop(passive);
     eventually("no thread of the library's is left", || Holdings::now().threads == 1);
     Ok(())
 }
