@@ -2,7 +2,6 @@
 # For the benchmarks on this host. Source it from the repository's root.
 
 export PATH=$PWD/tests/lab:$PATH LD_LIBRARY_PATH=$PWD/target/dist/lib DAT_OVERRIDE=$PWD/tests/lab/dat.conf
-export DAPL_LAB_NO_PINNING=1
 results=$PWD/target/bench
 mkdir -p "$results"
 

@@ -1,4 +1,4 @@
-# The C programs for the tests of the registry and of DAT 1.2.
+# The C programs for the tests of the registry, of DAT 1.2 and of cancellation.
 
 API_CC = mkdir -p $(@D) && $(CC) -O1 -g -Wall -Werror -Iinclude $< -o $@
 API_HEADERS := $(wildcard include/*/*.h)
@@ -18,3 +18,8 @@ target/test-bin/dat12-both: tests/dat12/both.c tests/dat12/end.h
 
 target/test-bin/end-%.so: tests/dat12/end.c $(wildcard tests/dat12/*) $(API_HEADERS) | libraries
 	$(API_CC) -shared -fPIC '-DHEADER=<$*/dat_registry.h>' -L$(DIST)/lib -l$*
+
+test-programs: $(addprefix target/test-bin/,cancel-dat cancel-dat2)
+
+target/test-bin/cancel-%: tests/cancel/cancel.c $(API_HEADERS) | libraries
+	$(API_CC) '-DHEADER=<$*/udat.h>' -L$(DIST)/lib -l$* -pthread

@@ -57,6 +57,8 @@ $(eval $(call provider,libdaplcma.so.1,cma,DAPL_CMA_1.2,libdat.so.1))
 $(eval $(call provider,libdaplsoft.so.1,soft,DAPL_SOFT_1.2,libdat.so.1))
 $(eval $(call alias,libdat.so,libdat.so.1))
 
+$(eval $(call library,libudapl-preload.so,udapl_preload,tools/preload/exports.map))
+
 programs: cargo-build
 	@install -CD -t $(DIST)/bin $(addprefix $(BUILT_PROGRAMS)/,$(PROGRAMS))
 

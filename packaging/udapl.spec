@@ -33,6 +33,7 @@ rm -r %{buildroot}/usr/share/udapl
 /usr/include/dat2
 /usr/lib64/lib*
 /usr/lib64/pkgconfig/*
+/usr/lib64/udapl
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

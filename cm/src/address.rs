@@ -73,6 +73,14 @@ impl IbAddress {
         (is_ucm && (1..1 << 24).contains(&address.queue_number)).then_some(address)
     }
 
+    /// For an IA address of which only a `sockaddr`'s 16 bytes were copied, as MVAPICH2 does. Within an InfiniBand
+    /// subnet the LID is enough, and the GID is left unspecified.
+    pub fn from_short_ia_address(bytes: [u8; 28]) -> Option<Self> {
+        let Self { lid, queue_number, .. } = Self::decode(bytes);
+        let short = Self { lid, gid: Gid::UNSPECIFIED, queue_number, queue_type: QueueType::Datagram, incarnation: 0 };
+        Self::from_ia_address(short.with_family(u16::from_ne_bytes([bytes[0], bytes[1]]))).filter(|_| lid != 0)
+    }
+
     fn with_family(&self, family: u16) -> [u8; 28] {
         transmute!(Layout {
             family: family.into(),

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use common::*;
 use dapl_cm::QueueType::{Connected, Datagram};
-use dapl_cm::ucm::{Config, Manager, Output};
-use dapl_cm::{End, Op};
+use dapl_cm::ucm::{Config, Manager, Output, Station};
+use dapl_cm::{End, IbAddress, Op, Terms};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -205,4 +205,34 @@ fn resends_are_counted_spread_and_end() {
         })
         .collect();
     assert!(first_resends.len() > 15 && first_resends.iter().all(|wait| (400..=1200).contains(wait)));
+}
+
+#[test]
+fn on_infiniband_the_first_16_bytes_of_an_address_make_a_lasting_connection() {
+    let (mut now, lids) = (std::time::Instant::now(), [5, 6]);
+    let mut ends =
+        [0, 1].map(|at| Manager::new(Config::default(), Station { lid: lids[at], ..station(at) }, at as u64));
+    let terms =
+        |at: usize| Terms { queue: IbAddress { lid: lids[at], ..terms(at, Connected).queue }, ..terms(at, Connected) };
+    let mut copied = ends[1].address().ia_address();
+    copied[16..].fill(0xa5);
+    assert!(IbAddress::from_ia_address(copied).is_none() && ends[1].listen(PORT));
+    let short = IbAddress::from_short_ia_address(copied).unwrap();
+    ends[0].connect(&short, PORT.into(), terms(0), &[], now).unwrap();
+    let mut established = 0;
+    for at in (0..4000).map(|turn| turn % 2) {
+        now += SECOND / 10;
+        ends[at].expire(now);
+        while let Some(output) = ends[at].poll() {
+            match output {
+                Output::Send(_, message) => ends[1 - at].receive(message, now),
+                Output::Requested(link, _) => assert!(ends[at].accept(link, terms(at), &[], now)),
+                Output::Replied(link, _) => ends[at].confirm(link, now),
+                Output::Confirmed(_) => established += 1,
+                Output::Duplicate(_) => {}
+                Output::Ended(_, end) => panic!("{end:?}"),
+            }
+        }
+    }
+    assert_eq!(established, 1);
 }

@@ -117,7 +117,8 @@ fn print_to(destinations: u32, text: fmt::Arguments) {
             libc::syscall(libc::SYS_write, libc::STDERR_FILENO, line.as_ptr(), end + 1);
         }
         if destinations & TO_SYSLOG != 0 {
-            libc::syslog(libc::LOG_USER | libc::LOG_WARNING, tag.as_ptr(), (end - start) as i32, &line[start]);
+            let priority = libc::LOG_USER | libc::LOG_WARNING;
+            dapl_os::cancel::hold(|| libc::syslog(priority, tag.as_ptr(), (end - start) as i32, &line[start]));
         }
         *libc::__errno_location() = errno;
     }

@@ -62,7 +62,7 @@ unsafe extern "C" fn dat_ia_openv(
             return Err(error(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE));
         };
         trace!(GENERAL, "DAT registry: opened {} as adapter {}", key.name, number.addr());
-        report::opened(&key, lease.provider);
+        report::opened(&key, lease.provider, lease.line == Some(0));
         OPEN.lock().push((number.addr(), lease));
         *ia = number;
         Ok(())

@@ -1,6 +1,6 @@
 //! `dat_extension_op`, once its arguments are a `va_list`.
 
-use crate::forward::{First, likely_table, resolve};
+use crate::forward::{First, likely_table, resolve, shield_lightly};
 use crate::providers::{Lease, name_from_c};
 use crate::state::Global;
 use crate::{INVALID_IA, NOT_IMPLEMENTED, NOT_REGISTERED, checked, entry, invalid, report};
@@ -27,13 +27,13 @@ pub unsafe extern "C" fn dispatch(handle: DAT_HANDLE, op: DAT_EXTENDED_OP, argum
 /// # Safety
 /// As for [`dispatch`].
 #[inline(never)]
-unsafe fn unusual(handle: DAT_HANDLE, op: DAT_EXTENDED_OP, arguments: *mut VaList) -> DAT_RETURN {
+unsafe extern "C" fn unusual(handle: DAT_HANDLE, op: DAT_EXTENDED_OP, arguments: *mut VaList) -> DAT_RETURN {
     // SAFETY: the caller's promise; `resolve` gives the handle's own table.
     unsafe {
         match op {
             DAT_IB_OPEN_QUERY_OP => entry("open-query", || open_query(&mut *arguments)),
             DAT_IB_CLOSE_QUERY_OP => entry("close-query", || close_query(handle)),
-            _ => match resolve("dat_extension_op", First::AnyHandle, handle) {
+            _ => match shield_lightly(|| resolve("dat_extension_op", First::AnyHandle, handle)) {
                 Ok((handle, table)) => call(table, handle, op, arguments),
                 Err(status) => status,
             },

@@ -3,6 +3,7 @@
 use crate::handles;
 use dat_api::*;
 
+pub use dapl_os::cancel::shield_lightly;
 pub use handles::likely_table;
 
 /// What a function's first argument must be.
@@ -40,7 +41,7 @@ macro_rules! forward {
     ($first:expr, $slot:ident $function:ident($handle:ident: $handle_type:ty $(, $argument:ident: $type:ty)*)) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $function($handle: $handle_type $(, $argument: $type)*) -> DAT_RETURN {
-            use $crate::forward::{First, likely_table, resolve};
+            use $crate::forward::{First, likely_table, resolve, shield_lightly};
             type Slot = Option<unsafe extern "C" fn($handle_type $(, $type)*) -> DAT_RETURN>;
 
             #[inline(always)]
@@ -62,7 +63,7 @@ macro_rules! forward {
             unsafe extern "C" fn unusual($handle: $handle_type $(, $argument: $type)*) -> DAT_RETURN {
                 // SAFETY: the consumer keeps DAT's rules for handles, and `resolve` gives the handle's own table.
                 unsafe {
-                    match resolve(stringify!($function), $first, $handle) {
+                    match shield_lightly(|| resolve(stringify!($function), $first, $handle)) {
                         Ok((handle, table)) => call(table, handle $(, $argument)*),
                         Err(status) => status,
                     }

@@ -134,12 +134,13 @@ pub fn forget_adapters() {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dats_get_ia_handle(handle: DAT_IA_HANDLE, converted: *mut DAT_IA_HANDLE) -> DAT_RETURN {
     // SAFETY: the caller's promise.
-    match (adapter_pointer(handle).or_else(|| adapter_number(handle)), unsafe { converted.as_mut() }) {
+    let converted = unsafe { converted.as_mut() };
+    dapl_os::cancel::shield_lightly(|| match (adapter_pointer(handle).or_else(|| adapter_number(handle)), converted) {
         (None, _) => crate::INVALID_IA,
         (_, None) => crate::for_consumer(crate::invalid(DAT_INVALID_ARG2)),
         (Some(other), Some(converted)) => {
             *converted = other;
             DAT_SUCCESS
         }
-    }
+    })
 }

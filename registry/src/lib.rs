@@ -24,10 +24,13 @@ const NOT_IMPLEMENTED: DAT_RETURN = error(DAT_NOT_IMPLEMENTED, DAT_NO_SUBTYPE);
 const INVALID_IA: DAT_RETURN = error(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_IA);
 
 /// Runs the body of an entry point that is off the fast path, with `?` for errors.
+#[inline(always)]
 fn entry(name: &'static str, body: impl FnOnce() -> Result<(), DAT_RETURN>) -> DAT_RETURN {
-    let status = guard(name, || body().err().unwrap_or(DAT_SUCCESS));
-    trace!(trace::registry::CONSUMER_CALLS, "DAT registry: {name} returns {}", describe(status));
-    for_consumer(status)
+    dapl_os::cancel::shield(|| {
+        let status = guard(name, || body().err().unwrap_or(DAT_SUCCESS));
+        trace!(trace::registry::CONSUMER_CALLS, "DAT registry: {name} returns {}", describe(status));
+        for_consumer(status)
+    })
 }
 
 unsafe extern "C" {

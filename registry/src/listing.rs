@@ -9,11 +9,17 @@ use std::ffi::c_char;
 pub fn keys() -> Vec<Key> {
     let conf = providers::conf();
     let mut keys: Vec<Key> = conf.listed().into_iter().map(|entry| entry.key.clone()).collect();
+    // Open MPI tries all that it is shown, and warns of each failure.
+    keys.retain(|key| key.major == MAJOR || conf.stand_in.is_none());
     if conf.path.is_none() {
         // Some programs take the first entry without looking at its version.
         keys.sort_by_key(|key| key.major != MAJOR);
     }
-    keys.extend(providers::registered_keys().into_iter().filter(|key| conf.matching(key).next().is_none()));
+    keys.extend(
+        providers::registered_keys()
+            .into_iter()
+            .filter(|key| conf.matching(key).next().is_none() && conf.stand_in_for(key).is_none()),
+    );
     keys
 }
 
@@ -60,7 +66,13 @@ unsafe extern "C" fn dat_strerror(
     kind: *mut *const c_char,
     subtype: *mut *const c_char,
 ) -> DAT_RETURN {
-    let status = in_dat2(status);
+    // SAFETY: the caller's promise.
+    dapl_os::cancel::shield_lightly(|| unsafe { name_status(in_dat2(status), kind, subtype) })
+}
+
+/// # Safety
+/// Each pointer is null or writable.
+unsafe fn name_status(status: DAT_RETURN, kind: *mut *const c_char, subtype: *mut *const c_char) -> DAT_RETURN {
     let kind_name = names::DAT_RETURN_TYPE.c_name(status & DAT_TYPE_MASK);
     let subtype_name = match status & DAT_SUBTYPE_MASK {
         DAT_NO_SUBTYPE => Some(c""),

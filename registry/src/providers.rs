@@ -7,7 +7,9 @@ use dat_api::private::{self, PrivateFunction, ProviderPrivate};
 use dat_api::trace::registry::{LOADING, PROVIDER_CALLS, PROVIDERS};
 use dat_api::*;
 use dat_conf::{Conf, Entry, Key, Provider};
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 /// Held while a provider's init or fini runs.
@@ -42,7 +44,8 @@ pub struct Lease {
     pub provider: Option<Provider>,
     table: Table,
     private: Option<ProviderPrivate>,
-    line: Option<usize>,
+    /// 0 if the entry was discovered.
+    pub line: Option<usize>,
 }
 
 /// The entries, read on first use.
@@ -120,7 +123,7 @@ impl Drop for Lease {
 
 /// Where an entry stands in the file, for the end of a message.
 fn place(conf: &Conf, line: Option<usize>) -> String {
-    line.filter(|_| conf.path.is_some()).map_or(String::new(), |line| format!(" ({})", conf.place(line)))
+    line.filter(|line| *line > 0).map_or(String::new(), |line| format!(" ({})", conf.place(line)))
 }
 
 fn activate(conf: &Conf, key: &Key) -> Result<Active, Failure> {
@@ -128,7 +131,8 @@ fn activate(conf: &Conf, key: &Key) -> Result<Active, Failure> {
         return Ok(Active { key: key.clone(), users: 0, fini: None, private: None, provider: None, line: None });
     }
     let mut first_failure = None;
-    for entry in conf.matching(key) {
+    let stand_in = conf.stand_in_for(key);
+    for entry in conf.matching(key).chain(&stand_in) {
         match initialise(entry, key) {
             Ok(active) => return Ok(active),
             Err(mut failure) => {
@@ -180,7 +184,11 @@ fn initialise(entry: &Entry, key: &Key) -> Result<Active, Failure> {
 
 /// The loader also looks beside this library, whose run path is its own folder.
 fn load(name: &str) -> Result<*mut c_void, String> {
-    let name = CString::new(name).map_err(|error| error.to_string())?;
+    // Under the launcher that folder comes first, whatever a job script has done to LD_LIBRARY_PATH since.
+    let beside =
+        || Some(Path::new(OsStr::from_bytes(own_file()?.to_bytes())).with_file_name(name)).filter(|it| it.exists());
+    let path = settings::DAT_RUN.text().filter(|_| !name.contains('/')).and_then(|_| beside()).unwrap_or(name.into());
+    let name = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
     let attempt = || {
         // SAFETY: the name is a C string, and dat.conf's author vouches for the library. dlerror is per thread, and
         // is not null after a failure.
@@ -198,15 +206,19 @@ fn load(name: &str) -> Result<*mut c_void, String> {
     })
 }
 
-/// OFED's providers use the registry's symbols without naming it as a dependency.
-fn join_global_scope() {
-    // SAFETY: dladdr fills `found` with the name of this library, which is loaded and so is not run again.
+fn own_file() -> Option<&'static CStr> {
+    // SAFETY: dladdr fills `found` with the name of this library, which is never unloaded.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(join_global_scope as *const c_void, &mut found) != 0 {
-            libc::dlopen(found.dli_fname, libc::RTLD_NOW | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL);
-        }
+        (libc::dladdr(own_file as *const c_void, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))
     }
+}
+
+/// OFED's providers use the registry's symbols without naming it as a dependency.
+fn join_global_scope() {
+    // SAFETY: this library is loaded, and so is not run again.
+    own_file()
+        .map(|file| unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL) });
 }
 
 /// # Safety

@@ -7,17 +7,17 @@ use crate::state::Global;
 use crate::{MAJOR, providers};
 use dat_api::trace::registry::{ERROR, GENERAL, LOADING};
 use dat_api::{private, settings, trace};
+use dat_conf::intel::{self, Fabric, Job};
 use dat_conf::node::Node;
 use dat_conf::{Conf, Key, Provider};
 use std::ffi::c_char;
 use std::fmt::Arguments;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The most lines of one kind that a process prints.
 const MAX_LINES: usize = 12;
 /// The most failures that are remembered.
 const MAX_FAILURES: usize = 1024;
-/// The variables in which an Intel MPI job names its entries.
-const MPI_CHOICES: [&str; 3] = ["I_MPI_DAPL_PROVIDER", "I_MPI_DAPL_PROVIDER_LIST", "I_MPI_DAPL_UD_PROVIDER"];
 
 #[derive(Clone, PartialEq)]
 pub struct Failure {
@@ -51,6 +51,7 @@ struct History {
     open_failed: bool,
     /// The program asks for causes and shows them itself.
     silent: bool,
+    told_of_stand_in: bool,
 }
 
 static HISTORY: Global<History> = Global::new();
@@ -92,23 +93,33 @@ pub fn listed() {
     if std::mem::replace(&mut HISTORY.lock().listed, true) {
         return;
     }
-    let conf = providers::conf();
-    for name in mpi_choices() {
-        let key = Key { name, major: MAJOR, minor: if MAJOR == 1 { 2 } else { 0 }, thread_safe: false };
-        if !conf.listed().iter().any(|entry| entry.key.name == key.name && entry.key.major == key.major) {
-            open_failed(&key, Failure::fault(conf.explain_miss(&key)));
-        }
+    let (conf, Some(job)) = (providers::conf(), intel_job()) else { return };
+    let Some(key) = job.names.first().map(|name| Key::usual(name, MAJOR)) else { return };
+    let namesakes: Vec<_> = conf.listed().into_iter().filter(|entry| entry.key.name == key.name).collect();
+    // It comes to DAT 1.2 after 2.0, whose registry has the same to say of a name that is in neither.
+    let is_second_try = MAJOR == 1 && job.library.is_none() && other_registry().is_some();
+    if !is_second_try && namesakes.iter().all(|entry| entry.key.major != MAJOR) {
+        open_failed(&key, Failure::fault(conf.explain_miss(&key)));
     }
 }
 
-fn mpi_choices() -> Vec<String> {
-    if std::env::var_os("PMI_RANK").is_none() {
-        return Vec::new();
+/// The settings of the Intel MPI job that this process may be a rank of.
+fn intel_job() -> Option<Job> {
+    std::env::var_os("PMI_RANK").map(|_| Job::from_environment())
+}
+
+/// Whether any adapter has opened. The registry of the other version of DAT reads it.
+#[unsafe(export_name = "udapl_has_opened")]
+static HAS_OPENED: AtomicBool = AtomicBool::new(false);
+
+/// That registry's [`HAS_OPENED`], if it is loaded and ours.
+fn other_registry() -> Option<&'static AtomicBool> {
+    let name = if MAJOR == 1 { c"libdat2.so.2" } else { c"libdat.so.1" };
+    // SAFETY: nothing is loaded by this, the symbol has this type, and our libraries are never unloaded.
+    unsafe {
+        let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
+        libc::dlsym(library, c"udapl_has_opened".as_ptr()).cast::<AtomicBool>().as_ref()
     }
-    let lists = MPI_CHOICES.iter().filter_map(|variable| std::env::var(variable).ok());
-    lists
-        .flat_map(|list| list.split(',').filter(|name| !name.is_empty()).map(String::from).collect::<Vec<_>>())
-        .collect()
 }
 
 pub fn queried() {
@@ -128,8 +139,10 @@ pub fn query_failed(key: &Key, failure: Failure) {
         history.failures.push(record);
     }
     let has_failed = |name: &String| history.failures.iter().any(|(failed, _)| failed == name);
-    let mut candidates = conf.listed().into_iter().filter(|entry| entry.key.major == key.major);
-    if candidates.all(|entry| has_failed(&entry.key.name)) {
+    // MPI goes on to the other version of DAT, and asks each registry for the other's entries too.
+    let in_any_version = intel::rank().is_some() && std::env::var_os("I_MPI_DAT_LIBRARY").is_none();
+    let mut candidates = conf.listed().into_iter().filter(|entry| entry.key.major == MAJOR || in_any_version);
+    if candidates.all(|entry| entry.key.major == MAJOR && has_failed(&entry.key.name)) {
         history.explain();
     }
 }
@@ -146,21 +159,64 @@ pub fn open_failed(key: &Key, failure: Failure) {
     query_failed(key, failure);
 }
 
-pub fn opened(key: &Key, provider: Option<Provider>) {
-    let discovered_soft = provider == Some(Provider::Soft) && providers::conf().path.is_none();
+/// `discovered` is set if no file has the entry.
+pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
+    let (conf, job) = (providers::conf(), intel_job());
     let mut history = HISTORY.lock();
+    if history.silent {
+        return;
+    }
+    let has_datagrams = MAJOR == 2 && provider.is_none_or(Provider::has_datagrams);
+    if job.as_ref().is_some_and(|job| job.datagrams) && !has_datagrams {
+        // Intel MPI closes it again, and gives no cause.
+        drop(history);
+        let cause = "it has no datagram endpoints, which I_MPI_DAPL_UD asks for; use ucm, scm or soft, in DAT 2.0";
+        return open_failed(key, Failure::fault(cause.into()));
+    }
     let first = !std::mem::replace(&mut history.opened, true);
-    let by_default = || history.listed && !mpi_choices().contains(&key.name);
-    let speaks_for_node = || std::env::var("MPI_LOCALRANKID").map_or(true, |rank| rank == "0");
-    if first && discovered_soft && by_default() && speaks_for_node() && !history.silent {
+    HAS_OPENED.store(true, Relaxed);
+    if let Some(stand_in) = conf.stand_in_for(key).and(conf.stand_in_name()) {
+        if !std::mem::replace(&mut history.told_of_stand_in, true) && intel::rank().is_none_or(|rank| rank == "0") {
+            tell(format_args!("DAT: this node has no hardware for {}, so {stand_in} serves under that name", key.name));
+        }
+        return;
+    }
+    let by_default = history.listed && job.is_none_or(|job| !job.names.contains(&key.name));
+    if first && discovered && provider == Some(Provider::Soft) && by_default && speaks_for_node() {
         let node = Node::inspect();
         let failed = history.failures.first().map(|(name, failure)| format!("{name} failed: {}", failure.cause));
         let inactive = (node.ports.first().filter(|_| !node.ports.iter().any(|port| port.is_active())))
             .map(|port| format!("{} port {} is {}", port.device, port.number, port.state));
-        if let Some(why) = inactive.or(failed).filter(|_| !node.ports.is_empty()) {
+        let by_launcher = conf.stand_in.as_ref().map(|_| "`datctl run` found none that works where it started".into());
+        if let Some(why) = inactive.or(failed).or(by_launcher).filter(|_| !node.ports.is_empty()) {
             tell(format_args!("DAT: using {}, without RDMA, because {why}. Run `datctl doctor`.", key.name));
         }
     }
+}
+
+fn speaks_for_node() -> bool {
+    std::env::var("MPI_LOCALRANKID").map_or(true, |rank| rank == "0")
+}
+
+/// For the preload, when Intel MPI is about to find the locked-memory limit too low: whether its job needs none.
+#[unsafe(no_mangle)]
+extern "C" fn udapl_pins_nothing() -> bool {
+    let mut answer = false;
+    crate::entry("udapl_pins_nothing", || {
+        let (conf, job) = (providers::conf(), Job::from_environment());
+        let pinning = conf.pinning_entry(&job, &Node::inspect());
+        if let Some(entry) = pinning.filter(|_| job.fabric == Fabric::Dapl && speaks_for_node()) {
+            tell(format_args!(
+                "DAT: {} pins memory, and Intel MPI insists on a locked-memory limit of {} MiB for it; \
+                 raise the limit, or name a soft entry",
+                entry.key.name,
+                intel::LEAST_LOCKED_BYTES >> 20
+            ));
+        }
+        answer = pinning.is_none() && !matches!(job.fabric, Fabric::Other(_));
+        Ok(())
+    });
+    answer
 }
 
 impl History {
@@ -190,7 +246,9 @@ extern "C" fn at_exit() {
     // Never wait here: the thread that holds the lock may be the one that is exiting.
     if let Some(mut history) = HISTORY.try_lock().filter(|history| history.open_failed || !history.queried) {
         dat_api::guard("exit", || {
-            history.explain();
+            if !history.failures.is_empty() && !other_registry().is_some_and(|opened| opened.load(Relaxed)) {
+                history.explain();
+            }
             dat_api::DAT_SUCCESS
         });
     }

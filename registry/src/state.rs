@@ -57,6 +57,7 @@ extern "C" fn in_child_of_fork() {
 }
 
 extern "C" fn at_load() {
+    dapl_os::cancel::locate_flags();
     dat_api::trace::configure_registry();
     // SAFETY: the library is never unloaded, so the handler stays valid.
     unsafe { libc::pthread_atfork(None, None, Some(in_child_of_fork)) };

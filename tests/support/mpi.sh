@@ -15,7 +15,7 @@ checked_job() {
     local mode settings=()
     for mode in $3; do settings+=("$mode=1"); done
     check "mpi_check on $1, $2 ranks${3:+, $3}" prints "^mpi_check: passed on $2 ranks" \
-        env I_MPI_DAPL_PROVIDER="$1" "${settings[@]}" "${launch[@]}" -n "$2" target/test-bin/mpi_check "${@:4}"
+        env I_MPI_DAPL_PROVIDER="$1" I_MPI_DAPL_UD_PROVIDER="$1" "${settings[@]}" "${launch[@]}" -n "$2" target/test-bin/mpi_check "${@:4}"
 }
 
 # benchmark_job ENTRY RANKS PROGRAM [ARG...]: one of the Intel MPI Benchmarks, to its end.

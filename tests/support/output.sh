@@ -9,7 +9,8 @@ says() {
     local output status=0
     output=$(timeout -k 5 "${CHECK_SECONDS:-120}" "${@:3}" 2>&1) || status=$?
     printf '%s\n(status %s)\n' "$output" "$status"
-    [[ $status == "$1" && ${output//$'\n'/\~} =~ $2 ]]
+    # shellcheck disable=SC2053 # STATUS may be a glob
+    [[ $status == $1 && ${output//$'\n'/\~} =~ $2 ]]
 }
 
 # warns STATUS PATTERN COMMAND...: the same for standard error alone.

@@ -41,7 +41,7 @@ dapltest_session() {
 # suite_of_ours ENTRY ADDRESS: the datagram tests too, where the provider has datagrams.
 suite_of_ours() {
     local datagrams=''
-    [[ $1 != [su]cm ]] || datagrams=1
+    [[ $1 == cma ]] || datagrams=1
     SUITE_PROGRAMS=$PWD/target/dist/bin SUITE_UD=$datagrams check "ofed-suite with our programs on $1" ofed-suite "$@"
 }
 

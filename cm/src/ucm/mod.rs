@@ -72,6 +72,11 @@ impl Station {
         Self { lid: address.lid, gid: address.gid, queue_number: address.queue_number }
     }
 
+    /// The ways in which a link may know it: whole, or by its LID if it has one.
+    fn aliases(self) -> impl Iterator<Item = Self> {
+        [self].into_iter().chain((self.lid != 0).then_some(Self { gid: Gid::UNSPECIFIED, ..self }))
+    }
+
     fn sender_of(message: &Message) -> Self {
         Self { queue_number: message.source_queue, ..Self::at(&message.terms.queue) }
     }

@@ -41,7 +41,9 @@ impl Manager {
             return;
         }
         if let Some(extension) = message.extension {
-            self.keepalive.heard((Station::sender_of(&message), extension.incarnation), now);
+            Station::sender_of(&message)
+                .aliases()
+                .for_each(|it| self.keepalive.heard((it, extension.incarnation), now));
         }
         match message.op {
             Op::Request => self.on_request(message, now),
@@ -69,7 +71,9 @@ impl Manager {
             0 => self.links[id].message.destination_id == message.source_id,
             named => named == id.wire(),
         };
-        roles.iter().filter_map(|role| self.keys.get(&Key::of(message, *role)).copied()).find(is_meant)
+        let keys = roles.iter().map(|role| Key::of(message, *role));
+        let keys = keys.flat_map(|key| key.peer.aliases().map(move |peer| Key { peer, ..key }));
+        keys.filter_map(|key| self.keys.get(&key).copied()).find(is_meant)
     }
 
     fn on_request(&mut self, request: Message, now: Instant) {

@@ -39,6 +39,12 @@ settings! {
         DAT_DBG_TYPE: number(0..=BITS, 1), "What the registry traces: see the bits below.";
         DAT_DBG_DEST: number(0..=BITS, 1), "Where it traces: 1 is standard error, 2 is syslog, 3 is both.";
     }
+    "" "Set by `datctl run`" {
+        DAT_RUN: Values::Text, "If set, the libraries beside the preload and the registry come before any others.";
+        DAT_RUN_FABRICS: Values::Text, "The value that the launcher gave to `I_MPI_FABRICS`, which a later choice overrules.";
+        DAT_STAND_IN: Values::Text,
+            "What serves names whose hardware is gone: the first of these entries or providers that the node has.";
+    }
     "DAPL_" "Every provider" {
         DBG_TYPE: number(0..=BITS, 3), "What providers trace: see the bits below. Read again at each open.";
         DBG_LEVEL: number(0..=BITS, 0), "More bits, added to `DAPL_DBG_TYPE`.";

@@ -14,7 +14,7 @@ use dat_api::*;
 
 use crate::adapter::Adapter;
 use crate::objects::{Kind, Object};
-use crate::os::{Guard, Lock, Signal};
+use crate::os::{Guard, Lock, Signal, Sleep};
 use crate::transport::{Owner, Transport};
 use crate::{Error, Result};
 
@@ -156,6 +156,17 @@ impl<T: Transport> Arena<T> {
         unsafe { arena.resting.force_unlock() };
         let mut resting = arena.resting.lock();
         *resting = Resting { writable_end: resting.writable_end, ..Resting::default() };
+    }
+
+    /// Whether the handle was of this kind in a parent process.
+    pub(crate) fn is_inherited<K: Kind<T>>(&self, handle: Handle) -> bool {
+        if !(self.range().start..self.floor.load(Relaxed)).contains(&handle.0) {
+            return false;
+        }
+        // SAFETY: the slots below the floor were initialised before the fork, and are never unmapped.
+        let slot = unsafe { &*((handle.0 & !(SLOT_SIZE - 1)) as *const Slot<T>) };
+        // A lock that was held at the fork is never released. Its object was in use then.
+        slot.entry.try_lock().is_none_or(|mut entry| entry.handle == handle && K::of(&mut entry.object).is_some())
     }
 
     #[inline(always)]
@@ -318,11 +329,9 @@ impl<T: Transport, K: Kind<T>> Locked<T, K> {
         self.slot.signal.wake_all();
     }
 
-    /// Unlocks, sleeps until `wake_sleepers` or the timeout, and locks again if the object is still there.
-    pub fn sleep(self, timeout: Option<Duration>) -> Result<Self> {
-        let signal = &self.slot.signal;
-        let ticket = signal.ticket();
-        self.unlocked(|| signal.sleep(ticket, timeout))
+    /// Unlocks, and gives a sleep that `wake_sleepers` ends.
+    pub fn sleep(self, timeout: Option<Duration>) -> Sleep {
+        self.slot.signal.sleep(timeout)
     }
 
     #[inline]
@@ -330,7 +339,7 @@ impl<T: Transport, K: Kind<T>> Locked<T, K> {
         let handle = self.entry.handle;
         drop(self);
         meanwhile();
-        T::arena().lock(handle).map_err(|_| Error::new(DAT_ABORT, DAT_NO_SUBTYPE))
+        K::lock_again(handle)
     }
 }
 

@@ -18,12 +18,12 @@ mod event;
 mod event_thread;
 pub mod ffi;
 mod objects;
-pub mod os;
 mod site;
 mod statistics;
 pub mod transport;
 
 pub use address::Address;
 pub use arena::Arena;
+pub use dapl_os as os;
 pub use dat_api;
 pub use error::{Error, Result};

@@ -3,11 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
+use Protocol::{Datagrams, Reliable};
 use dapl_core::Address;
 use dapl_core::os::{Guard, Lock};
 use dapl_core::transport::{Notice, Owner, Segment};
 use dat_api::{settings, trace};
 
+use crate::datagram::Carrier;
 use crate::engine::Outside;
 use crate::protocol::pipe::{Fault, Outcome, Pipe};
 use crate::protocol::{Connection, NewRequest, Turn};
@@ -27,9 +29,16 @@ pub enum Link {
     Stopped,
 }
 
+#[repr(u8)]
+#[expect(clippy::large_enum_variant, reason = "a box would lengthen the path of every message")]
+pub enum Protocol {
+    Reliable(Connection),
+    Datagrams(Carrier),
+}
+
 struct State {
     link: Link,
-    connection: Connection,
+    protocol: Protocol,
     peer: Address,
 }
 
@@ -43,8 +52,8 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(connection: Connection, index: u16, number: u32, owner: Owner, outside: Arc<Outside>) -> Self {
-        let state = Lock::new(State { link: Link::Unconnected, connection, peer: Address::default() });
+    pub fn new(protocol: Protocol, index: u16, number: u32, owner: Owner, outside: Arc<Outside>) -> Self {
+        let state = Lock::new(State { link: Link::Unconnected, protocol, peer: Address::default() });
         Self { state, index, number, owner, outside }
     }
 
@@ -56,7 +65,7 @@ impl Channel {
     #[inline(always)]
     pub fn post(&self, request: NewRequest) {
         let mut state = self.state.lock();
-        if let State { link: Link::Shared(pipe), connection, .. } = &mut *state
+        if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
             && connection.post_express::<true>(pipe, &request)
         {
             return;
@@ -66,22 +75,25 @@ impl Channel {
 
     #[inline(never)]
     fn post_in_general(&self, mut state: Guard<State>, request: NewRequest) {
-        if let State { link: Link::Shared(pipe), connection, .. } = &mut *state
+        if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
             && connection.post_express::<false>(pipe, &request)
         {
             return;
         }
-        state.connection.queue_request(&request);
+        if let Reliable(connection) = &mut state.protocol {
+            connection.queue_request(&request);
+        }
         self.transmit(state);
     }
 
     #[inline(always)]
     pub fn post_receive(&self, id: u64, segments: &[Segment]) {
         let mut state = self.state.lock();
-        if let Receives::Own(queue) = &mut state.connection.receives {
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
+        if let Receives::Own(queue) = &mut connection.receives {
             queue.push(id, segments);
         }
-        if matches!(state.link, Link::Stopped) || state.connection.retry_receive() {
+        if matches!(link, Link::Stopped) || connection.retry_receive() {
             self.transmit(state);
         }
     }
@@ -89,21 +101,44 @@ impl Channel {
     /// A shared queue has a receive. Returns whether this channel took it.
     pub fn retry_receive(&self) -> bool {
         let mut state = self.state.lock();
-        let took = !matches!(state.link, Link::Stopped) && state.connection.retry_receive();
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
+        let took = !matches!(link, Link::Stopped) && connection.retry_receive();
         if took {
             self.transmit(state);
         }
         took
     }
 
+    /// A datagram to a peer that is gone is lost.
+    pub fn send_datagram(&self, queue_number: u32, payload: &[u8]) {
+        let mut state = self.state.lock();
+        if let State { link: Link::Shared(_) | Link::Tcp(_), protocol: Datagrams(carrier), .. } = &mut *state {
+            carrier.queue(queue_number, payload);
+            self.transmit(state);
+        }
+    }
+
+    /// Returns whether the channel is finished. If not, it tells the engine when it is.
+    pub fn free_route(&self) -> bool {
+        let mut state = self.state.lock();
+        let State { link: Link::Shared(_) | Link::Tcp(_), protocol: Datagrams(carrier), .. } = &mut *state else {
+            return true;
+        };
+        carrier.free();
+        self.transmit(state);
+        false
+    }
+
     #[inline(never)]
     fn transmit(&self, mut state: Guard<State>) {
-        let State { link, connection, .. } = &mut *state;
-        let outcome = match link {
-            Link::Shared(pipe) => connection.transmit(pipe),
-            Link::Tcp(pipe) => connection.transmit(pipe),
-            Link::Unconnected => return,
-            Link::Stopped => return connection.flush(),
+        let State { link, protocol, .. } = &mut *state;
+        let outcome = match (link, protocol) {
+            (Link::Shared(pipe), Reliable(connection)) => connection.transmit(pipe),
+            (Link::Tcp(pipe), Reliable(connection)) => connection.transmit(pipe),
+            (Link::Shared(pipe), Datagrams(carrier)) => carrier.transmit(pipe),
+            (Link::Tcp(pipe), Datagrams(carrier)) => carrier.transmit(pipe),
+            (Link::Stopped, Reliable(connection)) => return connection.flush(),
+            (Link::Unconnected | Link::Stopped, _) => return,
         };
         if let Err(fault) = outcome {
             self.fail(&mut state, fault);
@@ -119,7 +154,9 @@ impl Channel {
     #[inline(always)]
     pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
-        let State { link: Link::Shared(pipe), connection, .. } = &mut *state else { return 0 };
+        let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state else {
+            return self.finish_turn(state, true).steps;
+        };
         if !connection.only_listens() {
             self.finish_turn(state, true).steps
         } else if pipe.has_frame() {
@@ -134,7 +171,7 @@ impl Channel {
     /// Takes the frame that is there by a short cut if it can, and finishes the turn if that is not all.
     #[inline(never)]
     fn take<const IN_SLOT: bool>(&self, mut state: Guard<State>) -> u32 {
-        let State { link: Link::Shared(pipe), connection, .. } = &mut *state else { return 0 };
+        let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state else { return 0 };
         match connection.take_express::<IN_SLOT>(pipe) {
             Ok(true) => {
                 pipe.flush();
@@ -164,7 +201,8 @@ impl Channel {
     /// What `poll` must find before a turn has anything to do, unless it has already.
     pub fn awaited(&self) -> Option<libc::pollfd> {
         match &*self.state.lock() {
-            State { link: Link::Tcp(pipe), connection, .. } if !connection.owes_ack() => Some(pipe.interest()),
+            State { protocol: Reliable(connection), .. } if connection.owes_ack() => None,
+            State { link: Link::Tcp(pipe), .. } => Some(pipe.interest()),
             _ => None,
         }
     }
@@ -204,41 +242,48 @@ impl Channel {
     fn fail(&self, state: &mut State, fault: Fault) {
         self.stop(state, Some(fault));
         let notice = if fault == Fault::Closed { Notice::PeerClosed } else { Notice::QueuePairFailed };
-        self.outside.notices.push(notice(self.owner, self.number));
+        match &state.protocol {
+            Reliable(_) => self.outside.notices.push(notice(self.owner, self.number)),
+            Datagrams(carrier) if carrier.freed_here => self.outside.retire(self.index),
+            Datagrams(_) => {}
+        }
     }
 
     fn stop(&self, state: &mut State, fault: Option<Fault>) {
-        let State { link, connection, peer } = state;
+        let State { link, protocol, peer } = state;
+        let mut connection = if let Reliable(connection) = protocol { Some(connection) } else { None };
         fault.inspect(|fault| explain(*fault, peer));
         match std::mem::replace(link, Link::Stopped) {
             Link::Shared(pipe) => {
                 pipe.close();
                 // It is not to be trusted, and if it is wrong those requests are flushed instead.
-                let _ = connection.acknowledge(pipe.last_done());
+                connection.iter_mut().for_each(|connection| _ = connection.acknowledge(pipe.last_done()));
                 self.outside.forget(&pipe.socket);
             }
             Link::Tcp(mut pipe) => {
                 let peer_listens = !matches!(fault, Some(Fault::Closed | Fault::Os(_) | Fault::Violation(_)));
-                if peer_listens {
+                if peer_listens && let Some(connection) = &mut connection {
                     connection.say_goodbye(&mut pipe);
                 }
                 self.outside.close_tcp(pipe.into_socket(), peer_listens);
             }
             Link::Unconnected | Link::Stopped => {}
         }
-        connection.flush();
+        connection.into_iter().for_each(Connection::flush);
     }
 }
 
 impl State {
     fn turn(&mut self, patient: bool) -> Outcome<Turn> {
-        match &mut self.link {
-            Link::Shared(pipe) => self.connection.turn_shared(pipe, patient),
-            Link::Tcp(pipe) => {
-                pipe.start_turn(patient);
-                self.connection.turn(pipe, patient)
-            }
-            Link::Unconnected | Link::Stopped => Ok(Turn::default()),
+        if let Link::Tcp(pipe) = &mut self.link {
+            pipe.start_turn(patient);
+        }
+        match (&mut self.link, &mut self.protocol) {
+            (Link::Shared(pipe), Reliable(connection)) => connection.turn_shared(pipe, patient),
+            (Link::Tcp(pipe), Reliable(connection)) => connection.turn(pipe, patient),
+            (Link::Shared(pipe), Datagrams(carrier)) => carrier.turn(pipe),
+            (Link::Tcp(pipe), Datagrams(carrier)) => carrier.turn(pipe),
+            (Link::Unconnected | Link::Stopped, _) => Ok(Turn::default()),
         }
     }
 }

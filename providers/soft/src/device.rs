@@ -1,8 +1,8 @@
 //! The transport: verbs' shape, with no device behind it.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use dapl_core::os::{self, Ready, Watcher};
@@ -10,8 +10,9 @@ use dapl_core::transport::*;
 use dapl_core::{Arena, Error, Result};
 use dat_api::*;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Protocol};
 use crate::completions::CompletionQueue;
+use crate::datagram::{Carrier, DatagramQueue, MTU};
 use crate::engine::Engine;
 use crate::memory::{Grant, KeyCache, KeyTable, Mappings, Protection, Registration};
 use crate::params::Params;
@@ -33,14 +34,38 @@ pub struct Device {
     info: DeviceInfo,
 }
 
-pub struct QueuePair {
-    pub channel: Arc<Channel>,
-    engine: Arc<Engine>,
+pub enum QueuePair {
+    Connected(Arc<Channel>, Arc<Engine>),
+    Datagram(Arc<DatagramQueue>),
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        self.engine.dismiss(&self.channel);
+        if let Self::Connected(channel, engine) = self {
+            engine.dismiss(channel.index);
+        }
+    }
+}
+
+pub struct Route {
+    pub channel: Arc<Channel>,
+    engine: Arc<Engine>,
+}
+
+impl Route {
+    pub fn new(engine: &Arc<Engine>) -> Result<Self> {
+        let protocol = Protocol::Datagrams(Carrier::new(engine.datagram_queues.clone()));
+        let channel =
+            engine.enrol(|index| Arc::new(Channel::new(protocol, index, 0, Owner(0), engine.outside.clone())))?;
+        Ok(Self { channel, engine: engine.clone() })
+    }
+}
+
+impl Drop for Route {
+    fn drop(&mut self) {
+        if self.channel.free_route() {
+            self.engine.dismiss(self.channel.index);
+        }
     }
 }
 
@@ -52,7 +77,7 @@ fn describe(params: &Params) -> DeviceInfo {
         port: 1,
         port_status: if params.up { "ACTIVE" } else { "DOWN" },
         gid: params.gid(),
-        mtu: 4096,
+        mtu: MTU as u32,
         max_queue_pairs: MAX_CHANNELS as u32,
         max_queue_depth: 1 << 16,
         max_segments: MAX_SEGMENTS as u32,
@@ -119,8 +144,7 @@ impl Transport for Device {
     type CompletionQueue = Arc<CompletionQueue>;
     type SharedQueue = Arc<SharedQueue>;
     type QueuePair = QueuePair;
-    /// There are no datagrams.
-    type Route = std::convert::Infallible;
+    type Route = Arc<Route>;
 
     /// About what a sleep and its two wake-ups would cost.
     const SPIN: Duration = Duration::from_micros(100);
@@ -204,28 +228,34 @@ impl Transport for Device {
 
     fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
         let number = self.serial.fetch_add(1, Relaxed);
-        let requests = Requests::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
         let mut own_receives = ReceiveQueue::default();
         own_receives.reserve(spec.max_receives, spec.max_receive_segments)?;
+        let receives = |channel: &Weak<Channel>| {
+            let shared = spec.shared_receives.map(|queue| Membership::new(queue.clone(), channel.clone()));
+            shared.map_or(Receives::Own(own_receives), Receives::Shared)
+        };
         let keys = KeyCache::new(self.keys.clone(), *spec.domain, number);
         let completions = [spec.request_completions.clone(), spec.receive_completions.clone()];
+        if spec.service == Service::Datagram {
+            let (receives, directory) = (receives(&Weak::new()), self.engine.datagram_queues.clone());
+            let queue = DatagramQueue::new(receives, keys, (number, self.max_inline), completions, directory);
+            return Ok(QueuePair::Datagram(queue));
+        }
+        let requests = Requests::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
         let channel = self.engine.enrol(|index| {
             Arc::new_cyclic(|channel| {
-                let shared = spec.shared_receives.map(|queue| Membership::new(queue.clone(), channel.clone()));
-                let receives = shared.map_or(Receives::Own(own_receives), Receives::Shared);
-                let connection = Connection::new(requests, receives, keys, number, completions);
-                Channel::new(connection, index, number, spec.owner, self.engine.outside.clone())
+                let connection = Connection::new(requests, receives(channel), keys, number, completions);
+                Channel::new(Protocol::Reliable(connection), index, number, spec.owner, self.engine.outside.clone())
             })
-        });
-        let Some(channel) = channel else {
-            trace!(trace::ERROR, "one more endpoint was asked for, and the limit for an adapter is {MAX_CHANNELS}");
-            return Err(Error::resources(DAT_RESOURCE_TEP));
-        };
-        Ok(QueuePair { channel, engine: self.engine.clone() })
+        })?;
+        Ok(QueuePair::Connected(channel, self.engine.clone()))
     }
 
     fn queue_number(queue_pair: &QueuePair) -> u32 {
-        queue_pair.channel.number
+        match queue_pair {
+            QueuePair::Connected(channel, _) => channel.number,
+            QueuePair::Datagram(queue) => queue.number,
+        }
     }
 
     #[inline(always)]
@@ -241,8 +271,14 @@ impl Transport for Device {
             Operation::CompareAndSwap { target, compare, swap } => (kind::COMPARE_SWAP, target, 0, [swap, compare]),
             // The key is good already, so an empty write only gives the bind its place in the order.
             Operation::Bind(_) => (kind::WRITE, nowhere, 0, [0; 2]),
-            Operation::SendDatagram(route, _) => match *route {},
+            Operation::SendDatagram(route, number) => {
+                let QueuePair::Datagram(queue) = queue_pair else { return Err(Error::NOT_SUPPORTED) };
+                let transmit = |payload: &[u8]| route.channel.send_datagram(number, payload);
+                queue.send(request.id, request.segments, request.signalled, transmit);
+                return Ok(());
+            }
         };
+        let QueuePair::Connected(channel, _) = queue_pair else { return Err(Error::NOT_SUPPORTED) };
         let header = Header {
             flags: if request.signalled { ACK_WANTED } else { 0 },
             total: request.length.into(),
@@ -251,18 +287,24 @@ impl Transport for Device {
             ..Header::control(kind, value)
         };
         let Request { id, fenced, segments, .. } = *request;
-        queue_pair.channel.post(NewRequest { id, header, fenced, segments, operands });
+        channel.post(NewRequest { id, header, fenced, segments, operands });
         Ok(())
     }
 
     #[inline(always)]
     fn post_receive(&self, queue_pair: &QueuePair, id: u64, segments: &[Segment]) -> Result<()> {
-        queue_pair.channel.post_receive(id, segments);
+        match queue_pair {
+            QueuePair::Connected(channel, _) => channel.post_receive(id, segments),
+            QueuePair::Datagram(queue) => queue.post_receive(id, segments),
+        }
         Ok(())
     }
 
     fn halt(&self, queue_pair: &QueuePair) {
-        queue_pair.channel.halt();
+        match queue_pair {
+            QueuePair::Connected(channel, _) => channel.halt(),
+            QueuePair::Datagram(queue) => queue.halt(),
+        }
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 mod channel;
 mod completions;
 mod connector;
+mod datagram;
 mod device;
 mod engine;
 mod fifo;

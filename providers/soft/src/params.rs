@@ -1,8 +1,9 @@
-//! An entry's parameters: `[INTERFACE-OR-ADDRESS] [tcp]`.
+//! An entry's parameters: `[INTERFACE|ADDRESS|SUBNET|auto] [tcp]`.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use dapl_core::connector::OpenFailure;
+use dapl_core::os::place::{AUTO, Place, outward};
 use dapl_core::os::{self, Interface};
 use dat_api::*;
 
@@ -33,33 +34,28 @@ impl Params {
             // Entries are often copied from cma's, whose second word is an unused number.
             [place, number] if number.parse::<u32>().is_ok() => place,
             _ => {
-                let cause = format!("the parameters \"{text}\" are not \"[INTERFACE-OR-ADDRESS] [tcp]\"");
+                let cause = format!("the parameters \"{text}\" are not \"[INTERFACE|ADDRESS|SUBNET|auto] [tcp]\"");
                 return Err(failure(DAT_INVALID_PARAMETER, false, cause));
             }
         };
-        let wanted = place.parse::<IpAddr>().ok();
-        if let Some(IpAddr::V4(ip)) = wanted.filter(IpAddr::is_loopback) {
-            return Ok(Self { address: (ip, 0).into(), up: true, shared_memory });
+        let place = Place::parse(place).map_err(|cause| failure(DAT_INVALID_PARAMETER, false, cause))?;
+        let loopback = |ip: Ipv4Addr| Ok(Self { address: (ip, 0).into(), up: true, shared_memory });
+        if let Place::Address(IpAddr::V4(ip)) = place
+            && ip.is_loopback()
+        {
+            return loopback(ip);
         }
         let interfaces = list().map_err(|error| {
             failure(DAT_INSUFFICIENT_RESOURCES, false, format!("cannot list the interfaces: {}", os::explain(&error)))
         })?;
-        let mut named = interfaces.iter().filter(|it| match wanted {
-            Some(ip) => it.address.is_some_and(|address| address.ip() == ip),
-            None => it.name == place,
-        });
-        let addressed = named.clone().filter_map(|it| Some((it.address?, it.up)));
-        match (addressed.min_by_key(|(address, _)| preference(address.ip())), named.next(), wanted) {
-            (Some((address, up)), ..) => Ok(Self { address, up, shared_memory }),
-            (None, Some(_), _) => {
-                Err(failure(DAT_INVALID_ADDRESS, false, format!("{place} has no IP address; give it one")))
+        let automatic = place == Place::Name(AUTO);
+        match place.find(&interfaces).first().copied().or_else(|| automatic.then(|| outward(&interfaces))?) {
+            Some(&Interface { address: Some(address), up, .. }) => Ok(Self { address, up, shared_memory }),
+            Some(Interface { name, .. }) => {
+                Err(failure(DAT_INVALID_ADDRESS, false, format!("{name} has no IP address; give it one")))
             }
-            (None, None, Some(_)) => {
-                Err(failure(DAT_INVALID_ADDRESS, true, format!("{place} is not an address of this node")))
-            }
-            (None, None, None) => {
-                Err(failure(DAT_INVALID_ADDRESS, true, format!("this node has no interface {place}")))
-            }
+            None if automatic => loopback(Ipv4Addr::LOCALHOST),
+            None => Err(failure(DAT_INVALID_ADDRESS, true, place.explain_miss())),
         }
     }
 
@@ -72,15 +68,6 @@ impl Params {
     }
 }
 
-/// IPv4 first, which old programs assume; a link-local address last, since its scope means nothing to a peer.
-fn preference(ip: IpAddr) -> u8 {
-    match ip {
-        IpAddr::V4(_) => 0,
-        IpAddr::V6(ip) if !ip.is_unicast_link_local() => 1,
-        IpAddr::V6(_) => 2,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,6 +77,7 @@ mod tests {
             name: name.into(),
             address: address.parse().ok(),
             up: true,
+            running: true,
             loopback: false,
         };
         let list = vec![
@@ -110,6 +98,7 @@ mod tests {
             ("tcp", "127.0.0.1", false),
             (" a  TCP ", "192.0.2.7", false),
             ("a 0", "192.0.2.7", true),
+            ("192.0.2.0/24 tcp", "192.0.2.7", false),
             ("b", "2001:db8::2", true),
             ("2001:db8::2 tcp", "2001:db8::2", false),
         ] {
@@ -122,6 +111,8 @@ mod tests {
         assert_eq!(parse("c"), Err((true, "this node has no interface c".into())));
         assert_eq!(parse("192.0.2.8"), Err((true, "192.0.2.8 is not an address of this node".into())));
         assert_eq!(parse("bare"), Err((false, "bare has no IP address; give it one".into())));
+        assert_eq!(parse("10.0.0.0/8"), Err((true, "this node has no address in 10.0.0.0/8".into())));
+        assert!(matches!(parse("10.0.0.0/80"), Err((false, _))));
         assert!(matches!(parse("a udp"), Err((false, _))));
     }
 }

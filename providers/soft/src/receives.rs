@@ -112,7 +112,8 @@ impl SharedQueue {
         let mut state = self.state.lock();
         let id = state.queue.pop(segments);
         if id.is_none() {
-            state.starved.push_back(channel.clone());
+            // A datagram queue has no channel, and drops what it cannot take.
+            state.starved.extend((channel.strong_count() > 0).then(|| channel.clone()));
         } else if state.queue.receives.len() < state.limit as usize {
             state.limit = 0;
             self.notices.push(Notice::SharedQueueLow(self.owner));

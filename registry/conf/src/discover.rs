@@ -1,9 +1,11 @@
 //! The entries of a node that has no dat.conf, under the names that job scripts already use.
 
+use dapl_os::place::AUTO;
+
 use crate::node::{Fabric, Node, Port};
 use crate::{Entry, Key, Provider};
 
-/// Active RDMA ports, then `soft` on loopback, then `soft` on each interface; then the same for DAT 1.2.
+/// Active RDMA ports, then `soft` for any job, on loopback, and on each interface; then the same for DAT 1.2.
 pub fn discover(node: &Node) -> Vec<Entry> {
     let active = || node.ports.iter().filter(|port| port.is_active());
     let with_verbs_addressing = || active().filter(|port| port.fabric != Fabric::Iwarp);
@@ -14,7 +16,7 @@ pub fn discover(node: &Node) -> Vec<Entry> {
 
     let mut entries: Vec<Entry> = Vec::new();
     let mut add = |major: u32, name: String, provider: Provider, params: &str| {
-        let key = Key { name, major, minor: if major == 1 { 2 } else { 0 }, thread_safe: false };
+        let key = Key::usual(&name, major);
         if let Some(library) = provider.library(major).filter(|_| entries.iter().all(|entry| entry.key != key)) {
             let (library, params) = (library.into(), params.into());
             entries.push(Entry { key, kernel: false, default: true, library, params, line: 0 });
@@ -41,6 +43,7 @@ pub fn discover(node: &Node) -> Vec<Entry> {
             }
         }
     }
+    add(2, "ofa-v2-soft-auto".into(), Provider::Soft, AUTO);
     add(2, "ofa-v2-soft".into(), Provider::Soft, "127.0.0.1");
     for interface in external() {
         add(2, format!("ofa-v2-soft-{}", interface.name), Provider::Soft, &interface.name);
@@ -56,6 +59,7 @@ pub fn discover(node: &Node) -> Vec<Entry> {
     for Port { device, number, .. } in with_verbs_addressing() {
         add(1, format!("OpenIB-{device}-{number}"), Provider::Scm, &format!("{device} {number}"));
     }
+    add(1, "OpenIB-soft-auto".into(), Provider::Soft, AUTO);
     add(1, "OpenIB-soft".into(), Provider::Soft, "127.0.0.1");
     for interface in external() {
         add(1, format!("OpenIB-soft-{}", interface.name), Provider::Soft, &interface.name);
@@ -93,8 +97,8 @@ fn each_fabric_gets_its_usual_names() {
     assert_eq!(
         names.join(" "),
         "mlx5_0-1u mlx5_0-1 mlx5_0-1s mlx5_2-1u mlx5_2-1 mlx5_2-1s scm-roe-mlx5_2-1 ib0 cma-roe-eth2 iwarp iwarp-eth4 \
-         soft soft-ib0 soft-eth2 soft-eth4 OpenIB-cma OpenIB-cma-1 OpenIB-cma-2 OpenIB-iwarp OpenIB-mlx5_0-1 \
-         OpenIB-mlx5_2-1 OpenIB-soft OpenIB-soft-ib0 OpenIB-soft-eth2 OpenIB-soft-eth4"
+         soft-auto soft soft-ib0 soft-eth2 soft-eth4 OpenIB-cma OpenIB-cma-1 OpenIB-cma-2 OpenIB-iwarp OpenIB-mlx5_0-1 \
+         OpenIB-mlx5_2-1 OpenIB-soft-auto OpenIB-soft OpenIB-soft-ib0 OpenIB-soft-eth2 OpenIB-soft-eth4"
     );
     assert_eq!(entries[7].to_string(), r#"ofa-v2-ib0 u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "ib0 0" """#);
 }

@@ -2,12 +2,16 @@
 
 mod discover;
 mod file;
+mod hardware;
+pub mod intel;
 pub mod node;
 mod parse;
+mod stand_in;
 
 pub use discover::discover;
 pub use file::{MAX_FILE_SIZE, STANDARD_PATHS};
 pub use parse::{BadLine, parse};
+pub use stand_in::StandIn;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -19,6 +23,13 @@ pub struct Key {
     pub major: u32,
     pub minor: u32,
     pub thread_safe: bool,
+}
+
+impl Key {
+    /// What programs ask for, in this major version of DAT.
+    pub fn usual(name: &str, major: u32) -> Key {
+        Key { name: name.into(), major, minor: if major == 1 { 2 } else { 0 }, thread_safe: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +55,14 @@ pub enum Provider {
 
 impl Provider {
     pub const ALL: [Provider; 4] = [Provider::Ucm, Provider::Scm, Provider::Cma, Provider::Soft];
+
+    pub fn name(self) -> &'static str {
+        ["ucm", "scm", "cma", "soft"][self as usize]
+    }
+
+    pub fn has_datagrams(self) -> bool {
+        self != Provider::Cma
+    }
 
     /// Its library for this major version of DAT. DAT 1.2 has no ucm.
     pub fn library(self, major: u32) -> Option<&'static str> {
@@ -86,6 +105,11 @@ impl Entry {
         self.provider().filter(|_| misnamed).and_then(|provider| provider.library(1)).unwrap_or(&self.library)
     }
 
+    /// Another maker's provider gets the benefit of the doubt.
+    pub fn has_datagrams(&self) -> bool {
+        self.key.major == 2 && self.provider().is_none_or(Provider::has_datagrams)
+    }
+
     /// Whether it is for Xeon Phi cards, as a third of OFED's stock file is.
     pub fn is_for_xeon_phi(&self) -> bool {
         self.library.contains("libdaplomcm.so")
@@ -119,11 +143,23 @@ pub struct Conf {
     pub unreadable: Option<String>,
     pub entries: Vec<Entry>,
     pub bad_lines: Vec<BadLine>,
+    pub stand_in: Option<StandIn>,
 }
 
 impl Conf {
     /// The entries that this process gets.
     pub fn load() -> Conf {
+        let mut conf = Conf::load_plainly();
+        if let Some(wanted) =
+            std::env::var("DAT_STAND_IN").ok().filter(|it| !it.is_empty() && conf.unreadable.is_none())
+        {
+            conf.admit_stand_in(wanted, &node::Node::inspect(), &intel::Job::from_environment());
+        }
+        conf
+    }
+
+    /// The same with no stand-in.
+    pub fn load_plainly() -> Conf {
         match file::locate() {
             Some(path) => Conf::read(&path),
             None => Conf { entries: discover(&node::Node::inspect()), ..Conf::default() },
@@ -135,26 +171,55 @@ impl Conf {
             Ok(bytes) => (parse(&bytes), None),
             Err(error) => (Default::default(), Some(error.to_string())),
         };
-        Conf { path: Some(path.to_owned()), unreadable, entries, bad_lines }
+        Conf { path: Some(path.to_owned()), unreadable, entries, bad_lines, stand_in: None }
     }
 
     /// What programs see: the first entry for each key, in order.
     pub fn listed(&self) -> Vec<&Entry> {
         let mut seen = std::collections::HashSet::new();
-        self.entries.iter().filter(|entry| entry.is_listed() && seen.insert(&entry.key)).collect()
+        let shown = self.stand_in.as_ref().map_or(&self.entries, |stand_in| &stand_in.shown);
+        shown.iter().filter(|entry| entry.is_listed() && seen.insert(&entry.key)).collect()
+    }
+
+    /// Each entry of the file that has the key of an earlier one, with that one.
+    pub fn hidden(&self) -> Vec<(&Entry, &Entry)> {
+        let mut first = std::collections::HashMap::new();
+        let own = self.entries.iter().filter(|entry| entry.is_listed() && entry.line > 0);
+        own.map(|entry| (entry, *first.entry(&entry.key).or_insert(entry)))
+            .filter(|(it, first)| it.line != first.line)
+            .collect()
+    }
+
+    pub fn stand_in_name(&self) -> Option<&str> {
+        Some(&self.stand_in.as_ref()?.entry.as_ref()?.key.name)
+    }
+
+    /// An entry that an Intel MPI job may take, and that may pin memory.
+    pub fn pinning_entry(&self, job: &intel::Job, node: &node::Node) -> Option<&Entry> {
+        let may_be_taken = |entry: &&Entry| match job.names.is_empty() {
+            true => {
+                entry.hardware(node).1.is_none_or(|port| port.is_active()) && (!job.datagrams || entry.has_datagrams())
+            }
+            false => job.names.contains(&entry.key.name),
+        };
+        let pins = |entry: &&Entry| entry.provider() != Some(Provider::Soft) && !entry.is_absent(node);
+        self.listed().into_iter().filter(may_be_taken).find(pins)
     }
 
     /// The entries that answer to `key`, in the order in which to try their libraries.
     pub fn matching<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
         // Discovered entries are all ours, and ours are thread safe whichever is asked for.
-        let thread_safe = key.thread_safe && self.path.is_some();
-        let wanted = Key { thread_safe, ..key.clone() };
-        self.entries.iter().filter(move |entry| entry.is_listed() && entry.key == wanted)
+        let if_discovered = Key { thread_safe: false, ..key.clone() };
+        let answers = move |entry: &Entry| entry.key == *if entry.line == 0 { &if_discovered } else { key };
+        self.entries.iter().filter(move |entry| entry.is_listed() && answers(entry))
     }
 
     /// `path:line`, or a phrase for a discovered entry.
     pub fn place(&self, line: usize) -> String {
-        self.path.as_ref().map_or("found on this node".into(), |path| format!("{}:{line}", path.display()))
+        self.path
+            .as_ref()
+            .filter(|_| line > 0)
+            .map_or("found on this node".into(), |path| format!("{}:{line}", path.display()))
     }
 
     /// Why no entry answers to `key`.
@@ -169,6 +234,12 @@ impl Conf {
         }
         if let Some(bad) = self.bad_lines.iter().find(|bad| bad.first_word == key.name) {
             return format!("its line was skipped ({}): {}", self.place(bad.line), bad.cause);
+        }
+        if let Some(StandIn { wanted, entry: None, .. }) = &self.stand_in {
+            return format!(
+                "this node has neither that entry's hardware nor its stand-in (DAT_STAND_IN={wanted}); \
+                 DAT_STAND_IN=soft works on every node"
+            );
         }
         let listed = self.listed();
         let hint = nearest(&key.name, listed.iter().map(|entry| entry.key.name.as_str()))

@@ -1,6 +1,5 @@
 //! The RDMA ports and network interfaces of this node, from sysfs. No device is opened.
 
-use std::ffi::CStr;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -136,41 +135,16 @@ fn interfaces_of(port: &Port, device: &Path) -> Vec<String> {
 
 fn interfaces() -> Vec<Interface> {
     let mut found: Vec<Interface> = Vec::new();
-    let mut list = std::ptr::null_mut();
-    // SAFETY: on success `list` heads a chain of valid records, which we only read, until we free it.
-    unsafe {
-        if libc::getifaddrs(&mut list) != 0 {
-            return found;
-        }
-        for record in std::iter::successors(list.as_ref(), |record| record.ifa_next.as_ref()) {
-            let name = CStr::from_ptr(record.ifa_name).to_string_lossy();
-            let has = |flag: i32| record.ifa_flags & flag as u32 != 0;
-            let index = found.iter().position(|known| known.name == name).unwrap_or_else(|| {
-                let (up, loopback) = (has(libc::IFF_UP) && has(libc::IFF_RUNNING), has(libc::IFF_LOOPBACK));
-                found.push(Interface { name: name.into(), up, loopback, addresses: vec![] });
-                found.len() - 1
-            });
-            found[index].addresses.extend(ip_address(record.ifa_addr));
-        }
-        libc::freeifaddrs(list);
+    for record in dapl_os::interfaces().unwrap_or_default() {
+        let address = record.ip().filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+        let index = found.iter().position(|known| known.name == record.name).unwrap_or_else(|| {
+            let dapl_os::Interface { name, running: up, loopback, .. } = record;
+            found.push(Interface { name, up, loopback, addresses: vec![] });
+            found.len() - 1
+        });
+        found[index].addresses.extend(address);
     }
     found
-}
-
-/// # Safety
-/// `address` is null or a socket address of the size that its family implies.
-unsafe fn ip_address(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match i32::from(address.as_ref()?.sa_family) {
-            libc::AF_INET => Some((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into()),
-            libc::AF_INET6 => {
-                let ip = std::net::Ipv6Addr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr);
-                (!ip.is_unicast_link_local()).then_some(ip.into())
-            }
-            _ => None,
-        }
-    }
 }
 
 impl std::fmt::Display for Fabric {

@@ -17,6 +17,27 @@ fn described(entry: &Entry) -> Value {
     })
 }
 
+pub const REGENERATE: &str = "write one with `datctl conf`, or remove it to use what the node has";
+
+/// For a file that gives programs nothing.
+pub fn why_empty(conf: &Conf) -> &'static str {
+    match (conf.entries.is_empty(), conf.bad_lines.is_empty()) {
+        (true, true) => "has no entries",
+        (true, false) => "has no entries but the lines that are skipped",
+        (false, _) => "has no entries that programs see: each is nondefault, or for the kernel",
+    }
+}
+
+pub fn hidden_entries(conf: &Conf) -> Vec<String> {
+    let describe = |(entry, first): (&Entry, &Entry)| {
+        let (place, name, line) = (conf.place(entry.line), &entry.key.name, first.line);
+        format!(
+            "{place}: {name} is hidden by the entry of that name on line {line}, unless that one's library is missing"
+        )
+    };
+    conf.hidden().into_iter().map(describe).collect()
+}
+
 pub fn entries(json: bool) -> Result<bool> {
     let conf = Conf::load();
     if let (Some(path), Some(error)) = (&conf.path, &conf.unreadable) {
@@ -25,7 +46,13 @@ pub fn entries(json: bool) -> Result<bool> {
     for bad in &conf.bad_lines {
         eprintln!("{}: {}; the line is skipped", conf.place(bad.line), bad.cause);
     }
+    for hidden in hidden_entries(&conf) {
+        eprintln!("{hidden}");
+    }
     let listed = conf.listed();
+    if let Some(path) = conf.path.as_ref().filter(|_| listed.is_empty() && conf.unreadable.is_none()) {
+        eprintln!("datctl: {} {}; {REGENERATE}", path.display(), why_empty(&conf));
+    }
     let mut rows = vec![["NAME", "API", "LIBRARY", "PARAMETERS"].map(String::from).to_vec()];
     rows.extend(listed.iter().map(|it| vec![it.key.name.clone(), api(it), it.library.clone(), it.params.clone()]));
     show(json, &listed.iter().copied().map(described).collect::<Value>(), &table(&rows))?;

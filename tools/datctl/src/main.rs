@@ -6,6 +6,7 @@ mod list;
 mod output;
 mod ping;
 mod probe;
+mod run;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -13,7 +14,7 @@ use clap_complete::Shell;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// Check this node's DAT (uDAPL) set-up, and the path to another node
+/// Start DAT (uDAPL) programs, and check this node's set-up and the path to another node
 #[derive(Parser)]
 #[command(
     version,
@@ -29,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a DAPL program on these libraries, with no dat.conf and no other set-up
+    Run(run::Options),
     /// Check the whole set-up, move data through each entry, and name each fault and its fix
     Doctor(doctor::Options),
     /// Show what differs between reports saved with `datctl doctor --json`
@@ -71,6 +74,7 @@ fn generate(share: &Path) -> Result<()> {
 fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let all_is_well = match command {
+        Command::Run(options) => run::run(&options, json),
         Command::Doctor(options) => doctor::run(&options, json),
         Command::Diff { reports } => diff::run(&reports, json),
         Command::List => list::entries(json),

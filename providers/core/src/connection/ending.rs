@@ -163,7 +163,10 @@ fn flush<T: Transport>(handle: Handle) -> Result<()> {
         let late = Instant::now() >= give_up;
         Endpoint::<T>::catch_up(handle, true)?;
         let endpoint = Endpoint::<T>::lock(handle)?;
-        if late || (endpoint.requests.is_empty() && endpoint.receives.is_empty()) {
+        // No marker follows suppressed datagrams, so they may never give a completion.
+        let sent =
+            if endpoint.is_datagram() { endpoint.requests.is_all_suppressed() } else { endpoint.requests.is_empty() };
+        if late || (sent && endpoint.receives.is_empty()) {
             break endpoint;
         }
         drop(endpoint);

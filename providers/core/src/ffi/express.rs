@@ -15,6 +15,7 @@ use crate::objects::endpoint::Endpoint;
 use crate::objects::evd::Evd;
 use crate::objects::lmr::FIRST_ADDRESS;
 use crate::objects::post::Work;
+use crate::os::cancel::needs_shield;
 use crate::transport::{Operation, Remote, Segment};
 
 type LockedEndpoint<T> = Locked<T, Endpoint<T>>;
@@ -24,10 +25,25 @@ pub(super) fn install<P: Provider>(table: DAT_PROVIDER) -> DAT_PROVIDER {
     if trace::enabled(trace::API | trace::RETURN) {
         return table;
     }
+    // The general function shields a thread that may be cancelled anywhere.
+    macro_rules! choose {
+        ($short:ident, $general:ident($($argument:ident: $type:ty),*)) => {{
+            unsafe extern "C" fn slot<P: Provider>($($argument: $type),*) -> DAT_RETURN {
+                // SAFETY: the caller vouches for its arguments.
+                unsafe { if needs_shield() { table::$general::<P>($($argument),*) } else { $short::<P>($($argument),*) } }
+            }
+            Some(slot::<P>)
+        }};
+    }
     DAT_PROVIDER {
-        ep_post_send_func: Some(post_send::<P>),
-        ep_post_rdma_write_func: Some(post_write::<P>),
-        evd_dequeue_func: Some(dequeue::<P>),
+        ep_post_send_func: choose!(post_send, dat_ep_post_send(
+            ep: DAT_EP_HANDLE, count: DAT_COUNT, local: *mut Segment, cookie: DAT_DTO_COOKIE, flags: u32
+        )),
+        ep_post_rdma_write_func: choose!(post_write, dat_ep_post_rdma_write(
+            ep: DAT_EP_HANDLE, count: DAT_COUNT, local: *mut Segment, cookie: DAT_DTO_COOKIE,
+            target: *const DAT_RMR_TRIPLET, flags: u32
+        )),
+        evd_dequeue_func: choose!(dequeue, dat_evd_dequeue(evd: DAT_EVD_HANDLE, event: *mut DAT_EVENT)),
         ..table
     }
 }
@@ -61,6 +77,7 @@ unsafe fn usual_request<'a, P: Provider>(
 
 /// # Safety
 /// As for the general function.
+#[inline(never)]
 unsafe extern "C" fn post_send<P: Provider>(
     ep: DAT_EP_HANDLE,
     count: DAT_COUNT,
@@ -85,6 +102,7 @@ unsafe extern "C" fn post_send<P: Provider>(
 
 /// # Safety
 /// As for the general function.
+#[inline(never)]
 unsafe extern "C" fn post_write<P: Provider>(
     ep: DAT_EP_HANDLE,
     count: DAT_COUNT,
@@ -114,6 +132,7 @@ unsafe extern "C" fn post_write<P: Provider>(
 
 /// # Safety
 /// As for the general function.
+#[inline(never)]
 unsafe extern "C" fn dequeue<P: Provider>(evd: DAT_EVD_HANDLE, event: *mut DAT_EVENT) -> DAT_RETURN {
     if is_usable(event)
         && let Some(locked) = Evd::<P::Transport>::try_lock(Handle::from(evd))

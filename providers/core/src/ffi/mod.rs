@@ -16,7 +16,7 @@ use dat_api::*;
 
 use crate::arena::Handle;
 use crate::connector::{OpenFailure, Provider};
-use crate::os::Lock;
+use crate::os::{Lock, cancel};
 use crate::transport::Transport;
 
 type Registration = unsafe extern "C" fn(*const DAT_PROVIDER, *const DAT_PROVIDER_INFO) -> DAT_RETURN;
@@ -118,6 +118,7 @@ fn public_ia_handle(own: DAT_IA_HANDLE) -> DAT_IA_HANDLE {
 pub unsafe fn init<P: Provider>(registry: Registry, info: *const DAT_PROVIDER_INFO, params: *const c_char) {
     guard("dat_provider_init", || {
         REGISTRY.get_or_init(|| {
+            cancel::locate_flags();
             // SAFETY: the handler only stores to memory, and our libraries are never unmapped.
             unsafe { libc::pthread_atfork(None, None, Some(unlock_entries_in_child)) };
             registry
@@ -215,13 +216,13 @@ macro_rules! export_provider {
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dat_provider_init(info: *const DAT_PROVIDER_INFO, params: *const ::std::ffi::c_char) {
                 // SAFETY: only a registry calls this.
-                unsafe { $crate::ffi::init::<$provider>(REGISTRY, info, params) }
+                $crate::os::cancel::shield(|| unsafe { $crate::ffi::init::<$provider>(REGISTRY, info, params) })
             }
 
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
                 // SAFETY: only a registry calls this.
-                unsafe { $crate::ffi::fini(REGISTRY, info) }
+                $crate::os::cancel::shield(|| unsafe { $crate::ffi::fini(REGISTRY, info) })
             }
 
             #[unsafe(no_mangle)]

@@ -6,11 +6,21 @@ use super::argument::FromC;
 use super::calls;
 use crate::Result;
 use crate::connector::Provider;
+use crate::os::cancel::{self, Step};
 
 /// Runs one call from C: no panic gets out, and tracing costs one branch.
 #[inline(always)]
 fn entry(name: &'static str, subject: usize, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    let status = guard(name, || call().map_or_else(|error| error.0, |()| DAT_SUCCESS));
+    traced(name, subject, guard(name, || status_of(call())))
+}
+
+#[inline(always)]
+fn status_of(outcome: Result<()>) -> DAT_RETURN {
+    outcome.map_or_else(|error| error.0, |()| DAT_SUCCESS)
+}
+
+#[inline(always)]
+fn traced(name: &'static str, subject: usize, status: DAT_RETURN) -> DAT_RETURN {
     if trace::enabled(trace::API | trace::RETURN) {
         trace_call(name, subject, status);
     }
@@ -35,19 +45,80 @@ macro_rules! needs {
     };
 }
 
-macro_rules! define_table {
-    ($($kind:ident $slot:ident $function:ident($first:ident: $first_type:ty $(, $argument:ident: $type:ty)*);)*) => {
-        $(
-            /// # Safety
-            /// Each pointer is null or valid as DAT requires. Handles may be anything.
+/// Defines a slot's function. It is a bare frame, as `os::cancel` requires, of one of three sorts.
+macro_rules! define_slot {
+    ($kind:ident dat_evd_wait $arguments:tt) => { define_slot!(@wait abandon_evd_wait dat_evd_wait $arguments); };
+    ($kind:ident dat_cno_wait $arguments:tt) => { define_slot!(@wait abandon_cno_wait dat_cno_wait $arguments); };
+    ($kind:ident dat_evd_dequeue $arguments:tt) => { define_slot!(@data dat_evd_dequeue $arguments); };
+    ($kind:ident dat_ep_post_send $arguments:tt) => { define_slot!(@data dat_ep_post_send $arguments); };
+    ($kind:ident dat_ep_post_recv $arguments:tt) => { define_slot!(@data dat_ep_post_recv $arguments); };
+    ($kind:ident dat_ep_post_rdma_read $arguments:tt) => { define_slot!(@data dat_ep_post_rdma_read $arguments); };
+    ($kind:ident dat_ep_post_rdma_write $arguments:tt) => { define_slot!(@data dat_ep_post_rdma_write $arguments); };
+    ($kind:ident dat_srq_post_recv $arguments:tt) => { define_slot!(@data dat_srq_post_recv $arguments); };
+
+    ($kind:ident $function:ident($first:ident: $first_type:ty $(, $argument:ident: $type:ty)*)) => {
+        /// # Safety
+        /// Each pointer is null or valid as DAT requires. Handles may be anything.
+        pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
+            cancel::shield(|| entry(stringify!($function), $first as usize, || {
+                // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
+                unsafe { calls::$function::<needs!($kind)>(FromC::from_c($first) $(, FromC::from_c($argument))*) }
+            }))
+        }
+    };
+
+    // The data path meets no cancellation point, so only a thread that may be cancelled anywhere needs the shield.
+    (@data $function:ident($first:ident: $first_type:ty $(, $argument:ident: $type:ty)*)) => {
+        /// # Safety
+        /// Each pointer is null or valid as DAT requires. Handles may be anything.
+        #[inline(never)]
+        pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
             #[inline(never)]
-            pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
+            unsafe extern "C" fn body<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
                 entry(stringify!($function), $first as usize, #[inline(always)] || {
                     // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
-                    unsafe { calls::$function::<needs!($kind)>(FromC::from_c($first) $(, FromC::from_c($argument))*) }
+                    unsafe { calls::$function::<P::Transport>(FromC::from_c($first) $(, FromC::from_c($argument))*) }
                 })
             }
-        )*
+
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn shielded<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
+                // SAFETY: the caller's promise.
+                cancel::shield(|| unsafe { body::<P>($first $(, $argument)*) })
+            }
+
+            // SAFETY: the caller's promise.
+            unsafe {
+                if cancel::needs_shield() { shielded::<P>($first $(, $argument)*) } else { body::<P>($first $(, $argument)*) }
+            }
+        }
+    };
+
+    (@wait $abandon:ident $function:ident($first:ident: $first_type:ty $(, $argument:ident: $type:ty)*)) => {
+        /// # Safety
+        /// Each pointer is null or valid as DAT requires. Handles may be anything.
+        pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
+            let mut progress = None;
+            let round = || {
+                let mut sleep = None;
+                let status = guard(stringify!($function), || {
+                    // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
+                    let outcome = unsafe {
+                        calls::$function::<P::Transport>(&mut progress, $first.into() $(, FromC::from_c($argument))*)
+                    };
+                    status_of(outcome.map(|next| sleep = next))
+                });
+                sleep.map_or_else(|| Step::Done(traced(stringify!($function), $first as usize, status)), Step::Sleep)
+            };
+            cancel::wait(round, || _ = guard("cancellation", || status_of(calls::$abandon::<P::Transport>($first.into()))))
+        }
+    };
+}
+
+macro_rules! define_table {
+    ($($kind:ident $slot:ident $function:ident $arguments:tt;)*) => {
+        $(define_slot!($kind $function $arguments);)*
 
         /// The DAT 2.0 table, without its entry's name.
         pub fn table<P: Provider>() -> DAT_PROVIDER {

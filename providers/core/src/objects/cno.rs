@@ -14,7 +14,7 @@ use crate::adapter::{Adapter, Ia};
 use crate::agents::Agent;
 use crate::arena::{Handle, Locked};
 use crate::error::require;
-use crate::os::{self, PrivateFd};
+use crate::os::{self, PrivateFd, Sleep};
 use crate::transport::Transport;
 use crate::{Error, Result};
 
@@ -96,26 +96,30 @@ impl<T: Transport> Cno<T> {
         self.pop().ok_or(Error::new(DAT_QUEUE_EMPTY, DAT_NO_SUBTYPE))
     }
 
-    pub fn wait(mut cno: Locked<T, Self>, timeout: DAT_TIMEOUT) -> Result<Handle> {
-        let deadline = Deadline::after(Instant::now(), timeout);
+    /// Gives a sleep if no EVD has events. [`Self::end_sleep`] follows that, and then another call.
+    pub fn wait(mut cno: Locked<T, Self>, deadline: Deadline, found: &mut DAT_EVD_HANDLE) -> Result<Option<Sleep>> {
         cno.adapter.transport.progress(None);
-        loop {
-            while let Some(evd) = cno.pop() {
-                // The consumer may have emptied it since.
-                let mut has_events = false;
-                cno = cno.unlocked(|| has_events = Evd::<T>::has_events(evd))?;
-                if has_events {
-                    return Ok(evd);
-                }
+        while let Some(evd) = cno.pop() {
+            // The consumer may have emptied it since.
+            let mut has_events = false;
+            cno = cno.unlocked(|| has_events = Evd::<T>::has_events(evd))?;
+            if has_events {
+                *found = evd.raw();
+                return Ok(None);
             }
-            let now = Instant::now();
-            // OFED's value for a timeout, which its programs test for.
-            require(!deadline.passed(now), Error(DAT_QUEUE_EMPTY))?;
-            cno.adapter.transport.before_sleep();
-            cno.sleepers += 1;
-            cno = cno.sleep(deadline.left(now))?;
-            cno.sleepers -= 1;
         }
+        let now = Instant::now();
+        // OFED's value for a timeout, which its programs test for.
+        require(!deadline.passed(now), Error(DAT_QUEUE_EMPTY))?;
+        cno.adapter.transport.before_sleep();
+        cno.sleepers += 1;
+        Ok(Some(cno.sleep(deadline.left(now))))
+    }
+
+    pub fn end_sleep(handle: Handle) -> Result<Locked<T, Self>> {
+        let mut cno = Self::lock_again(handle)?;
+        cno.sleepers -= 1;
+        Ok(cno)
     }
 
     pub fn query(&self) -> DAT_CNO_PARAM {

@@ -48,7 +48,12 @@ impl Attributes {
     pub fn check<T: Transport>(adapter: &Adapter<T>, given: &DAT_EP_ATTR, invalid: Error) -> Result<Self> {
         match given.service_type {
             DAT_SERVICE_TYPE_RC => {}
-            DAT_IB_SERVICE_TYPE_UD => require(adapter.connector.datagrams, Error::NOT_SUPPORTED)?,
+            DAT_IB_SERVICE_TYPE_UD if adapter.connector.datagrams => {}
+            DAT_IB_SERVICE_TYPE_UD => {
+                let entry = adapter.entry.name();
+                trace!(trace::ERROR, "{entry} has no datagram endpoints; name an entry of ucm, scm or soft");
+                return Err(Error::NOT_SUPPORTED);
+            }
             _ => return Err(invalid),
         }
         require((given.recv_completion_flags | given.request_completion_flags) & !COMPLETION_FLAGS == 0, invalid)?;

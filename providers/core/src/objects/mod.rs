@@ -38,6 +38,11 @@ pub(crate) trait Kind<T: Transport>: Sized {
         T::arena().lock(handle.into())
     }
 
+    /// For a call that has let go of the object, which may have been freed meanwhile.
+    fn lock_again(handle: Handle) -> Result<Locked<T, Self>> {
+        Self::lock(handle).map_err(|_| Error::new(DAT_ABORT, DAT_NO_SUBTYPE))
+    }
+
     /// Gives nothing for a bad handle, and also if another thread has the lock.
     #[inline(always)]
     fn try_lock(handle: Handle) -> Option<Locked<T, Self>> {

@@ -133,6 +133,10 @@ impl WorkQueue {
         !self.is_empty() && self.entries[self.index(self.next.wrapping_sub(1))].suppressed
     }
 
+    pub fn is_all_suppressed(&self) -> bool {
+        (0..self.len()).all(|offset| self.entries[self.index(self.first.wrapping_add(offset))].suppressed)
+    }
+
     /// Takes out the work with this number, and the suppressed work before it.
     #[inline(always)]
     pub fn complete(&mut self, number: u32) -> Option<Posted> {

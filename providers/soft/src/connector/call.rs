@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use dapl_core::connector::{LinkId, Reports};
@@ -11,8 +10,8 @@ use dapl_core::os::Interest;
 use dat_api::DCNT_IA_CM_REQ_TX;
 
 use super::message::{self, Trouble};
-use super::{Handshake, Local, SoftConnector, Stage, dial};
-use crate::device::{Device, QueuePair};
+use super::{End, Handshake, Local, SoftConnector, Stage, dial};
+use crate::device::Device;
 use crate::shm::Mapping;
 
 /// Programs give out their address a moment before they listen, and OFED is slow enough to hide that. So a refused
@@ -21,7 +20,7 @@ const REDIALS: u32 = 8;
 
 #[derive(Clone)]
 pub struct Call {
-    queue_pair: Arc<QueuePair>,
+    end: End,
     address: SocketAddr,
     qualifier: u64,
     private_data: Vec<u8>,
@@ -29,8 +28,8 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(queue_pair: Arc<QueuePair>, address: SocketAddr, qualifier: u64, private_data: &[u8]) -> Self {
-        Self { queue_pair, address, qualifier, private_data: private_data.to_vec(), refusals: 0 }
+    pub(super) fn new(end: End, address: SocketAddr, qualifier: u64, private_data: &[u8]) -> Self {
+        Self { end, address, qualifier, private_data: private_data.to_vec(), refusals: 0 }
     }
 
     /// The pause before the next try, and that try.
@@ -63,12 +62,13 @@ impl SoftConnector {
             return Ok(self.watcher.add(&handshake.socket, link.0, Interest::Read)?);
         }
         self.send_request(&handshake.socket, call, &[])?;
-        handshake.stage = Stage::Requested(call.queue_pair.clone());
+        handshake.stage = Stage::Requested(call.end.clone());
         Ok(self.watcher.change(&handshake.socket, link.0, Interest::Read)?)
     }
 
     fn send_request(&self, socket: &impl AsRawFd, call: &Call, descriptors: &[i32]) -> io::Result<()> {
-        let head = self.head(message::REQUEST, &call.queue_pair).to(call.qualifier);
+        let kind = if matches!(call.end, End::Route(..)) { message::ROUTE_REQUEST } else { message::REQUEST };
+        let head = self.head(kind, &call.end).to(call.qualifier);
         message::send(socket, head, &call.private_data, descriptors)?;
         self.counters.count(DCNT_IA_CM_REQ_TX);
         Ok(())
@@ -82,7 +82,7 @@ impl SoftConnector {
         // TCP finds out what became of a listener that has just gone, and needs no descriptors in flight.
         let sent = self.send_request(&socket, call, &[fd.as_raw_fd(), self.engine.bell_fd.as_raw_fd()]).is_ok();
         let (stage, local) =
-            (Stage::Requested(call.queue_pair.clone()), Local { process, segment: Some(segment), peer: None });
+            (Stage::Requested(call.end.clone()), Local { process, segment: Some(segment), peer: None });
         Ok(sent.then(|| Handshake::new(stage, socket, Some(local), call.address.into(), call.qualifier)))
     }
 }

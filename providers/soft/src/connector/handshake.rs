@@ -11,8 +11,8 @@ use dat_api::*;
 
 use super::listeners::Caller;
 use super::message::{self, Head, Message, Trouble};
-use super::{Handshake, Local, SoftConnector, Stage, dial};
-use crate::device::{Device, QueuePair};
+use super::{End, Handshake, Local, SoftConnector, Stage, dial};
+use crate::device::Device;
 use crate::shm::{Mapping, Peer, SharedPipe, Side};
 
 /// Callers that have not said what they want: how many we keep, dropping the oldest, and for how long.
@@ -77,9 +77,10 @@ impl SoftConnector {
             Ok(Next::Wait) => self.keep(link, handshake),
             Ok(Next::Connect(side, private_data)) => {
                 self.finish(&handshake);
-                let peer = handshake.peer;
+                let (peer, queue_number) = (handshake.peer, handshake.peer_queue);
                 reports.push(match self.hand_over(handshake, side) {
-                    Ok(()) => Report::Established { link, private_data },
+                    Ok(End::Connected(_)) => Report::Established { link, private_data },
+                    Ok(End::Route(route, _)) => Report::Resolved { link, route, queue_number, peer, private_data },
                     Err(error) => {
                         trace!(trace::ERROR, "cannot set up the connection to {peer}: {}", os::explain(&error));
                         Report::Ended { link, ending: Ending::Broken, private_data: Vec::new() }
@@ -109,13 +110,16 @@ impl SoftConnector {
             return Ok(Next::Wait);
         };
         let (peer, qualifier) = (handshake.peer, handshake.qualifier);
+        if head.kind != message::CONFIRM {
+            handshake.peer_queue = head.queue_number.get();
+        }
         match (&handshake.stage, head.kind.get()) {
             // Several qualifiers share a port.
-            (Stage::Unknown, message::REQUEST) if head.qualifier != qualifier => {
+            (Stage::Unknown, message::REQUEST | message::ROUTE_REQUEST) if head.qualifier != qualifier => {
                 message::send(&handshake.socket, Head::new(message::REFUSE), &[], &[])?;
                 Ok(Next::End(Ending::NonPeerRejected, Vec::new()))
             }
-            (Stage::Unknown, message::REQUEST) => {
+            (Stage::Unknown, message::REQUEST | message::ROUTE_REQUEST) => {
                 if let Some(local) = &mut handshake.local {
                     let [segment, bell] = &descriptors[..] else { return Err(Trouble::Stranger) };
                     local.segment = Some(Mapping::open(segment)?);
@@ -127,7 +131,7 @@ impl SoftConnector {
                 reports.push(Report::Request {
                     link,
                     qualifier,
-                    service: Service::Connected,
+                    service: if head.kind == message::REQUEST { Service::Connected } else { Service::Datagram },
                     peer: handshake.peer,
                     private_data,
                 });
@@ -165,18 +169,19 @@ impl SoftConnector {
         counters.iter().for_each(|counter| self.counters.count(*counter));
     }
 
-    fn hand_over(&self, Handshake { stage, socket, local, peer, .. }: Handshake, side: Side) -> io::Result<()> {
-        let (Stage::Requested(queue_pair) | Stage::Accepted(queue_pair)) = stage else {
+    fn hand_over(&self, Handshake { stage, socket, local, peer, .. }: Handshake, side: Side) -> io::Result<End> {
+        let (Stage::Requested(end) | Stage::Accepted(end)) = stage else {
             return Err(io::ErrorKind::NotConnected.into());
         };
-        let QueuePair { channel, .. } = &*queue_pair;
+        let channel = end.channel();
         trace!(trace::CM, "the way to {peer} is {}", if local.is_some() { "shared memory" } else { "TCP" });
         match local {
             Some(Local { segment: Some(segment), peer: Some(other), .. }) => {
                 self.engine.attach_shared(channel, SharedPipe::new(segment, side, other, socket), peer)
             }
             _ => self.engine.attach_tcp(channel, socket, peer),
-        }
+        }?;
+        Ok(end)
     }
 
     /// Ends a handshake that has been taken out, and says why.

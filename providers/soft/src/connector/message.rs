@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use dapl_core::Address;
 use dapl_core::os::{PrivateFd, check};
-use zerocopy::little_endian::{U16, U64};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const MAGIC: [u8; 8] = *b"DAPLSOFT";
@@ -22,6 +22,8 @@ pub const CONFIRM: u16 = 3;
 pub const REJECT: u16 = 4;
 /// A rejection by the provider, not by its consumer.
 pub const REFUSE: u16 = 5;
+/// A request for a route between two datagram queues.
+pub const ROUTE_REQUEST: u16 = 6;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -35,7 +37,8 @@ pub struct Head {
     pub qualifier: U64,
     /// The sender's IA address. Only a local socket needs it.
     address: [u8; 28],
-    reserved: [u8; 4],
+    /// Of the sender's datagram queue, or 0.
+    pub queue_number: U32,
 }
 
 const HEAD: usize = size_of::<Head>();
@@ -47,6 +50,10 @@ impl Head {
 
     pub fn from(self, channel: u16, address: Address) -> Self {
         Self { channel: channel.into(), address: address.0, ..self }
+    }
+
+    pub fn of_queue(self, queue_number: u32) -> Self {
+        Self { queue_number: queue_number.into(), ..self }
     }
 
     pub fn to(self, qualifier: u64) -> Self {

@@ -16,27 +16,53 @@ use call::Call;
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::{self, Interest, PrivateFd, Ready, Watcher};
+use dapl_core::transport::Service;
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 use listeners::Listeners;
 use message::{Head, MAX_PRIVATE_DATA, Reader};
 use socket2::Socket;
 
-use crate::device::{Device, QueuePair};
+use crate::channel::Channel;
+use crate::device::{Device, QueuePair, Route};
 use crate::engine::Engine;
 use crate::params::Params;
 use crate::shm::{Mapping, Peer, Segment};
+
+/// What gets the pipe.
+#[derive(Clone)]
+enum End {
+    Connected(Arc<Channel>),
+    /// With the number of the local datagram queue.
+    Route(Arc<Route>, u32),
+}
+
+impl End {
+    fn new(local: &LocalEnd<Device>, engine: &Arc<Engine>) -> Result<Self> {
+        Ok(match &*local.queue_pair {
+            QueuePair::Connected(channel, _) => Self::Connected(channel.clone()),
+            QueuePair::Datagram(queue) => Self::Route(Arc::new(Route::new(engine)?), queue.number),
+        })
+    }
+
+    fn channel(&self) -> &Channel {
+        match self {
+            Self::Connected(channel) => channel,
+            Self::Route(route, _) => &route.channel,
+        }
+    }
+}
 
 enum Stage {
     /// TCP is connecting.
     Dialling(Call),
     /// Nothing listened. We try again at the deadline.
     Pausing(Call),
-    Requested(Arc<QueuePair>),
+    Requested(End),
     /// Somebody has connected to a listener, and has yet to say what for.
     Unknown,
     Offered,
-    Accepted(Arc<QueuePair>),
+    Accepted(End),
 }
 
 /// What a handshake on a local socket has gathered.
@@ -55,12 +81,14 @@ struct Handshake {
     local: Option<Local>,
     peer: Address,
     qualifier: u64,
+    /// The number of the peer's datagram queue, once it has said.
+    peer_queue: u32,
     deadline: Option<Instant>,
 }
 
 impl Handshake {
     fn new(stage: Stage, socket: PrivateFd<Socket>, local: Option<Local>, peer: Address, qualifier: u64) -> Self {
-        Self { stage, socket, reader: Reader::default(), local, peer, qualifier, deadline: None }
+        Self { stage, socket, reader: Reader::default(), local, peer, qualifier, peer_queue: 0, deadline: None }
     }
 }
 
@@ -119,8 +147,9 @@ impl SoftConnector {
         self.watcher.remove(&handshake.socket);
     }
 
-    fn head(&self, kind: u16, queue_pair: &QueuePair) -> Head {
-        Head::new(kind).from(queue_pair.channel.index, self.params.address.into())
+    fn head(&self, kind: u16, end: &End) -> Head {
+        let head = Head::new(kind).from(end.channel().index, self.params.address.into());
+        if let End::Route(_, queue_number) = end { head.of_queue(*queue_number) } else { head }
     }
 }
 
@@ -131,7 +160,7 @@ impl Connector<Device> for SoftConnector {
             max_request_data: MAX_PRIVATE_DATA,
             max_reply_data: MAX_PRIVATE_DATA,
             max_reject_data: MAX_PRIVATE_DATA,
-            datagrams: false,
+            datagrams: true,
             socket_addresses: true,
         }
     }
@@ -167,25 +196,23 @@ impl Connector<Device> for SoftConnector {
         {
             theirs.set_scope_id(ours.scope_id());
         }
-        let call = Call::new(local.queue_pair, address, qualifier, private_data);
+        // In its mixed mode, Intel MPI leaves the upper half of a connection's qualifier unset. Devices ignore that half.
+        let is_mixed = local.service == Service::Connected && !self.engine.datagram_queues.is_empty();
+        let qualifier = if is_mixed { qualifier & u64::from(u32::MAX) } else { qualifier };
+        let call = Call::new(End::new(&local, &self.engine)?, address, qualifier, private_data);
         let link = LinkId(self.new_token());
         self.dial(link, call, reports).map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
         Ok(link)
     }
 
     fn accept(&mut self, link: LinkId, local: LocalEnd<Device>, private_data: &[u8], reports: &mut Reports<Device>) {
-        let Some(mut handshake) = self.take(link) else {
+        let end = End::new(&local, &self.engine).inspect_err(|_| self.reject(link, Rejection::Provider, &[]));
+        let (Ok(end), Some(mut handshake)) = (end, self.take(link)) else {
             return reports.push(Report::Ended { link, ending: Ending::AcceptFailed, private_data: Vec::new() });
         };
         let bell = handshake.local.as_ref().map(|_| self.engine.bell_fd.as_raw_fd());
-        let sent = message::send(
-            &handshake.socket,
-            self.head(message::REPLY, &local.queue_pair),
-            private_data,
-            bell.as_slice(),
-        );
-        (handshake.stage, handshake.deadline) =
-            (Stage::Accepted(local.queue_pair), Some(Instant::now() + dial::patience()));
+        let sent = message::send(&handshake.socket, self.head(message::REPLY, &end), private_data, bell.as_slice());
+        (handshake.stage, handshake.deadline) = (Stage::Accepted(end), Some(Instant::now() + dial::patience()));
         self.counters.count(DCNT_IA_CM_REP_TX);
         match sent {
             Ok(()) => self.keep(link, handshake),

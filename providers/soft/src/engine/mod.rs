@@ -14,11 +14,13 @@ use std::time::Duration;
 use dapl_core::Address;
 use dapl_core::os::{Interest, Lock, PrivateFd, Ready, Watcher};
 use dapl_core::transport::Notice;
+use dat_api::{DAT_RESOURCE_TEP, trace};
 pub use outside::Outside;
 use outside::SOCKET_SET;
 use socket2::Socket;
 
 use crate::channel::{Channel, Link};
+use crate::datagram::Directory;
 use crate::shm::{Bell, MAX_CHANNELS, Mapping, SharedPipe};
 use crate::sockets;
 use crate::tcp::TcpPipe;
@@ -75,6 +77,7 @@ pub struct Engine {
     bell: Mapping<Bell>,
     pub bell_fd: PrivateFd,
     pub outside: Arc<Outside>,
+    pub datagram_queues: Arc<Directory>,
 }
 
 impl Engine {
@@ -84,7 +87,15 @@ impl Engine {
         let [rings, sockets] = [(); 2].map(|()| Vec::with_capacity(MAX_WATCHED));
         let activity = Lock::new(Activity { rings, sockets, ..Activity::default() });
         let outside = Arc::new(Outside::new()?);
-        Ok(Self { activity, thread_at_work: AtomicBool::new(false), roster: Lock::default(), bell, bell_fd, outside })
+        Ok(Self {
+            activity,
+            thread_at_work: AtomicBool::new(false),
+            roster: Lock::default(),
+            bell,
+            bell_fd,
+            outside,
+            datagram_queues: Arc::default(),
+        })
     }
 
     pub fn start(&self, watcher: Watcher) -> io::Result<()> {
@@ -93,22 +104,27 @@ impl Engine {
         Ok(())
     }
 
-    /// `None` if there are too many.
-    pub fn enrol(&self, make: impl FnOnce(u16) -> Arc<Channel>) -> Option<Arc<Channel>> {
+    pub fn enrol(&self, make: impl FnOnce(u16) -> Arc<Channel>) -> dapl_core::Result<Arc<Channel>> {
         let mut roster = self.roster.lock();
         if roster.vacant.is_empty() && roster.channels.len() < MAX_CHANNELS {
             let index = roster.channels.len() as u16;
             roster.channels.push(None);
             roster.vacant.push(index);
         }
-        let index = roster.vacant.pop()?;
-        Some(roster.channels[usize::from(index)].insert(make(index)).clone())
+        let Some(index) = roster.vacant.pop() else {
+            trace!(
+                trace::ERROR,
+                "one more endpoint or route was asked for, and the limit for an adapter is {MAX_CHANNELS}"
+            );
+            return Err(dapl_core::Error::resources(DAT_RESOURCE_TEP));
+        };
+        Ok(roster.channels[usize::from(index)].insert(make(index)).clone())
     }
 
-    pub fn dismiss(&self, channel: &Channel) {
+    pub fn dismiss(&self, index: u16) {
         let mut roster = self.roster.lock();
-        roster.channels[usize::from(channel.index)] = None;
-        roster.vacant.push(channel.index);
+        roster.channels[usize::from(index)] = None;
+        roster.vacant.push(index);
     }
 
     fn channel(&self, index: u16) -> Option<Arc<Channel>> {
@@ -304,6 +320,8 @@ impl Engine {
                 Some(TICK)
             }
         };
+        let retired = std::mem::take(&mut *self.outside.retired.lock());
+        retired.into_iter().for_each(|index| self.dismiss(index));
         self.outside.notices.collect(notices);
         pause.into_iter().chain(self.outside.expire_closing()).min()
     }

@@ -27,6 +27,8 @@ pub struct Outside {
     pub sockets: Arc<SocketSet>,
     pub tcp_channels: AtomicU32,
     closing: Lock<Closing>,
+    /// The places of channels that are finished, and that nobody owns.
+    pub retired: Lock<Vec<u16>>,
 }
 
 struct Closing {
@@ -42,7 +44,13 @@ impl Outside {
             sockets: Arc::new(SocketSet::new()?),
             tcp_channels: AtomicU32::new(0),
             closing: Lock::new(Closing { sockets: BTreeMap::new(), next_token: FIRST_CLOSING }),
+            retired: Lock::default(),
         })
+    }
+
+    pub fn retire(&self, channel: u16) {
+        self.retired.lock().push(channel);
+        self.notices.wake_thread();
     }
 
     /// The event thread stops watching a socket.

@@ -35,6 +35,10 @@ pub mod kind {
     pub const RESTART: u8 = 13;
     /// A lent response has been fetched; or, if `value` is 1, it must come again as a copy.
     pub const FETCHED: u8 = 14;
+    /// On a route: for the queue whose number is in `value`.
+    pub const DATAGRAM: u8 = 15;
+    /// On a route: the sender sends no more.
+    pub const ROUTE_FREED: u8 = 16;
 
     pub fn is_request(kind: u8) -> bool {
         (SEND..=COMPARE_SWAP).contains(&kind)

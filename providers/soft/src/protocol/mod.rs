@@ -248,7 +248,7 @@ impl Connection {
 
 /// The part of a list that starts `offset` bytes into it, as far as it is in one piece.
 #[inline(always)]
-fn locate(segments: &[Segment], mut offset: u32) -> Option<Segment> {
+pub fn locate(segments: &[Segment], mut offset: u32) -> Option<Segment> {
     for segment in segments {
         if offset < segment.segment_length {
             let virtual_address = segment.virtual_address.wrapping_add(offset.into());

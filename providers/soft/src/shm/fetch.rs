@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::sync::atomic::Ordering::*;
 use std::time::{Duration, Instant};
 
-use dapl_core::os::Backoff;
+use dapl_core::os::{Backoff, cancel};
 
 use super::segment::Share;
 use crate::memory::Span;
@@ -75,7 +75,7 @@ fn was_helped(process: libc::pid_t, share: &Share) -> io::Result<bool> {
         if waited > SUSPICION {
             // A helper that has yet to enter the kernel now copies nothing, and one that is stopped is not inside.
             share.destination[1].store(0, SeqCst);
-            if !may_be_copying(process, share.helper_thread.load(SeqCst)) {
+            if !cancel::hold(|| may_be_copying(process, share.helper_thread.load(SeqCst))) {
                 return Ok(false);
             }
         }

@@ -167,7 +167,7 @@ impl<T> Owned<T> {
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: `new`'s caller vouched for the destructor, which runs only here.
-        unsafe { (self.destroy)(self.raw()) };
+        dapl_core::os::cancel::hold(|| unsafe { (self.destroy)(self.raw()) });
     }
 }
 

@@ -314,7 +314,9 @@ pub(super) fn post_receive<Queue>(
 fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: *mut Work) -> c_int {
     // SAFETY: the queue is live, and `call` came from its context. The driver only reads the work and its lists, and
     // only during the call. The buffers that they name are the consumer's, which DAT requires to stay valid.
-    unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) }
+    let ring = || unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) };
+    // The doorbell of a software device is a `write`.
+    dapl_core::os::cancel::hold(ring)
 }
 
 #[inline(always)]

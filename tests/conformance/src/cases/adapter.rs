@@ -39,7 +39,7 @@ fn attributes_are_complete() -> Outcome {
     assert!(provider.srq_supported == DAT_TRUE && adapter.max_srqs > 0 && adapter.max_rmrs > 0);
     assert_eq!(attributes.named("DAT_IB_PORT_STATUS"), Some("ACTIVE"));
     assert!(attributes.has("DAT_EXTENSION_INTERFACE") && attributes.has("DAT_IB_RDMA_READ"));
-    assert_eq!(attributes.has("DAT_IB_UD"), matches!(&*self::provider(), "scm" | "ucm"));
+    assert_eq!(attributes.has("DAT_IB_UD"), self::provider() != "cma");
     Ok(())
 }
 

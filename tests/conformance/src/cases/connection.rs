@@ -14,6 +14,7 @@ cases![
     crossed_connects_both_complete,
     refuses_what_it_cannot_give,
     many_at_once,
+    takes_an_address_cut_to_a_sockaddr_or_says_why,
 ];
 
 /// Only cma's transport pads private data.
@@ -175,4 +176,18 @@ fn many_at_once() -> Outcome {
         passive.receives.completion(PATIENCE)?;
     }
     Ok(())
+}
+
+/// MVAPICH2 passes on 16 bytes of an address, and what follows them is anything. On RoCE that loses ucm's GID.
+fn takes_an_address_cut_to_a_sockaddr_or_says_why() -> Outcome {
+    let (active, passive, mut service) = apart()?;
+    service.address.0[16..].fill(0xa5);
+    let has_no_lid = service.address.0[2..4] == [0, 0];
+    if provider() == "ucm" && has_no_lid {
+        assert_refused(service.join(&active, &passive), DAT_INVALID_ADDRESS);
+        assert_said(&["all 28 bytes", "use scm or cma"]);
+        return Ok(());
+    }
+    service.join(&active, &passive)?;
+    active.reaches(&passive)
 }

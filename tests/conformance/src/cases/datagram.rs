@@ -2,7 +2,17 @@
 
 use crate::fixtures::*;
 
-cases![resolves_and_carries_data, one_endpoint_serves_many_peers, reject_is_an_event, routes_are_freed];
+cases![
+    resolves_and_carries_data,
+    one_endpoint_serves_many_peers,
+    reject_is_an_event,
+    routes_are_freed,
+    a_route_reaches_every_endpoint_of_its_adapter,
+    a_burst_arrives_whole,
+    a_datagram_without_a_receive_is_dropped,
+    a_route_outlives_its_reverse,
+    freed_routes_leave_nothing
+];
 
 /// What a receive holds before the data.
 const HEADER: usize = 40;
@@ -28,6 +38,7 @@ fn with_two_ends(body: impl FnOnce(End, End) -> Outcome) -> Outcome {
         return body(datagram_end(&near)?, datagram_end(&zone()?)?);
     }
     assert_refused(datagram_end(&near), DAT_MODEL_NOT_SUPPORTED);
+    assert_said(&[entry(), "no datagram endpoints"]);
     assert_refused(End::new()?.endpoint.send_datagram(&[], &Default::default(), 0), DAT_MODEL_NOT_SUPPORTED);
     Ok(())
 }
@@ -97,6 +108,84 @@ fn routes_are_freed() -> Outcome {
         let free = || call!(dat_extension_op(ep, DAT_IB_UD_AH_FREE_OP, &[&raw const route as u64]));
         free()?;
         assert!(free().is_err() && near.endpoint.send_datagram(&[], &route, 0).is_err());
+        Ok(())
+    })
+}
+
+/// Intel MPI resolves one endpoint of each peer, and sends to the others by their numbers.
+fn a_route_reaches_every_endpoint_of_its_adapter() -> Outcome {
+    with_two_ends(|near, far| {
+        let (sender, target) = (datagram_end(&near.zone)?, datagram_end(&far.zone)?);
+        let [route, _] = resolve(&near, &far)?;
+        let qpn = resolve(&datagram_end(&zone()?)?, &target)?[0].datagram_peer().qpn;
+        sender.buffer.write(0, b"by number");
+        target.endpoint.receive(&[target.buffer.segment(0..100)], 0)?;
+        let address = DAT_IB_ADDR_HANDLE { qpn, ..route.datagram_peer() };
+        sender.finish(sender.endpoint.send_datagram(&[sender.buffer.segment(0..9)], &address, 0))?;
+        target.receives.completion(PATIENCE)?;
+        assert_holds(&target.buffer, HEADER, b"by number");
+        Ok(())
+    })
+}
+
+/// More than a ring or a socket holds, while the target does not poll.
+fn a_burst_arrives_whole() -> Outcome {
+    const COUNT: usize = 400;
+    const SIZE: usize = 1000;
+    with_two_ends(|near, far| {
+        let attributes = DAT_EP_ATTR { service_type: DAT_IB_SERVICE_TYPE_UD, ..endpoint_attributes(COUNT, 16) };
+        let far = End::within(&far.zone, Some(&attributes))?;
+        let landing = far.zone.buffer(COUNT * (HEADER + SIZE))?;
+        let place = |index: usize| index * (HEADER + SIZE)..(index + 1) * (HEADER + SIZE);
+        (0..COUNT).try_for_each(|index| far.endpoint.receive(&[landing.segment(place(index))], index as u64))?;
+        let route = resolve(&near, &far)?[0].datagram_peer();
+        for index in 0..COUNT {
+            near.buffer.write(0, &pattern(index as u64, SIZE));
+            near.finish(near.endpoint.send_datagram(&[near.buffer.segment(0..SIZE)], &route, 0))?;
+        }
+        for index in 0..COUNT {
+            assert_eq!(far.receives.completion(PATIENCE)?.cookie(), index as u64);
+            assert_holds(&landing, place(index).start + HEADER, &pattern(index as u64, SIZE));
+        }
+        Ok(())
+    })
+}
+
+fn a_datagram_without_a_receive_is_dropped() -> Outcome {
+    with_two_ends(|near, far| {
+        let [outward, _] = resolve(&near, &far)?;
+        near.finish(near.endpoint.send_datagram(&[near.buffer.segment(0..7)], &outward.datagram_peer(), 0))?;
+        assert_silent(&far.receives);
+        assert_carries(&near, &outward, &far, 64)
+    })
+}
+
+fn free_route(end: &End, established: &Event) -> Result<()> {
+    let route = established.datagram_peer();
+    call!(dat_extension_op(end.endpoint.handle(), DAT_IB_UD_AH_FREE_OP, &[&raw const route as u64]))
+}
+
+fn a_route_outlives_its_reverse() -> Outcome {
+    with_two_ends(|near, far| {
+        let [outward, inward] = resolve(&near, &far)?;
+        free_route(&near, &outward)?;
+        assert_silent(&far.connection);
+        assert_carries(&far, &inward, &near, 64)?;
+        near.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?;
+        assert_silent(&far.connection);
+        far.finish(far.endpoint.send_datagram(&[far.buffer.segment(0..7)], &inward.datagram_peer(), 0))?;
+        Ok(())
+    })
+}
+
+fn freed_routes_leave_nothing() -> Outcome {
+    with_two_ends(|near, far| {
+        let round =
+            || resolve(&near, &far).and_then(|[out, back]| free_route(&near, &out).and(free_route(&far, &back)));
+        round()?;
+        let before = Holdings::now();
+        (0..40).try_for_each(|_| round())?;
+        before.assert_regained(100 << 10);
         Ok(())
     })
 }

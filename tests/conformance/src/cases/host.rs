@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 cases![
     descriptors_close_on_exec,
     child_gets_errors_and_the_parent_goes_on,
+    child_frees_an_inherited_region,
     fork_beside_a_busy_thread,
     signals_are_left_to_the_consumer,
     interrupted_wait_loses_nothing,
@@ -48,6 +49,17 @@ fn child_gets_errors_and_the_parent_goes_on() -> Outcome {
     passive.finish(passive.endpoint.write(&[passive.buffer.segment(0..17)], &active.buffer.remote(0..17), 0, 0))?;
     assert_holds(&active.buffer, 0, b"after it, by RDMA");
     child.line.meet()?;
+    child.passes();
+    active.reaches(&passive)
+}
+
+/// MPI's registration cache does this when the child frees a buffer, and ends the job if it fails.
+fn child_frees_an_inherited_region() -> Outcome {
+    let (active, passive) = connected()?;
+    let child = Peer::start(|_| {
+        assert_refused(call!(dat_lmr_free(active.zone.handle())), DAT_INVALID_HANDLE);
+        Ok(active.buffer.free().and(passive.buffer.free())?)
+    })?;
     child.passes();
     active.reaches(&passive)
 }

@@ -1,13 +1,12 @@
-//! One verdict for each entry, and the entry that MPI will take.
+//! One verdict for each entry.
 
 use super::{Finding, Level, hardware, software};
 use crate::output::some_of;
 use crate::probe::{self, Trial};
-use dat_conf::node::{Interface, Node, Port};
+use dat_conf::node::{Node, Port};
 use dat_conf::{Conf, Entry, Key, Provider, nearest};
 use serde::Serialize;
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 const PROBES_AT_ONCE: usize = 4;
@@ -35,9 +34,12 @@ pub struct Verdict {
     #[serde(flatten)]
     finding: Finding,
     #[serde(skip)]
-    entry: Entry,
+    pub entry: Entry,
     #[serde(skip)]
-    opens: bool,
+    pub opens: bool,
+    /// Its provider crashes or hangs when it is only asked for its attributes.
+    #[serde(skip)]
+    pub is_fatal_to_query: bool,
 }
 
 impl Verdict {
@@ -50,33 +52,21 @@ impl Verdict {
     }
 }
 
-/// The interface and the port that an entry's parameters name, where this node has them.
-fn hardware_of<'a>(entry: &Entry, node: &'a Node) -> (Option<&'a Interface>, Option<&'a Port>) {
-    let mut words = entry.params.split(' ');
-    let first = words.next().unwrap_or_default();
-    if matches!(entry.provider(), Some(Provider::Scm | Provider::Ucm)) {
-        let number = words.next().and_then(|word| word.parse().ok()).unwrap_or(1);
-        return (None, node.ports.iter().find(|port| port.device == first && port.number == number));
-    }
-    let has_address = |it: &&Interface| first.parse::<IpAddr>().is_ok_and(|address| it.addresses.contains(&address));
-    let interface = node.interface(first).or(node.interfaces.iter().find(has_address));
-    let port = interface.and_then(|it| node.ports.iter().find(|port| port.interfaces.contains(&it.name)));
-    (interface, port.filter(|_| entry.provider() == Some(Provider::Cma)))
-}
-
 /// Why an entry for one of the known providers names nothing here, if that is so.
 fn absence(entry: &Entry, node: &Node) -> Option<Finding> {
     if entry.is_for_xeon_phi() {
         return Some(Finding::fault("it is for Xeon Phi cards, which have no provider here", "use another entry"));
     }
-    let (kind, present): (_, Vec<String>) = match (entry.provider()?, hardware_of(entry, node)) {
+    let (kind, present): (_, Vec<String>) = match (entry.provider()?, entry.hardware(node)) {
         (Provider::Scm | Provider::Ucm, (_, None)) => {
             ("RDMA port", node.ports.iter().map(|port| format!("{} {}", port.device, port.number)).collect())
         }
         (Provider::Cma, (_, None)) => {
             ("RDMA interface", node.ports.iter().flat_map(|port| port.interfaces.clone()).collect())
         }
-        (Provider::Soft, (None, _)) => ("interface", node.interfaces.iter().map(|it| it.name.clone()).collect()),
+        (Provider::Soft, _) if entry.is_absent(node) => {
+            ("interface", node.interfaces.iter().map(|it| it.name.clone()).collect())
+        }
         _ => return None,
     };
     let fix = match present.is_empty() {
@@ -88,7 +78,7 @@ fn absence(entry: &Entry, node: &Node) -> Option<Finding> {
 
 /// A fault of the node that would stop this entry.
 fn obstacle(entry: &Entry, node: &Node) -> Option<Finding> {
-    let (interface, port) = hardware_of(entry, node);
+    let (interface, port) = entry.hardware(node);
     let by_provider = |port| match entry.provider()? {
         Provider::Cma => hardware::connection_manager_fault(),
         _ => hardware::partition_fault(port),
@@ -119,7 +109,8 @@ fn fix_for(entry: &Entry, cause: &str) -> String {
     }
 }
 
-fn judge(entry: &Entry, node: &Node, patience: Duration) -> Verdict {
+/// `registry` is a library to use for the entries of its own version.
+fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Duration) -> Verdict {
     let api = crate::list::api(entry);
     let verdict = |outcome, opens, finding| Verdict {
         name: entry.key.name.clone(),
@@ -128,19 +119,23 @@ fn judge(entry: &Entry, node: &Node, patience: Duration) -> Verdict {
         finding,
         entry: entry.clone(),
         opens,
+        is_fatal_to_query: false,
     };
     if !["2.0", "1.2"].contains(&api.as_str()) {
         let text = format!("it is for DAT {api}, and programs ask for 2.0 or 1.2");
         return verdict(Outcome::Fails, false, Finding::fault(text, "make its API version u2.0, with a 2.0 library"));
     }
-    let (trial, remarks) = probe::entry(&entry.key, patience);
+    let registry = registry.filter(|(_, major)| *major == entry.key.major).map(|(name, _)| name);
+    let (trial, remarks) = probe::entry(&entry.key, registry, &Default::default(), patience);
     let (opens, said_absent, mut cause) = match trial {
         Ok(Trial::Works) => return verdict(Outcome::Works, true, Finding::ok("opens, connects and moves data")),
         Ok(Trial::CannotOpen { absent, cause }) => (false, absent, cause),
         Ok(Trial::CannotTransfer { cause }) => (true, false, format!("it opens, but {cause}")),
         Err(death) => {
             let fix = "remove the entry, since MPI tries every one, or give it one of our libraries";
-            return verdict(Outcome::Fails, false, Finding::fault(format!("{} {death}", entry.library), fix));
+            let is_fatal_to_query = entry.key.major == 2 && !probe::survives_query(&entry.key.name, registry, patience);
+            let finding = Finding::fault(format!("{} {death}", entry.library), fix);
+            return Verdict { is_fatal_to_query, ..verdict(Outcome::Fails, false, finding) };
         }
     };
     // Another maker's library gives only a status, so the node's own hardware has to tell.
@@ -160,22 +155,32 @@ fn judge(entry: &Entry, node: &Node, patience: Duration) -> Verdict {
     verdict(Outcome::Fails, opens, finding)
 }
 
-pub fn try_all(conf: &Conf, node: &Node, wanted: Option<&str>, patience: Duration) -> Vec<Verdict> {
+pub fn try_all(
+    conf: &Conf,
+    node: &Node,
+    wanted: Option<&str>,
+    registry: Option<(&str, u32)>,
+    patience: Duration,
+) -> Vec<Verdict> {
     let mut entries = conf.listed();
     entries.retain(|entry| wanted.is_none_or(|name| entry.key.name == name));
+    // Under the launcher a name opens without being listed.
+    let key = wanted.filter(|_| entries.is_empty() && conf.stand_in.is_some()).map(|name| Key::usual(name, 2));
+    let unlisted = key.and_then(|key| conf.matching(&key).next().cloned().or_else(|| conf.stand_in_for(&key)));
+    entries.extend(&unlisted);
     let judge_together = |some: &[&Entry]| -> Vec<Verdict> {
         std::thread::scope(|scope| {
-            let threads: Vec<_> = some.iter().map(|entry| scope.spawn(|| judge(entry, node, patience))).collect();
+            let threads: Vec<_> =
+                some.iter().map(|entry| scope.spawn(|| judge(entry, node, registry, patience))).collect();
             threads.into_iter().map(|thread| thread.join().expect("judging does not panic")).collect()
         })
     };
     entries.chunks(PROBES_AT_ONCE).flat_map(judge_together).collect()
 }
 
-fn miss(conf: &Conf, name: &str, major: u32) -> Finding {
-    let key = Key { name: name.into(), major, minor: if major == 1 { 2 } else { 0 }, thread_safe: false };
+pub fn miss(conf: &Conf, name: &str, major: u32) -> Finding {
     Finding::fault(
-        format!("{name}: {}", conf.explain_miss(&key)),
+        format!("{name}: {}", conf.explain_miss(&Key::usual(name, major))),
         "use a name from `datctl list`, or correct the entry",
     )
 }
@@ -205,46 +210,4 @@ pub fn findings(conf: &Conf, verdicts: &[Verdict], wanted: Option<&str>) -> Vec<
         _ => {}
     }
     findings
-}
-
-/// Intel MPI takes the entry that it is given. Otherwise it takes the first ucm that opens, else scm, else cma, else
-/// the first of any kind.
-pub fn mpi_choice(conf: &Conf, verdicts: &[Verdict]) -> (Option<String>, Vec<Finding>) {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let major = if variable("I_MPI_DAT_LIBRARY").is_some_and(|library| library.contains("libdat.so")) { 1 } else { 2 };
-    let mut visible = verdicts.iter().filter(|it| it.entry.key.major == major && !it.entry.key.thread_safe);
-    let named = variable("I_MPI_DAPL_PROVIDER").or(variable("I_MPI_DAPL_PROVIDER_LIST"));
-    let no_entry_fix = match &conf.path {
-        Some(_) if verdicts.iter().all(|verdict| verdict.outcome == Outcome::Absent) => {
-            "add the lines that `datctl conf` prints to dat.conf, or remove the file"
-        }
-        _ => "mend a fault above",
-    };
-    let choice = match named.as_ref().and_then(|list| list.split(',').next()) {
-        Some(name) => visible.find(|verdict| verdict.name == name).ok_or_else(|| miss(conf, name, major)),
-        None => {
-            (visible.filter(|verdict| verdict.opens).min_by_key(|it| it.entry.provider().unwrap_or(Provider::Soft)))
-                .ok_or_else(|| Finding::fault(format!("MPI will find no DAT {major} entry that opens"), no_entry_fix))
-        }
-    };
-    let cache =
-        "if Intel MPI 2017.0 delivers wrong data, set I_MPI_DAPL_TRANSLATION_CACHE=0: its own cache is at fault";
-    let mut findings = vec![Finding::note(cache)];
-    let verdict = match choice {
-        Ok(verdict) => verdict,
-        Err(finding) => return (None, [findings, vec![finding]].concat()),
-    };
-    if verdict.is_soft()
-        && ["", "lo", "127.0.0.1"].contains(&verdict.entry.params.split(' ').next().unwrap_or_default())
-    {
-        findings.push(Finding::note(
-            "this entry reaches one host only; between hosts, name a soft entry that is on a network",
-        ));
-    }
-    let text = format!("MPI will take {}", verdict.name);
-    findings.push(match verdict.works() {
-        true => Finding::ok(text),
-        false => Finding::fault(format!("{text}, which fails"), "mend it, or name another in I_MPI_DAPL_PROVIDER"),
-    });
-    (Some(verdict.name.clone()), findings)
 }

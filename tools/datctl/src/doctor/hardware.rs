@@ -152,21 +152,32 @@ pub fn addresses(node: &Node) -> Vec<Finding> {
     node.interfaces.iter().filter_map(describe).collect()
 }
 
-pub fn locked_memory(facts: &mut Facts) -> Finding {
+/// As Intel MPI reads it.
+pub fn locked_bytes() -> u64 {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: it writes only `limit`.
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    let amount = match limit.rlim_cur {
+    limit.rlim_cur
+}
+
+/// With `waived`, MPI will accept the limit as it is.
+pub fn locked_memory(bytes: u64, waived: bool, facts: &mut Facts) -> Finding {
+    let amount = match bytes {
         libc::RLIM_INFINITY => "unlimited".into(),
         bytes => format!("{} KiB", bytes >> 10),
     };
     let text = format!("the locked-memory limit (RLIMIT_MEMLOCK) is {amount}");
     facts.insert("locked memory".into(), amount);
-    if limit.rlim_cur >= ENOUGH_LOCKED_BYTES {
+    if bytes >= ENOUGH_LOCKED_BYTES {
         return Finding::ok(format!("{text} here. Batch jobs get their daemon's limit, so run this inside a job too"));
     }
+    if waived {
+        return Finding::note(format!(
+            "{text}, which is too low for RDMA. soft pins nothing, and Intel MPI will take it"
+        ));
+    }
     Finding::warning(
-        format!("{text}. RDMA pins its buffers, and Intel MPI checks the limit even on soft"),
+        format!("{text}. RDMA pins its buffers, and without `datctl run` Intel MPI checks the limit even on soft"),
         "set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for the batch daemon \
          (docker: --ulimit memlock=-1); then run this inside a job",
     )

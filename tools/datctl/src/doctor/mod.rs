@@ -2,11 +2,13 @@
 
 mod entries;
 mod hardware;
+mod mpi;
 mod software;
 
 use crate::output::{BAD, DOUBTFUL, GOOD, HEADING, show};
 use anyhow::Result;
 use dat_conf::Conf;
+use dat_conf::intel::{Job, LEAST_LOCKED_BYTES};
 use dat_conf::node::{Node, attribute};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -84,22 +86,29 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let mut facts = Facts::new();
     let mut sections = Vec::new();
     let mut add = |title, findings| sections.push(Section { title, findings });
-    add("Libraries", software::libraries(&conf, &node, patience, &mut facts));
+    let (job, locked_bytes) = (Job::from_environment(), hardware::locked_bytes());
+    let (findings, registry) = software::libraries(&conf, &node, job.library.as_deref(), patience, &mut facts);
+    let named_registry = job.library.as_deref().zip(registry.map(|registry| registry.major));
+    let majors = if job.library.is_some() { registry.iter().map(|it| it.major).collect() } else { vec![2, 1] };
+    let ours = registry.is_some_and(|registry| registry.ours);
+    let mpi = mpi::Setting { job: &job, conf: &conf, node: &node, majors, ours, locked_bytes };
+    let waived = locked_bytes < LEAST_LOCKED_BYTES && mpi.passes_the_limit();
+    add("Libraries", findings);
     add("dat.conf", software::conf(&conf, &mut facts));
     add("Kernel and devices", hardware::devices(&node, &mut facts));
     add("Addresses", hardware::addresses(&node));
-    add("Limits", vec![hardware::locked_memory(&mut facts)]);
+    add("Limits", vec![hardware::locked_memory(locked_bytes, waived, &mut facts)]);
     add("Settings", software::settings(&mut facts));
 
     let wanted = options.entry.as_deref();
-    let verdicts = entries::try_all(&conf, &node, wanted, patience);
+    let verdicts = entries::try_all(&conf, &node, wanted, named_registry, patience);
     add("Entries", entries::findings(&conf, &verdicts, wanted));
     facts.extend(verdicts.iter().map(|it| (format!("entry {} ({})", it.name, it.api), it.outcome.to_string())));
 
     let mut works = verdicts.iter().any(|verdict| verdict.works() && !(options.rdma && verdict.is_soft()));
     let mut mpi_entry = None;
     if wanted.is_none() {
-        let (choice, findings) = entries::mpi_choice(&conf, &verdicts);
+        let (choice, findings) = mpi.judge(&verdicts);
         works &= findings.iter().all(|finding| finding.level != Level::Fault);
         facts.insert("MPI takes".into(), choice.clone().unwrap_or("nothing".into()));
         mpi_entry = choice;

@@ -1,6 +1,7 @@
 //! Which libraries, which dat.conf and which settings a program started here would get.
 
 use super::{Facts, Finding};
+use crate::list::{REGENERATE, hidden_entries, why_empty};
 use crate::probe::{self, Library};
 use dat_api::settings;
 use dat_conf::node::Node;
@@ -28,22 +29,34 @@ fn origin(path: &Path) -> String {
 
 /// How to get our libraries found.
 pub fn use_ours() -> String {
-    let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.join("lib")));
-    match beside.filter(|folder| folder.join("libdat2.so.2").exists()) {
-        Some(folder) => format!("export LD_LIBRARY_PATH={}:$LD_LIBRARY_PATH", folder.display()),
-        None => "install udapl on this node, or put its lib folder first in LD_LIBRARY_PATH".into(),
+    match crate::run::library_folder() {
+        Ok(folder) => {
+            let folder = folder.to_string_lossy();
+            let word = shlex::try_quote(&folder).unwrap_or_default();
+            format!("start the program with `datctl run`, or export LD_LIBRARY_PATH={word}:$LD_LIBRARY_PATH")
+        }
+        Err(_) => "install udapl on this node, or put its lib folder first in LD_LIBRARY_PATH".into(),
     }
 }
 
-fn registry(name: &str, required: bool, patience: Duration, facts: &mut Facts) -> Finding {
+/// A registry that MPI can use.
+#[derive(Clone, Copy)]
+pub struct Registry {
+    pub major: u32,
+    pub ours: bool,
+}
+
+fn registry(name: &str, required: bool, patience: Duration, facts: &mut Facts) -> (Finding, Option<Registry>) {
     let trouble = if required { Finding::fault } else { Finding::warning };
-    let (path, ours, has_handle_conversion) = match probe::library(name, patience) {
-        Library::Unloadable { error } => return trouble(format!("programs cannot load {name}: {error}"), use_ours()),
-        Library::Found { path, ours, has_handle_conversion } => (path, ours, has_handle_conversion),
+    let (path, ours, has_handle_conversion, major) = match probe::library(name, patience) {
+        Library::Unloadable { error } => {
+            return (trouble(format!("programs cannot load {name}: {error}"), use_ours()), None);
+        }
+        Library::Found { path, ours, has_handle_conversion, major } => (path, ours, has_handle_conversion, major),
     };
     let place = format!("{name} is {path}, {}", origin(Path::new(&path)));
     facts.insert(name.into(), format!("{path} ({})", if ours { "udapl" } else { "not udapl" }));
-    match (ours, has_handle_conversion) {
+    let finding = match (ours, has_handle_conversion) {
         (true, _) => Finding::ok(format!("{place}: udapl's")),
         (_, true) => Finding::warning(
             format!("{place}: OFED's, or one like it. It needs a dat.conf, and gives no cause for a failure"),
@@ -53,11 +66,20 @@ fn registry(name: &str, required: bool, patience: Duration, facts: &mut Facts) -
             format!("{place}: another vendor's. It lacks dats_get_ia_handle, which Intel MPI needs"),
             use_ours(),
         ),
-    }
+    };
+    (finding, has_handle_conversion.then_some(Registry { major, ours }))
 }
 
-pub fn libraries(conf: &Conf, node: &Node, patience: Duration, facts: &mut Facts) -> Vec<Finding> {
-    let mut findings = vec![registry("libdat2.so.2", true, patience, facts)];
+/// Also gives the registry that MPI tries first: `named`, or else DAT 2.0's.
+pub fn libraries(
+    conf: &Conf,
+    node: &Node,
+    named: Option<&str>,
+    patience: Duration,
+    facts: &mut Facts,
+) -> (Vec<Finding>, Option<Registry>) {
+    let (finding, first) = registry(named.unwrap_or("libdat2.so.2"), true, patience, facts);
+    let mut findings = vec![finding];
     let missing = |name| match probe::library(name, patience) {
         Library::Unloadable { error } => Some(error),
         Library::Found { .. } => None,
@@ -66,15 +88,15 @@ pub fn libraries(conf: &Conf, node: &Node, patience: Duration, facts: &mut Facts
         let fix = "make it a symbolic link to libdat2.so.2, in the same folder";
         findings.push(Finding::warning("there is no libdat2.so, the name that Intel MPI 4.0 loads", fix));
     }
-    if conf.listed().iter().any(|entry| entry.key.major == 1) {
-        findings.push(registry("libdat.so.1", false, patience, facts));
+    if named.is_none() && conf.listed().iter().any(|entry| entry.key.major == 1) {
+        findings.push(registry("libdat.so.1", false, patience, facts).0);
     }
     for name in ["libibverbs.so.1", "librdmacm.so.1"].into_iter().filter(|_| !node.ports.is_empty()) {
         findings.extend(
             missing(name).map(|error| Finding::fault(format!("cannot load {name}: {error}"), "install rdma-core")),
         );
     }
-    findings
+    (findings, first)
 }
 
 pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
@@ -87,7 +109,6 @@ pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
     };
     let file = path.display();
     let named = if settings::DAT_OVERRIDE.text().is_some() { " (named by DAT_OVERRIDE)" } else { "" };
-    let regenerate = "write one with `datctl conf`, or remove it to use what the node has";
     facts.insert("dat.conf".into(), format!("{file}{}", if conf.unreadable.is_some() { " (unreadable)" } else { "" }));
     let mut findings = vec![match (&conf.unreadable, conf.listed().len()) {
         (Some(error), _) if path.is_file() => Finding::fault(
@@ -96,14 +117,15 @@ pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
         ),
         (Some(error), _) => Finding::fault(
             format!("cannot read {file}{named}: {error}"),
-            if named.is_empty() { regenerate } else { "correct or unset DAT_OVERRIDE; the file must be on every node" },
+            if named.is_empty() { REGENERATE } else { "correct or unset DAT_OVERRIDE; the file must be on every node" },
         ),
-        (None, 0) => Finding::fault(format!("{file}{named} has no entries"), regenerate),
+        (None, 0) => Finding::fault(format!("{file}{named} {}", why_empty(conf)), REGENERATE),
         (None, count) => Finding::ok(format!("{file}{named} is in use, {}; entries: {count}", origin(path))),
     }];
     let hidden = STANDARD_PATHS.iter().map(Path::new).filter(|other| other.exists());
     let hidden = hidden.filter(|other| other.canonicalize().ok() != path.canonicalize().ok());
     findings.extend(hidden.map(|other| Finding::note(format!("{} is hidden by {file}", other.display()))));
+    findings.extend(hidden_entries(conf).into_iter().map(|text| Finding::warning(text, "rename one, or remove one")));
     findings.extend(conf.bad_lines.iter().map(|bad| {
         Finding::fault(
             format!("{}: {}", conf.place(bad.line), bad.cause),
@@ -132,8 +154,9 @@ fn setting(name: &str, value: &str) -> Finding {
 }
 
 pub fn settings(facts: &mut Facts) -> Vec<Finding> {
-    let relevant =
-        |name: &str| ["DAT_", "DAPL_", "I_MPI_DA", "I_MPI_FABRICS"].iter().any(|prefix| name.starts_with(prefix));
+    let relevant = |name: &str| {
+        ["DAT_", "DAPL_", "I_MPI_DA", "I_MPI_DEVICE", "I_MPI_FABRICS"].iter().any(|prefix| name.starts_with(prefix))
+    };
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let given: Facts =
         std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).filter(|it| relevant(&it.0)).collect();

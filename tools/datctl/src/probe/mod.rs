@@ -2,6 +2,7 @@
 
 mod transfer;
 
+use crate::run::{Environment, set_environment};
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,13 +20,14 @@ const MAX_REMARK_BYTES: u64 = 4096;
 #[derive(clap::Subcommand)]
 pub enum Request {
     Library { name: String },
-    Entry { major: u32, minor: u32, thread_safe: u32, name: String },
+    Entry { major: u32, minor: u32, thread_safe: u32, name: String, registry: String },
+    Query { name: String, registry: String },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Library {
     Unloadable { error: String },
-    Found { path: String, ours: bool, has_handle_conversion: bool },
+    Found { path: String, ours: bool, has_handle_conversion: bool, major: u32 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,28 +37,45 @@ pub enum Trial {
     CannotTransfer { cause: String },
 }
 
-pub fn registry_name(major: u32) -> &'static str {
+fn registry_name(major: u32) -> &'static str {
     if major == 1 { "libdat.so.1" } else { "libdat2.so.2" }
 }
 
 pub fn library(name: &str, patience: Duration) -> Library {
-    ask(&["library", "--", name], patience)
+    ask(&["library", "--", name], &Environment::new(), patience)
         .0
         .unwrap_or_else(|error| Library::Unloadable { error: format!("it {error}") })
 }
 
 /// What happened to the entry, or how the child died; and what it printed meanwhile.
-pub fn entry(key: &dat_conf::Key, patience: Duration) -> (Result<Trial, String>, String) {
+pub fn entry(
+    key: &dat_conf::Key,
+    registry: Option<&str>,
+    environment: &Environment,
+    patience: Duration,
+) -> (Result<Trial, String>, String) {
     let [major, minor, thread_safe] = [key.major, key.minor, key.thread_safe.into()].map(|number| number.to_string());
-    ask(&["entry", "--", &major, &minor, &thread_safe, &key.name], patience)
+    let registry = registry.unwrap_or(registry_name(key.major));
+    ask(&["entry", "--", &major, &minor, &thread_safe, &key.name, registry], environment, patience)
 }
 
-fn ask<T: DeserializeOwned>(arguments: &[&str], patience: Duration) -> (Result<T, String>, String) {
+/// Whether a process lives through asking a DAT 2.0 entry for its attributes, as MPI does when it has no name.
+pub fn survives_query(name: &str, registry: Option<&str>, patience: Duration) -> bool {
+    ask::<()>(&["query", "--", name, registry.unwrap_or(registry_name(2))], &Environment::new(), patience).0.is_ok()
+}
+
+fn ask<T: DeserializeOwned>(
+    arguments: &[&str],
+    environment: &Environment,
+    patience: Duration,
+) -> (Result<T, String>, String) {
     let mut remarks = Vec::new();
     let mut run = || -> std::io::Result<Result<T, String>> {
         // Files, not pipes: neither a flood of output nor a grandchild that keeps them open can block us.
         let (mut answer, mut chatter) = (memory_file()?, memory_file()?);
-        let mut child = (Command::new(std::env::current_exe()?).arg("probe").args(arguments))
+        let mut command = Command::new(std::env::current_exe()?);
+        set_environment(&mut command, environment);
+        let mut child = (command.arg("probe").args(arguments))
             .stdin(Stdio::null())
             .stdout(answer.try_clone()?)
             .stderr(chatter.try_clone()?)
@@ -103,8 +122,12 @@ pub fn answer(request: &Request) -> Result<()> {
     }
     Ok(match *request {
         Request::Library { ref name } => serde_json::to_writer(answer, &identify(name)),
-        Request::Entry { major, minor, thread_safe, ref name } => {
-            serde_json::to_writer(answer, &transfer::try_entry(name, major, minor, thread_safe))
+        Request::Entry { major, minor, thread_safe, ref name, ref registry } => {
+            serde_json::to_writer(answer, &transfer::try_entry(registry, name, major, minor, thread_safe))
+        }
+        Request::Query { ref name, ref registry } => {
+            transfer::query(registry, name);
+            serde_json::to_writer(answer, &())
         }
     }?)
 }
@@ -138,6 +161,13 @@ impl Loaded {
         unsafe { self.function::<fn()>(name) }.is_some()
     }
 
+    /// The version of DAT that a registry is for.
+    fn major(&self) -> u32 {
+        // SAFETY: the library is loaded, the names are C strings, and the result is not used.
+        let in_dat12 = unsafe { libc::dlvsym(self.0, c"dat_ia_openv".as_ptr(), c"DAT_1.2".as_ptr()) };
+        if in_dat12.is_null() { 2 } else { 1 }
+    }
+
     fn path(&self) -> String {
         // The start of the loader's record of a library: its load address, then its file.
         let mut record: *const [*const std::ffi::c_char; 2] = std::ptr::null();
@@ -157,6 +187,7 @@ fn identify(name: &str) -> Library {
             path: library.path(),
             ours: library.has(c"udapl_open_failure"),
             has_handle_conversion: library.has(c"dats_get_ia_handle"),
+            major: library.major(),
         },
     }
 }

@@ -3,7 +3,7 @@
 //! It calls through the provider's table, as Intel MPI does. That serves DAT 1.2 and 2.0 alike: of what is used here,
 //! only `lmr_create` and the segment differ.
 
-use super::{Loaded, Trial, registry_name};
+use super::{Loaded, Trial};
 use dat_api::*;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
@@ -27,9 +27,24 @@ fn check(major: u32, call: &str, status: DAT_RETURN) -> Result<(), String> {
     }
 }
 
-pub fn try_entry(name: &str, major: u32, minor: u32, thread_safe: u32) -> Trial {
+pub fn query(registry: &str, name: &str) {
+    type Extension = unsafe extern "C" fn(DAT_HANDLE, DAT_IB_OP, ...) -> DAT_RETURN;
+    let (name, mut ia) = (CString::new(name).unwrap_or_default(), null_mut::<DAT_HANDLE>());
+    let (mut adapter, mut provider) = (DAT_IA_ATTR::default(), DAT_PROVIDER_ATTR::default());
+    // SAFETY: the function has this type, and the operation takes these arguments.
+    unsafe {
+        let Some(extension) = Loaded::open(registry).ok().and_then(|it| it.function::<Extension>(c"dat_extension_op"))
+        else {
+            return;
+        };
+        let (op, masks) = (DAT_IB_OPEN_QUERY_OP, (DAT_IA_FIELD_ALL, DAT_PROVIDER_FIELD_ALL));
+        extension(null_mut(), op, name.as_ptr(), &raw mut ia, masks.0, &raw mut adapter, masks.1, &raw mut provider);
+    }
+}
+
+pub fn try_entry(registry: &str, name: &str, major: u32, minor: u32, thread_safe: u32) -> Trial {
     let fault = |cause| Trial::CannotOpen { absent: false, cause };
-    let registry = match Loaded::open(registry_name(major)) {
+    let registry = match Loaded::open(registry) {
         Ok(registry) => registry,
         Err(error) => return fault(format!("cannot load the registry: {error}")),
     };

@@ -1,5 +1,7 @@
 //! EVDs and CNOs.
 
+use std::time::Instant;
+
 use dat_api::*;
 
 use super::{answer, create};
@@ -10,6 +12,8 @@ use crate::ffi::argument::Pointer;
 use crate::objects::Kind;
 use crate::objects::cno::Cno;
 use crate::objects::evd::Evd;
+use crate::objects::wait::{Awaited, Deadline};
+use crate::os::Sleep;
 use crate::transport::Transport;
 use crate::{Error, Result};
 
@@ -52,15 +56,23 @@ pub fn dat_evd_dequeue<T: Transport>(evd: Handle, event: Pointer<DAT_EVENT>) -> 
     Evd::<T>::lock(evd)?.dequeue(event.cast().place(2)?)
 }
 
+/// One round of the wait. `resumed` is set after a sleep.
 pub fn dat_evd_wait<T: Transport>(
+    resumed: &mut Option<()>,
     evd: Handle,
     timeout: DAT_TIMEOUT,
     threshold: DAT_COUNT,
     event: Pointer<DAT_EVENT>,
     more: Pointer<DAT_COUNT>,
-) -> Result<()> {
-    let evd = Evd::<T>::lock(evd)?;
-    evd.wait(timeout, threshold, event.cast().place(4)?, more.place(5)?.write(0))
+) -> Result<Option<Sleep>> {
+    let resumed = resumed.replace(()).is_some();
+    let evd = if resumed { Evd::<T>::lock_again(evd) } else { Evd::<T>::lock(evd) }?;
+    let out = Awaited { event: event.cast().place(4)?, more: more.place(5)?.write(0) };
+    if resumed { evd.resume_wait(out) } else { evd.wait(timeout, threshold, out) }
+}
+
+pub fn abandon_evd_wait<T: Transport>(evd: Handle) -> Result<()> {
+    Evd::<T>::lock(evd).map(|evd| evd.abandon_wait())
 }
 
 pub fn dat_evd_resize<T: Transport>(evd: Handle, length: DAT_COUNT) -> Result<()> {
@@ -99,9 +111,20 @@ pub fn dat_cno_query<T: Transport>(cno: Handle, _mask: u32, out: Pointer<DAT_CNO
     answer!(out, Cno::<T>::lock(cno)?.query())
 }
 
-pub fn dat_cno_wait<T: Transport>(cno: Handle, timeout: DAT_TIMEOUT, evd: Pointer<DAT_EVD_HANDLE>) -> Result<()> {
-    let (cno, evd) = (Cno::<T>::lock(cno)?, evd.place(3)?.write(DAT_HANDLE_NULL));
-    Cno::wait(cno, timeout).map(|found| *evd = found.raw())
+/// One round of the wait. `deadline` is set after a sleep.
+pub fn dat_cno_wait<T: Transport>(
+    deadline: &mut Option<Deadline>,
+    cno: Handle,
+    timeout: DAT_TIMEOUT,
+    evd: Pointer<DAT_EVD_HANDLE>,
+) -> Result<Option<Sleep>> {
+    let cno = if deadline.is_some() { Cno::<T>::end_sleep(cno) } else { Cno::<T>::lock(cno) }?;
+    let deadline = *deadline.get_or_insert_with(|| Deadline::after(Instant::now(), timeout));
+    Cno::wait(cno, deadline, evd.place(3)?.write(DAT_HANDLE_NULL))
+}
+
+pub fn abandon_cno_wait<T: Transport>(cno: Handle) -> Result<()> {
+    Cno::<T>::end_sleep(cno).map(drop)
 }
 
 pub fn dat_cno_trigger<T: Transport>(cno: Handle, evd: Pointer<DAT_EVD_HANDLE>) -> Result<()> {

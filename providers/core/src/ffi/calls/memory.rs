@@ -70,7 +70,11 @@ pub fn dat_lmr_query<T: Transport>(lmr: Handle, _mask: u32, out: Pointer<DAT_LMR
 }
 
 pub fn dat_lmr_free<T: Transport>(lmr: Handle) -> Result<()> {
-    Lmr::free(Lmr::<T>::lock(lmr)?)
+    match Lmr::<T>::lock(lmr) {
+        // MPI's registration cache does this from `free` in a child of `fork`, and aborts the job on an error.
+        Err(_) if T::arena().is_inherited::<Lmr<T>>(lmr) => Ok(()),
+        locked => Lmr::free(locked?),
+    }
 }
 
 /// Memory is coherent on every provider, so only the arguments need a look.

@@ -63,19 +63,6 @@ pub fn cr_reject(cr: DAT_HANDLE) -> Result<()> {
 }
 
 /// The place is checked first: an event that has been taken cannot be put back.
-pub fn evd_wait(
-    evd: DAT_HANDLE,
-    timeout: u32,
-    threshold: i32,
-    event: Pointer<v12::DAT_EVENT>,
-    remaining: *mut i32,
-) -> Result<()> {
-    let (place, mut taken) = (event.place(4)?, DAT_EVENT::default());
-    dat2!(evd_wait_func(evd, timeout, threshold, &mut taken, remaining))?;
-    place.write(structures::event(&taken));
-    Ok(())
-}
-
 pub fn evd_dequeue(evd: DAT_HANDLE, event: Pointer<v12::DAT_EVENT>) -> Result<()> {
     let (place, mut taken) = (event.place(2)?, DAT_EVENT::default());
     dat2!(evd_dequeue_func(evd, &mut taken))?;

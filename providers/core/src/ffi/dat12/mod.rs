@@ -9,8 +9,10 @@ use std::sync::OnceLock;
 
 use dat_api::*;
 
-use super::argument::FromC;
+use super::argument::{FromC, Pointer};
 use crate::connector::Provider;
+use crate::error::require;
+use crate::os::cancel;
 use crate::{Error, Result};
 
 struct Table(DAT_PROVIDER);
@@ -36,16 +38,49 @@ use dat2;
 
 #[inline(always)]
 fn entry(name: &'static str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    match guard(name, || call().map_or_else(|Error(status)| status, |()| DAT_SUCCESS)) {
+    cancel::shield_lightly(|| match guard(name, || call().map_or_else(|Error(status)| status, |()| DAT_SUCCESS)) {
         DAT_SUCCESS => DAT_SUCCESS,
         status => v12::status_from_dat2(status),
+    })
+}
+
+/// Calls a slot of the 2.0 table from a bare frame, so that a wait in it can be cancelled.
+macro_rules! bare_dat2 {
+    ($slot:ident($($argument:expr),*)) => {
+        match cancel::shield_lightly(|| DAT2.get().and_then(|table| table.0.$slot)) {
+            // SAFETY: each pointer is to a local, or is the consumer's own for the same argument.
+            Some(function) => unsafe { function($($argument),*) },
+            None => Error::NOT_SUPPORTED.0,
+        }
+    };
+}
+
+unsafe extern "C" fn evd_wait(
+    evd: DAT_HANDLE,
+    timeout: DAT_TIMEOUT,
+    threshold: DAT_COUNT,
+    event: *mut DAT_EVENT,
+    remaining: *mut DAT_COUNT,
+) -> DAT_RETURN {
+    // SAFETY: it is this call's argument, which has the 1.2 layout.
+    let place = || unsafe { Pointer::from_c(event.cast::<v12::DAT_EVENT>()) }.place(4);
+    // The place is checked first: an event that has been taken cannot be put back.
+    if let refusal @ 1.. = entry("dat_evd_wait", || place().map(drop)) {
+        return refusal;
     }
+    // SAFETY: an event is integers and pointers, for which zero is valid.
+    let mut taken = const { unsafe { std::mem::zeroed() } };
+    let status = bare_dat2!(evd_wait_func(evd, timeout, threshold, &mut taken, remaining));
+    entry("dat_evd_wait", || {
+        require(status == DAT_SUCCESS, Error(status))?;
+        place().map(|place| _ = place.write(structures::event(&taken)))
+    })
 }
 
 /// The 1.2 table, without its entry's name. The slots after the 70th word are never read.
 pub fn table<P: Provider>() -> DAT_PROVIDER {
     DAT2.get_or_init(|| Table(super::table::table::<P>()));
-    with_translators::<P>(passing_on())
+    DAT_PROVIDER { evd_wait_func: Some(evd_wait), ..with_translators::<P>(passing_on()) }
 }
 
 /// Most calls differ only in the numbers of their statuses.
@@ -54,7 +89,8 @@ fn passing_on() -> DAT_PROVIDER {
     macro_rules! pass_on {
         ($($kind:ident $slot:ident $function:ident($($argument:ident: $type:ty),*);)*) => {$(
             unsafe extern "C" fn $function($($argument: $type),*) -> DAT_RETURN {
-                entry(stringify!($function), || dat2!($slot($($argument),*)))
+                let status = bare_dat2!($slot($($argument),*));
+                entry(stringify!($function), || require(status == DAT_SUCCESS, Error(status)))
             }
             if std::mem::offset_of!(DAT_PROVIDER, $slot) < v12::TABLE_WORDS * size_of::<usize>() {
                 table.$slot = Some($function);
@@ -88,7 +124,6 @@ fn with_translators<P: Provider>(mut table: DAT_PROVIDER) -> DAT_PROVIDER {
         );
         cno_query_func cno_query(cno: DAT_HANDLE, mask: u32, param: *mut v12::DAT_CNO_PARAM);
         cr_reject_func cr_reject(cr: DAT_HANDLE);
-        evd_wait_func evd_wait(evd: DAT_HANDLE, timeout: u32, threshold: i32, event: *mut DAT_EVENT, remaining: *mut i32);
         evd_dequeue_func evd_dequeue(evd: DAT_HANDLE, event: *mut DAT_EVENT);
         evd_post_se_func evd_post_se(evd: DAT_HANDLE, event: *const DAT_EVENT);
         ep_create_func ep_create(

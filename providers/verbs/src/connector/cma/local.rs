@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use dapl_core::connector::OpenFailure;
+use dapl_core::os::place::{Place, may_be_own_host_name};
 use dapl_core::os::{self, Ipv4Table};
 use dat_api::*;
 
@@ -15,18 +16,23 @@ pub struct LocalAddress {
 }
 
 impl LocalAddress {
-    /// `params` is an interface, an address or a name of this host, and perhaps a number that means nothing.
-    pub fn find(params: &str) -> Result<Self, OpenFailure> {
-        let Some(name) = params.split_whitespace().next() else {
-            let cause = "the entry has no parameters; give an interface or an address, as in \"ib0 0\"";
-            return Err(fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause.into()));
+    /// `params` is an interface, an address, a subnet or a name of this host, and perhaps a number that means nothing.
+    /// There is at least one result. Only a subnet gives more, best first, since not all need have an RDMA device.
+    pub fn find(params: &str) -> Result<Vec<Self>, OpenFailure> {
+        let invalid = |cause| fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause);
+        let Some(word) = params.split_whitespace().next() else {
+            return Err(invalid(
+                "the entry has no parameters; give an interface or an address, as in \"ib0 0\"".into(),
+            ));
         };
-        let in_table = Ipv4Table::read().ok().and_then(|table| {
-            let by_interface = table.addresses.iter().find(|(interface, _)| interface == name);
-            let (_, ip) = by_interface.or_else(|| table.addresses.iter().find(|(_, ip)| name.parse() == Ok(*ip)))?;
-            Some(Self { address: (*ip, 0).into(), table: Some(table) })
-        });
-        in_table.map_or_else(|| Ok(Self { address: search(name)?, table: None }), Ok)
+        let place = Place::parse(word).map_err(invalid)?;
+        if !matches!(place, Place::Subnet(_))
+            && let Ok(table) = Ipv4Table::read()
+            && let Some((_, ip)) = table.addresses.iter().find(|(name, ip)| place.covers(name, Some((*ip).into())))
+        {
+            return Ok(vec![Self { address: (*ip, 0).into(), table: Some(table) }]);
+        }
+        Ok(search(place)?.into_iter().map(|address| Self { address, table: None }).collect())
     }
 
     pub fn is_current(&self) -> bool {
@@ -34,45 +40,24 @@ impl LocalAddress {
     }
 }
 
-fn search(name: &str) -> Result<SocketAddr, OpenFailure> {
+fn search(place: Place) -> Result<Vec<SocketAddr>, OpenFailure> {
     let missing = |cause| absent(DAT_INVALID_ADDRESS, cause);
     let interfaces = os::interfaces().map_err(|error| failed("list the network interfaces", &error))?;
-    let named = || interfaces.iter().filter(|interface| interface.name == name);
-    if named().next().is_some() {
-        let link_local = |address: &SocketAddr| matches!(address.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-        let best = named().filter_map(|interface| interface.address).min_by_key(|one| (one.is_ipv6(), link_local(one)));
-        return best.ok_or_else(|| missing(format!("the interface {name} has no IP address; give it one")));
-    }
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let wanted: Vec<IpAddr> = match name.parse() {
-        Ok(address) => vec![address],
-        Err(_) if is_host_name(name, &read("/proc/sys/kernel/hostname"), &read("/etc/hosts")) => {
+    match (&place.find(&interfaces)[..], place) {
+        ([], Place::Name(name)) if may_be_own_host_name(name) => {
             let found =
                 (name, 0).to_socket_addrs().map_err(|error| missing(format!("cannot look up {name}: {error}")))?;
-            found.map(|address| address.ip()).collect()
+            let wanted: Vec<IpAddr> = found.map(|address| address.ip()).collect();
+            let local = interfaces.iter().filter_map(|it| it.address).filter(|one| wanted.contains(&one.ip()));
+            let best = local.min_by_key(|one| (one.ip().is_loopback(), one.is_ipv6()));
+            Ok(vec![best.ok_or_else(|| missing(format!("{name} is not an address of this node")))?])
         }
-        Err(_) => return Err(missing(format!("there is no network interface {name} on this node"))),
-    };
-    let local = interfaces.iter().filter_map(|interface| interface.address).filter(|one| wanted.contains(&one.ip()));
-    let best = local.min_by_key(|one| (one.ip().is_loopback(), one.is_ipv6()));
-    best.ok_or_else(|| missing(format!("{name} is not an address of this node")))
-}
-
-/// Whether a word is worth a lookup, which can take seconds on every rank. `ib0`, `eth2.100` and `ib0.800a` are not.
-fn is_host_name(word: &str, this_host: &str, hosts_file: &str) -> bool {
-    let short_name = this_host.trim().split('.').next().unwrap_or_default();
-    let has_domain =
-        word.rsplit_once('.').is_some_and(|(_, last)| last.starts_with(|first: char| first.is_alphabetic()));
-    let mut listed = hosts_file.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
-    let ours = word
-        .strip_prefix(short_name)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.', '_']) || rest.starts_with("ib"));
-    has_domain || ours || listed.any(|name| name.eq_ignore_ascii_case(word))
-}
-
-#[test]
-fn only_what_may_be_this_hosts_name_is_looked_up() {
-    let looked_up = |word| is_host_name(word, "n7.example.org\n", "192.0.2.7 fabric7 # ib1\n");
-    assert_eq!(["n7", "n7-ib0", "n7ib", "fabric7", "other.example.org"].map(looked_up), [true; 5]);
-    assert_eq!(["ib0", "ib1", "eth2.100", "ib0.800a", "mic0:ib", "n70"].map(looked_up), [false; 6]);
+        ([], Place::Name(name)) => Err(missing(format!("there is no network interface {name} on this node"))),
+        ([], _) => Err(missing(place.explain_miss())),
+        (all, Place::Subnet(_)) => Ok(all.iter().filter_map(|it| it.address).collect()),
+        ([best, ..], _) => {
+            let none = || missing(format!("the interface {} has no IP address; give it one", best.name));
+            Ok(vec![best.address.ok_or_else(none)?])
+        }
+    }
 }

@@ -29,7 +29,15 @@ impl Provider for Cma {
     const NAME: &'static str = "CMA";
 
     fn open(params: &str, query_only: bool) -> Result<Opened<Verbs>, OpenFailure> {
-        let local = LocalAddress::find(params)?;
+        let attempts = LocalAddress::find(params)?.into_iter().map(|local| Self::open_at(local, query_only));
+        let mut failures = Vec::new();
+        let opened = attempts.filter_map(|attempt| attempt.map_err(|failure| failures.push(failure)).ok()).next();
+        opened.ok_or_else(|| failures.swap_remove(failures.iter().position(|it| !it.absent).unwrap_or(0)))
+    }
+}
+
+impl Cma {
+    fn open_at(local: LocalAddress, query_only: bool) -> Result<Opened<Verbs>, OpenFailure> {
         let address = local.address;
         let no_device = || absent(DAT_INVALID_ADDRESS, format!("no RDMA device has the address {}", address.ip()));
         if !os::exists(CM_NODE) && device::kernel_devices().is_ok_and(|devices| devices.is_empty()) {

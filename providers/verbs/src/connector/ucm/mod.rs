@@ -262,10 +262,12 @@ impl Connector<Verbs> for Datagrams {
         private_data: &[u8],
         reports: &mut Reports<Verbs>,
     ) -> Result<LinkId> {
-        let Some(peer) = IbAddress::from_ia_address(adapter.0) else {
+        let by_lid = || IbAddress::from_short_ia_address(adapter.0).filter(|_| !self.device.port().needs_grh);
+        let Some(peer) = IbAddress::from_ia_address(adapter.0).or_else(by_lid) else {
             trace!(
                 trace::ERROR,
-                "cannot connect to {adapter}: ucm needs the address that the peer's dat_ia_query gives"
+                "cannot connect to {adapter}: ucm needs all 28 bytes of the address that the peer's dat_ia_query \
+                 gives; for a program that copies only 16, as MVAPICH2 does, use scm or cma"
             );
             return Err(BAD_ADDRESS);
         };

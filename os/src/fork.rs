@@ -1,6 +1,7 @@
 //! Descriptors that a child of `fork` must not keep: a child that held a connection's socket would hide its
 //! parent's death from the peer.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Once;
@@ -44,12 +45,12 @@ extern "C" fn close_all() {
 
 /// A descriptor, or anything that owns one, that is closed in a child of `fork`.
 #[derive(Debug)]
-pub struct PrivateFd<F: AsRawFd = OwnedFd>(F);
+pub struct PrivateFd<F: AsRawFd = OwnedFd>(ManuallyDrop<F>);
 
 impl<F: AsRawFd> PrivateFd<F> {
     pub fn new(owner: F) -> Self {
         close_in_children(owner.as_raw_fd());
-        Self(owner)
+        Self(ManuallyDrop::new(owner))
     }
 }
 
@@ -67,6 +68,8 @@ impl PrivateFd {
 impl<F: AsRawFd> Drop for PrivateFd<F> {
     fn drop(&mut self) {
         keep_in_children(self.0.as_raw_fd());
+        // SAFETY: nothing uses the owner afterwards.
+        crate::cancel::hold(|| unsafe { ManuallyDrop::drop(&mut self.0) });
     }
 }
 

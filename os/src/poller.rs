@@ -45,7 +45,7 @@ pub struct Ready {
     pub writable: bool,
 }
 
-pub(crate) struct Poller {
+pub struct Poller {
     epoll: PrivateFd,
     waker: PrivateFd,
 }

@@ -50,7 +50,7 @@ impl<V> Lock<V> {
     ///
     /// # Safety
     /// No guard is used afterwards, as in a child of `fork`, where the holder's thread is gone.
-    pub(crate) unsafe fn force_unlock(&self) {
+    pub unsafe fn force_unlock(&self) {
         self.held.store(false, Release);
     }
 }
@@ -78,7 +78,8 @@ impl Backoff {
         } else if self.0 < Self::YIELDS {
             std::thread::yield_now();
         } else {
-            futex_wait(&AtomicU32::new(0), 0, Some(Duration::from_micros(20)));
+            static NEVER: Signal = Signal(AtomicU32::new(0));
+            NEVER.sleep(Some(Duration::from_micros(20))).run();
         }
     }
 }
@@ -108,19 +109,16 @@ impl<V> DerefMut for Guard<'_, V> {
     }
 }
 
-/// A condition to sleep on. Sleeping is no cancellation point.
+/// A condition to sleep on.
 #[derive(Default)]
-pub(crate) struct Signal(AtomicU32);
+pub struct Signal(AtomicU32);
 
 impl Signal {
-    /// Take it under the lock that guards the condition, then unlock and `sleep`.
-    pub fn ticket(&self) -> u32 {
-        self.0.load(Acquire)
-    }
-
-    /// Returns at the timeout, after any `wake_all` since the ticket, or for no reason.
-    pub fn sleep(&self, ticket: u32, timeout: Option<Duration>) {
-        futex_wait(&self.0, ticket, timeout);
+    /// Take it under the lock that guards the condition, then unlock and run it.
+    pub fn sleep(&'static self, timeout: Option<Duration>) -> Sleep {
+        let timeout =
+            timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
+        Sleep { word: &self.0, ticket: self.0.load(Acquire), timeout }
     }
 
     pub fn wake_all(&self) {
@@ -130,12 +128,22 @@ impl Signal {
     }
 }
 
-fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
-    let timeout =
-        timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
-    let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-    // SAFETY: the word and the timeout, if any, outlive the call.
-    unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, expected, timeout) };
+/// It ends at the timeout, after any `wake_all` since it was made, or for no reason.
+pub struct Sleep {
+    word: &'static AtomicU32,
+    ticket: u32,
+    timeout: Option<libc::timespec>,
+}
+
+impl Sleep {
+    /// It is no cancellation point.
+    #[inline(always)]
+    pub(crate) fn run(&self) {
+        let timeout = if let Some(timeout) = &self.timeout { std::ptr::from_ref(timeout) } else { std::ptr::null() };
+        let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+        // SAFETY: the word and the timeout, if any, outlive the call.
+        unsafe { libc::syscall(libc::SYS_futex, self.word, operation, self.ticket, timeout) };
+    }
 }
 
 #[cfg(test)]

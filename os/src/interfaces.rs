@@ -2,11 +2,10 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
 
 use super::PrivateFd;
-use crate::Address;
 
 /// One address of a network interface.
 #[derive(Clone, Debug)]
@@ -15,7 +14,31 @@ pub struct Interface {
     /// The port is 0. An interface with no IP address is listed once, with none.
     pub address: Option<SocketAddr>,
     pub up: bool,
+    /// It is up, and has a carrier.
+    pub running: bool,
     pub loopback: bool,
+}
+
+impl Interface {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.address.map(|address| address.ip())
+    }
+}
+
+/// # Safety
+/// `address` is null or a socket address of the size that its family implies.
+unsafe fn socket_address(address: *const libc::sockaddr) -> Option<SocketAddr> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match i32::from(address.as_ref()?.sa_family) {
+            libc::AF_INET => Some(((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes(), 0).into()),
+            libc::AF_INET6 => {
+                let address = &*address.cast::<libc::sockaddr_in6>();
+                Some(SocketAddrV6::new(address.sin6_addr.s6_addr.into(), 0, 0, address.sin6_scope_id).into())
+            }
+            _ => None,
+        }
+    }
 }
 
 /// In the kernel's order, with no name lookup.
@@ -28,12 +51,13 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
     // SAFETY: each entry, its name and its address live until `freeifaddrs`, which gets the list's head once.
     unsafe {
         while let Some(entry) = next.as_ref() {
-            let address = (!entry.ifa_addr.is_null()).then(|| Address::read(entry.ifa_addr.cast())).flatten();
+            let has = |flag: i32| entry.ifa_flags & flag as u32 != 0;
             found.push(Interface {
                 name: CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned(),
-                address: address.and_then(|address| address.socket_address()),
-                up: entry.ifa_flags & libc::IFF_UP as u32 != 0,
-                loopback: entry.ifa_flags & libc::IFF_LOOPBACK as u32 != 0,
+                address: socket_address(entry.ifa_addr),
+                up: has(libc::IFF_UP),
+                running: has(libc::IFF_UP) && has(libc::IFF_RUNNING),
+                loopback: has(libc::IFF_LOOPBACK),
             });
             next = entry.ifa_next;
         }

@@ -1,8 +1,10 @@
-//! What every provider needs from the operating system.
+//! What the libraries need from the operating system.
 
+pub mod cancel;
 mod fork;
 mod interfaces;
 mod lock;
+pub mod place;
 mod poller;
 mod thread;
 
@@ -10,11 +12,9 @@ use std::io;
 
 pub use fork::{PrivateFd, close_in_children, keep_in_children};
 pub use interfaces::{Interface, Ipv4Table, interfaces};
-pub(crate) use lock::Signal;
-pub use lock::{Backoff, Guard, Lock};
-pub(crate) use poller::Poller;
-pub use poller::{Interest, Ready, Watcher};
-pub(crate) use thread::Thread;
+pub use lock::{Backoff, Guard, Lock, Signal, Sleep};
+pub use poller::{Interest, Poller, Ready, Watcher};
+pub use thread::Thread;
 
 /// Turns a system call's -1 into its error.
 pub fn check<N: PartialOrd + Default>(result: N) -> io::Result<N> {
@@ -46,13 +46,13 @@ pub fn explain(error: &io::Error) -> String {
 }
 
 /// Adds one to an `eventfd`. It is a raw system call, since `write` would be a cancellation point.
-pub(crate) fn signal_eventfd(fd: &PrivateFd) {
+pub fn signal_eventfd(fd: &PrivateFd) {
     // SAFETY: the kernel reads the 8 bytes during the call.
     unsafe { libc::syscall(libc::SYS_write, std::os::fd::AsRawFd::as_raw_fd(fd), &1u64, 8usize) };
 }
 
 /// Sets a nonblocking `eventfd` back to 0.
-pub(crate) fn clear_eventfd(fd: &PrivateFd) {
+pub fn clear_eventfd(fd: &PrivateFd) {
     // SAFETY: the kernel writes the 8 bytes during the call.
     unsafe { libc::syscall(libc::SYS_read, std::os::fd::AsRawFd::as_raw_fd(fd), &mut 0u64, 8usize) };
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 
-pub(crate) struct Thread(JoinHandle<()>);
+pub struct Thread(JoinHandle<()>);
 
 impl Thread {
     /// It starts with every signal blocked: they belong to the consumer's threads.

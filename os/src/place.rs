@@ -1,0 +1,174 @@
+//! Which of this node's addresses an entry's parameter means.
+
+use std::net::{IpAddr, ToSocketAddrs};
+
+use ipnet::IpNet;
+
+use crate::Interface;
+
+/// The parameter for the address that other hosts are most likely to reach.
+pub const AUTO: &str = "auto";
+
+/// An address, a subnet, or else the name of an interface.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place<'a> {
+    Address(IpAddr),
+    Subnet(IpNet),
+    Name(&'a str),
+}
+
+impl<'a> Place<'a> {
+    pub fn parse(word: &'a str) -> Result<Self, String> {
+        let Some((network, mask)) = word.split_once('/') else {
+            return Ok(word.parse().map_or(Self::Name(word), Self::Address));
+        };
+        let with_netmask = || IpNet::with_netmask(network.parse().ok()?, mask.parse().ok()?).ok();
+        let subnet = word.parse().ok().or_else(with_netmask);
+        subnet.map(Self::Subnet).ok_or_else(|| format!("{word} is not a subnet, such as 10.77.0.0/24"))
+    }
+
+    pub fn covers(&self, interface: &str, address: Option<IpAddr>) -> bool {
+        match self {
+            Self::Address(wanted) => address == Some(*wanted),
+            Self::Subnet(subnet) => address.is_some_and(|address| subnet.contains(&address)),
+            Self::Name(name) => interface == *name,
+        }
+    }
+
+    /// What it covers, best first.
+    pub fn find<'i>(&self, interfaces: &'i [Interface]) -> Vec<&'i Interface> {
+        let mut found: Vec<_> = interfaces.iter().filter(|it| self.covers(&it.name, it.ip())).collect();
+        found.sort_by_key(|it| (!it.up, it.loopback, family_rank(it)));
+        found
+    }
+
+    /// Why it covers nothing.
+    pub fn explain_miss(&self) -> String {
+        match self {
+            Self::Address(address) => format!("{address} is not an address of this node"),
+            Self::Subnet(subnet) => format!("this node has no address in {subnet}"),
+            Self::Name(name) => format!("this node has no interface {name}"),
+        }
+    }
+}
+
+/// IPv4 first, which old programs assume; a link-local address last, since it may mean nothing to a peer.
+fn family_rank(interface: &Interface) -> u8 {
+    match interface.ip() {
+        Some(IpAddr::V4(ip)) if !ip.is_link_local() => 0,
+        Some(IpAddr::V6(ip)) if !ip.is_unicast_link_local() => 1,
+        Some(IpAddr::V4(_)) => 2,
+        Some(IpAddr::V6(_)) => 3,
+        None => 4,
+    }
+}
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default()
+}
+
+/// Whether a word is worth a lookup, which can take seconds on every rank. `ib0`, `eth2.100` and `ib0.800a` are not.
+pub fn may_be_own_host_name(word: &str) -> bool {
+    is_host_name(word, &read("/proc/sys/kernel/hostname"), &read("/etc/hosts"))
+}
+
+fn is_host_name(word: &str, this_host: &str, hosts_file: &str) -> bool {
+    let short_name = this_host.trim().split('.').next().unwrap_or_default();
+    let has_domain =
+        word.rsplit_once('.').is_some_and(|(_, last)| last.starts_with(|first: char| first.is_alphabetic()));
+    let mut listed = hosts_file.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    let ours = word
+        .strip_prefix(short_name)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.', '_']) || rest.starts_with("ib"));
+    has_domain || ours || listed.any(|name| name.eq_ignore_ascii_case(word))
+}
+
+/// The address for [`AUTO`]. None on a node that has only loopback.
+pub fn outward(interfaces: &[Interface]) -> Option<&Interface> {
+    let own_addresses = || {
+        // MPI launchers tell each rank the name by which they reached its host.
+        let given = ["MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME"].map(std::env::var);
+        let name = given.into_iter().flatten().next().unwrap_or_else(|| read("/proc/sys/kernel/hostname"));
+        (name.trim(), 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
+    };
+    choose_outward(interfaces, own_addresses, &read("/proc/net/route"))
+}
+
+fn choose_outward<'a>(
+    interfaces: &'a [Interface],
+    own_addresses: impl FnOnce() -> Vec<IpAddr>,
+    routes: &str,
+) -> Option<&'a Interface> {
+    /// The bridges of container and virtual machine managers have the same address on every host.
+    const HOST_ONLY: [&str; 7] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"];
+    let usable = interfaces.iter().filter(|it| it.running && !it.loopback && family_rank(it) < 3);
+    let is_choice = usable.clone().any(|one| usable.clone().next().is_some_and(|first| first.name != one.name));
+    // A lookup may wait for a name server, so it is made only when it can matter.
+    let own = if is_choice { own_addresses() } else { Vec::new() };
+    let has_default_route = |name: &str| {
+        let fields = routes.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        fields.into_iter().any(|fields| matches!(fields[..], [on, _, _, _, _, _, _, "00000000", ..] if on == name))
+    };
+    usable.min_by_key(|it| {
+        let is_own = it.ip().is_some_and(|ip| own.contains(&ip));
+        let host_only = HOST_ONLY.iter().any(|prefix| it.name.starts_with(prefix));
+        (!is_own, !has_default_route(&it.name), host_only, family_rank(it))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(addresses: &[(&str, &str)]) -> Vec<Interface> {
+        let interface = |(name, address): &(&str, &str)| Interface {
+            name: name.to_string(),
+            address: Some((address.parse::<IpAddr>().unwrap(), 0).into()),
+            up: *name != "down",
+            running: *name != "down",
+            loopback: *name == "lo",
+        };
+        addresses.iter().map(interface).collect()
+    }
+
+    #[test]
+    fn only_what_may_be_this_hosts_name_is_looked_up() {
+        let looked_up = |word| is_host_name(word, "n7.example.org\n", "192.0.2.7 fabric7 # ib1\n");
+        assert_eq!(["n7", "n7-ib0", "n7ib", "fabric7", "other.example.org"].map(looked_up), [true; 5]);
+        assert_eq!(["ib0", "ib1", "eth2.100", "ib0.800a", "mic0:ib", "n70"].map(looked_up), [false; 6]);
+    }
+
+    #[test]
+    fn a_subnet_covers_its_addresses_however_it_is_written() {
+        let node = node(&[("lo", "127.0.0.1"), ("down", "10.77.0.9"), ("a", "10.77.0.5"), ("b", "2001:db8::2")]);
+        let best = |word| Place::parse(word).map(|place| place.find(&node).first().map(|it| it.name.as_str()));
+        for word in ["10.77.0.0/24", "10.77.0.200/24", "10.77.0.0/255.255.255.0", "0.0.0.0/0"] {
+            assert_eq!(best(word), Ok(Some("a")), "{word}");
+        }
+        assert_eq!((best("2001:db8::/32"), best("10.78.0.0/24")), (Ok(Some("b")), Ok(None)));
+        for word in ["10.77.0.0/33", "10.77.0/24", "10.77.0.0/", "10.77.0.0/255.0.255.0", "eth0/24"] {
+            assert_eq!(best(word), Err(format!("{word} is not a subnet, such as 10.77.0.0/24")));
+        }
+    }
+
+    #[test]
+    fn the_outward_address_is_the_hosts_own_then_the_routed_one_then_any_real_one() {
+        let all = [
+            ("lo", "127.0.0.1"),
+            ("down", "10.0.0.1"),
+            ("docker0", "172.17.0.1"),
+            ("a", "10.1.0.1"),
+            ("b", "10.2.0.1"),
+        ];
+        let by_b =
+            "Iface Destination\nb 00000000 0100020A 0003 0 0 0 00000000 0 0 0\na 0000010A 0 1 0 0 0 00FFFFFF 0 0 0";
+        let choice = |count: usize, own: &str, routes| {
+            choose_outward(&node(&all[..count]), || vec![own.parse().unwrap()], routes).map(|it| it.name.clone())
+        };
+        assert_eq!(choice(5, "10.1.0.1", by_b).unwrap(), "a");
+        assert_eq!(choice(5, "127.0.1.1", by_b).unwrap(), "b");
+        assert_eq!(choice(5, "127.0.1.1", "").unwrap(), "a");
+        assert_eq!(choice(3, "never looked up", "").unwrap(), "docker0");
+        assert_eq!(choice(2, "never looked up", ""), None);
+    }
+}

@@ -1,0 +1,114 @@
+//! The protocol of a route: datagrams both ways over any [`Pipe`], until both ends have freed the route.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::{Directory, MTU};
+use crate::memory::Span;
+use crate::protocol::Turn;
+use crate::protocol::frame::{HEADER, Header, kind};
+use crate::protocol::pipe::{Arrival, Fault, Outcome, Pipe};
+
+/// What may wait for a peer that does not read. Further datagrams are lost, as on a congested fabric.
+const MAX_BACKLOG: usize = 4 << 20;
+/// Datagrams in one turn, after which other channels get theirs.
+const FAIR_SHARE: u32 = 256;
+
+pub struct Carrier {
+    headers: VecDeque<Header>,
+    payloads: VecDeque<u8>,
+    /// What is left of the first frame's payload, once the pipe has its header.
+    departing: Option<usize>,
+    /// A frame, and how much of its payload has come.
+    arriving: Option<(Header, usize)>,
+    payload: Box<[u8; MTU]>,
+    pub freed_here: bool,
+    freed_there: bool,
+    directory: Arc<Directory>,
+}
+
+impl Carrier {
+    pub fn new(directory: Arc<Directory>) -> Self {
+        let (headers, payloads, departing, arriving) = Default::default();
+        let payload = Box::new([0; _]);
+        Self { headers, payloads, departing, arriving, payload, freed_here: false, freed_there: false, directory }
+    }
+
+    pub fn queue(&mut self, queue_number: u32, payload: &[u8]) {
+        let fits = self.headers.len() * HEADER + self.payloads.len() < MAX_BACKLOG;
+        if fits && self.headers.try_reserve(1).and(self.payloads.try_reserve(payload.len())).is_ok() {
+            let length = (payload.len() as u32).into();
+            self.headers.push_back(Header { length, total: length, ..Header::control(kind::DATAGRAM, queue_number) });
+            self.payloads.extend(payload);
+        }
+    }
+
+    /// The peer may go on sending until it frees its own route.
+    pub fn free(&mut self) {
+        self.freed_here = true;
+        self.headers.push_back(Header::control(kind::ROUTE_FREED, 0));
+    }
+
+    pub fn turn<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<Turn> {
+        let mut taken = 0;
+        while taken < FAIR_SHARE && self.take(pipe)? {
+            taken += 1;
+        }
+        Ok(Turn { steps: taken + self.transmit(pipe)?, unfinished: taken == FAIR_SHARE })
+    }
+
+    /// Returns whether a whole frame came.
+    fn take<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
+        let started = self.arriving.take().map(Ok).or_else(|| pipe.next().transpose().map(|it| Ok((it?, 0))));
+        let Some((header, mut got)) = started.transpose()? else { return Ok(false) };
+        let length = header.length.get() as usize;
+        if !matches!(header.kind, kind::DATAGRAM | kind::ROUTE_FREED) || header.flags != 0 || length > MTU {
+            return Err(Fault::Violation("a frame on a route is no datagram"));
+        }
+        while got < length {
+            let Arrival::Bytes(bytes @ 1..) = pipe.read(Span::destination(&mut self.payload[got..length]))? else {
+                self.arriving = Some((header, got));
+                return Ok(false);
+            };
+            got += bytes;
+        }
+        pipe.release();
+        if header.kind == kind::ROUTE_FREED {
+            self.freed_there = true;
+        } else if let Some(queue) = self.directory.find(header.value.get()) {
+            queue.deliver(&self.payload[..length]);
+        }
+        Ok(true)
+    }
+
+    /// Sends all that the pipe takes. Returns the number of frames.
+    pub fn transmit<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<u32> {
+        let mut sent = 0;
+        while self.send_first(pipe)? {
+            sent += 1;
+        }
+        let is_idle = pipe.flush() && self.headers.is_empty();
+        if is_idle && self.freed_here && self.freed_there { Err(Fault::Closed) } else { Ok(sent) }
+    }
+
+    fn send_first<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
+        let Some(header) = self.headers.front() else { return Ok(false) };
+        let mut left = match self.departing.take() {
+            Some(left) => left,
+            None if pipe.begin(header)? => header.length.get() as usize,
+            None => return Ok(false),
+        };
+        while left > 0 {
+            let piece = self.payloads.as_slices().0;
+            let written @ 1.. = pipe.write(Span::source(&piece[..piece.len().min(left)]))? else {
+                self.departing = Some(left);
+                return Ok(false);
+            };
+            self.payloads.drain(..written);
+            left -= written;
+        }
+        pipe.commit();
+        self.headers.pop_front();
+        Ok(true)
+    }
+}

@@ -1,0 +1,146 @@
+//! Datagram queue pairs. A route is a channel of its own, which carries datagrams to any queue of the peer's adapter.
+
+mod carrier;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+pub use carrier::Carrier;
+use dapl_core::os::Lock;
+use dapl_core::transport::{Access, Completion, Received, Segment};
+use dat_api::*;
+
+use crate::completions::CompletionQueue;
+use crate::memory::{KeyCache, Span};
+use crate::receives::Receives;
+
+pub const MTU: usize = 4096;
+/// A receive starts with room for InfiniBand's route header, which is zeros here.
+const ROUTE_HEADER: usize = 40;
+
+/// An adapter's datagram queues, by number.
+#[derive(Default)]
+pub struct Directory(Lock<HashMap<u32, Weak<DatagramQueue>>>);
+
+impl Directory {
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    fn find(&self, number: u32) -> Option<Arc<DatagramQueue>> {
+        self.0.lock().get(&number)?.upgrade()
+    }
+}
+
+pub struct DatagramQueue {
+    state: Lock<State>,
+    pub number: u32,
+    max_inline: u32,
+    request_completions: Arc<CompletionQueue>,
+    receive_completions: Arc<CompletionQueue>,
+    directory: Arc<Directory>,
+}
+
+struct State {
+    receives: Receives,
+    segments: Vec<Segment>,
+    keys: KeyCache,
+    halted: bool,
+}
+
+impl DatagramQueue {
+    pub fn new(
+        receives: Receives,
+        keys: KeyCache,
+        (number, max_inline): (u32, u32),
+        [request_completions, receive_completions]: [Arc<CompletionQueue>; 2],
+        directory: Arc<Directory>,
+    ) -> Arc<Self> {
+        let state = Lock::new(State { receives, segments: Vec::new(), keys, halted: false });
+        let queue = Arc::new(Self { state, number, max_inline, request_completions, receive_completions, directory });
+        queue.directory.0.lock().insert(number, Arc::downgrade(&queue));
+        queue
+    }
+
+    /// Gives `transmit` a copy of the payload, so the request is complete at once.
+    pub fn send(&self, id: u64, segments: &[Segment], signalled: bool, transmit: impl FnOnce(&[u8])) {
+        let (mut payload, mut length) = ([0; MTU], 0);
+        let inline = segments.iter().map(|segment| segment.segment_length).sum::<u32>() <= self.max_inline;
+        let mut state = self.state.lock();
+        let gathered = segments.iter().all(|&Segment { virtual_address, segment_length, lmr_context }| {
+            let place = Span::destination(&mut payload[length..][..segment_length as usize]);
+            length += place.len();
+            if inline || segment_length == 0 {
+                // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
+                place.copy_short_from(unsafe { Span::new(virtual_address as *mut u8, place.len()) });
+                return true;
+            }
+            state
+                .keys
+                .with(lmr_context, virtual_address, segment_length, Access::empty(), |it| place.copy_from(it))
+                .is_some()
+        });
+        drop(state);
+        if gathered {
+            transmit(&payload[..length]);
+        }
+        if signalled || !gathered {
+            let status = if gathered { DAT_DTO_SUCCESS } else { DAT_DTO_ERR_LOCAL_PROTECTION };
+            let (queue_number, received) = (self.number, Received::Nothing);
+            self.request_completions.push(Completion { id, status, length: 0, queue_number, received });
+        }
+    }
+
+    pub fn post_receive(&self, id: u64, segments: &[Segment]) {
+        if let Receives::Own(queue) = &mut self.state.lock().receives {
+            queue.push(id, segments);
+        }
+    }
+
+    /// A datagram that finds no receive is dropped.
+    fn deliver(&self, payload: &[u8]) {
+        let State { receives, segments, keys, halted: false } = &mut *self.state.lock() else { return };
+        let Some(id) = receives.pop(segments) else { return };
+        let status = scatter(keys, segments, [&[0; ROUTE_HEADER], payload]).err().unwrap_or(DAT_DTO_SUCCESS);
+        self.complete_receive(id, status, (ROUTE_HEADER + payload.len()) as u32);
+    }
+
+    pub fn halt(&self) {
+        let State { receives, segments, halted, .. } = &mut *self.state.lock();
+        *halted = true;
+        while let Receives::Own(queue) = receives
+            && let Some(id) = queue.pop(segments)
+        {
+            self.complete_receive(id, DAT_DTO_ERR_FLUSHED, 0);
+        }
+    }
+
+    fn complete_receive(&self, id: u64, status: DAT_DTO_COMPLETION_STATUS, length: u32) {
+        let (queue_number, received) = (self.number, Received::Plain);
+        self.receive_completions.push(Completion { id, status, length, queue_number, received });
+    }
+}
+
+impl Drop for DatagramQueue {
+    fn drop(&mut self) {
+        self.directory.0.lock().remove(&self.number);
+    }
+}
+
+fn scatter(keys: &mut KeyCache, segments: &[Segment], parts: [&[u8]; 2]) -> Result<(), DAT_DTO_COMPLETION_STATUS> {
+    let room: u64 = segments.iter().map(|segment| u64::from(segment.segment_length)).sum();
+    if room < (parts[0].len() + parts[1].len()) as u64 {
+        return Err(DAT_DTO_ERR_LOCAL_LENGTH);
+    }
+    let mut offset = 0;
+    for mut part in parts {
+        while let Some(piece) = crate::protocol::locate(segments, offset).filter(|_| !part.is_empty()) {
+            let (now, later) = part.split_at(part.len().min(piece.segment_length as usize));
+            let copy = |place: Span| place.copy_from(Span::source(now));
+            keys.with(piece.lmr_context, piece.virtual_address, now.len() as u32, Access::LOCAL_WRITE, copy)
+                .ok_or(DAT_DTO_ERR_LOCAL_PROTECTION)?;
+            (part, offset) = (later, offset + now.len() as u32);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! What an entry's parameters name on a node.
+
+use dapl_os::place::{AUTO, Place, may_be_own_host_name};
+
+use crate::node::{Interface, Node, Port};
+use crate::{Entry, Provider};
+
+impl Entry {
+    /// The first parameter, which for soft may be left out.
+    fn place(&self) -> &str {
+        let is_option = |word: &&str| word.is_empty() || word.eq_ignore_ascii_case("tcp");
+        let default = if self.provider() == Some(Provider::Soft) { "127.0.0.1" } else { "" };
+        self.params.split(' ').find(|word| !is_option(word)).unwrap_or(default)
+    }
+
+    /// Whether it is a soft entry that no other host can reach.
+    pub fn is_loopback(&self) -> bool {
+        self.provider() == Some(Provider::Soft)
+            && (self.place().starts_with("127.") || ["lo", "::1"].contains(&self.place()))
+    }
+
+    /// The interface and the port that it names, where the node has them.
+    pub fn hardware<'a>(&self, node: &'a Node) -> (Option<&'a Interface>, Option<&'a Port>) {
+        if matches!(self.provider(), Some(Provider::Scm | Provider::Ucm)) {
+            let number = self.params.split(' ').nth(1).and_then(|word| word.parse().ok()).unwrap_or(1);
+            return (None, node.ports.iter().find(|port| port.device == self.place() && port.number == number));
+        }
+        let Ok(place) = Place::parse(self.place()) else { return (None, None) };
+        let is_covered = |it: &&Interface| {
+            place.covers(&it.name, None) || it.addresses.iter().any(|address| place.covers(&it.name, Some(*address)))
+        };
+        let port_of = |it: &Interface| node.ports.iter().find(|port| port.interfaces.contains(&it.name));
+        let covered = node.interfaces.iter().filter(is_covered);
+        let found = covered.map(|it| (Some(it), port_of(it).filter(|_| self.provider() == Some(Provider::Cma))));
+        found.min_by_key(|(_, port)| port.is_none()).unwrap_or_default()
+    }
+
+    /// Whether it is for hardware that the node lacks. Nothing is opened to find that out.
+    pub fn is_absent(&self, node: &Node) -> bool {
+        let (interface, port) = self.hardware(node);
+        let is_well_formed = Place::parse(self.place()).is_ok();
+        match self.provider() {
+            None => self.is_for_xeon_phi(),
+            Some(Provider::Scm | Provider::Ucm) => port.is_none(),
+            Some(Provider::Cma) if node.ports.is_empty() => true,
+            Some(Provider::Cma) => port.is_none() && is_well_formed && !may_be_own_host_name(self.place()),
+            Some(Provider::Soft) => {
+                interface.is_none() && is_well_formed && !self.is_loopback() && self.place() != AUTO
+            }
+        }
+    }
+}
