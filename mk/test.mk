@@ -3,10 +3,13 @@
 TEST_BIN := target/test-bin
 TEST_CFLAGS := -O2 -Wall -Wextra -Werror
 
-.PHONY: test test-programs lab soak function-table $(TEST_BIN)/conformance
+.PHONY: test test-all test-programs lab soak function-table $(TEST_BIN)/conformance
 
-test: all test-programs ## Set up the lab if need be, and run every test
+test: all test-programs ## Set up the lab if need be, and test every provider
 	tests/run $(TESTS)
+
+test-all: all test-programs ## The same, and all the slow tests too
+	TEST_ALL=1 tests/run $(TESTS)
 
 soak: all test-programs ## 100,000 connections on soft, and five minutes of them on each verbs provider
 	TEST_VERBOSE=1 TEST_SECONDS=3000 DAPL_TEST_LONG_SOAK=1 tests/run tests/host/load tests/guest/load

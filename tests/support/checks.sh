@@ -16,6 +16,9 @@ check() {
     fi
 }
 
+# in_full COMMAND...: runs it only in `make test-all`.
+in_full() { [[ ! ${TEST_ALL:-} ]] || "$@"; }
+
 verdict() { ((failures == 0)); }
 
 # prints PATTERN COMMAND...: the command must succeed in time and print a line that matches.
