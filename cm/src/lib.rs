@@ -1,4 +1,4 @@
-//! The scm and ucm connection protocols, as `docs/wire.md` describes them.
+//! The connection protocols of scm and ucm, as `docs/wire.md` describes them, and of soft.
 //!
 //! Nothing here does I/O or reads a clock. A machine is given bytes and the time, and says what to do.
 
@@ -7,6 +7,7 @@
 mod address;
 mod message;
 pub mod scm;
+pub mod soft;
 pub mod ucm;
 
 pub use address::{Gid, IbAddress, QueueType};

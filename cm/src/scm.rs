@@ -5,8 +5,6 @@ use std::time::{Duration, Instant};
 use crate::message::{LAST_LEGACY_VERSION, LEGACY_HEADER_LENGTH, OLDEST_VERSION, version_and_op};
 use crate::{DecodeError, End, HEADER_LENGTH, Message, Op, QueueType, Refusal, Terms, VERSION};
 
-/// How long an accepted socket may take to bring a whole request.
-pub const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// How long a requester may take to confirm our reply.
 pub const CONFIRM_TIME: Duration = Duration::from_secs(60);
 
@@ -42,7 +40,7 @@ enum State {
     Dialing,
     Requested,
     Confirming,
-    Greeting { until: Instant },
+    Greeting,
     Deciding,
     Replied { until: Instant },
     Established,
@@ -92,8 +90,8 @@ impl Session {
     }
 
     /// For a socket that was just accepted.
-    pub fn answer(now: Instant) -> Self {
-        Self { state: State::Greeting { until: now + REQUEST_TIME }, request: None, inbox: Vec::new() }
+    pub fn answer() -> Self {
+        Self { state: State::Greeting, request: None, inbox: Vec::new() }
     }
 
     pub fn is_dialing(&self) -> bool {
@@ -116,7 +114,7 @@ impl Session {
     /// When to call [`Session::expire`].
     pub fn deadline(&self) -> Option<Instant> {
         match self.state {
-            State::Greeting { until } | State::Replied { until } => Some(until),
+            State::Replied { until } => Some(until),
             _ => None,
         }
     }
@@ -140,7 +138,7 @@ impl Session {
         }
         match self.state {
             State::Dialing | State::Confirming | State::Closed => None,
-            State::Greeting { .. } => self.read_request(),
+            State::Greeting => self.read_request(),
             State::Requested => self.read_answer(),
             State::Replied { .. } => self.read_confirmation(),
             State::Deciding => self.end(End::Abandoned),
@@ -208,7 +206,7 @@ impl Session {
             State::Closed => None,
             State::Dialing => self.end(End::Refused),
             State::Requested => self.try_older_version(),
-            State::Greeting { .. } => self.close(Action::Stranger(DecodeError::Short)),
+            State::Greeting => self.close(Action::Stranger(DecodeError::Short)),
             State::Deciding | State::Replied { .. } => self.end(End::Abandoned),
             State::Confirming | State::Established => self.end(End::Disconnected),
         }
@@ -227,6 +225,11 @@ impl Session {
 
     pub fn expire(&mut self, now: Instant) -> Option<Action> {
         self.deadline().filter(|until| *until <= now).and_then(|_| self.hung_up())
+    }
+
+    /// The listener waits no longer for a request.
+    pub fn evict(&mut self) -> Option<Action> {
+        if self.state == State::Greeting { self.hung_up() } else { None }
     }
 
     /// `endpoint` is as for [`Session::connected`].

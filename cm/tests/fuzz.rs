@@ -54,7 +54,7 @@ fn an_scm_session_ends_on_any_long_stream() {
     let (mut random, original, now) = (Rng::with_seed(2), scm_request(), Instant::now());
     for round in 0..rounds() {
         let mut session =
-            if round % 2 == 0 { Session::answer(now) } else { Session::dial(terms(0, QueueType::Connected), &[]) };
+            if round % 2 == 0 { Session::answer() } else { Session::dial(terms(0, QueueType::Connected), &[]) };
         session.connected([0; 28]);
         for bytes in [mutate(&mut random, &original), mutate(&mut random, &[0, 9, 0, 5]), vec![0; 300]] {
             session.receive(&bytes);

@@ -52,7 +52,7 @@ fn fed(session: &mut Session, bytes: &[u8]) -> Option<Action> {
 }
 
 fn requested(bytes: &[u8]) -> (Session, Message) {
-    let mut session = Session::answer(Instant::now());
+    let mut session = Session::answer();
     let Some(Action::Requested(request)) = fed(&mut session, bytes) else { panic!("no request") };
     (session, request)
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use common::terms;
-use dapl_cm::scm::{Action, CONFIRM_TIME, REQUEST_TIME, Session, tcp_port};
+use dapl_cm::scm::{Action, CONFIRM_TIME, Session, tcp_port};
 use dapl_cm::{DecodeError, End, QueueType, Refusal};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -79,7 +79,7 @@ proptest! {
     ) {
         let (now, queue_type) = (Instant::now(), if datagram { QueueType::Datagram } else { QueueType::Connected });
         let mut active = Side::new(Session::dial(terms(0, queue_type), &request));
-        let mut passive = Side::new(Session::answer(now));
+        let mut passive = Side::new(Session::answer());
         let first = active.session.connected([0; 28]);
         active.act(first);
         let to_the_end = [(0, 999), (24, 0), (12, 999)].repeat(3);
@@ -120,15 +120,15 @@ proptest! {
 #[test]
 fn half_open_sessions_end_in_time() {
     let now = Instant::now();
-    let mut silent = Session::answer(now);
+    let mut silent = Session::answer();
     silent.receive(&[0, 9, 0, 1, 0]);
     assert_eq!((silent.poll(), silent.expire(now)), (None, None));
-    assert_eq!(silent.expire(now + REQUEST_TIME), Some(Action::Stranger(DecodeError::Short)));
+    assert_eq!(silent.evict(), Some(Action::Stranger(DecodeError::Short)));
 
     let Some(Action::Send(request)) = Session::dial(terms(0, QueueType::Connected), &[]).connected([0; 28]) else {
         panic!()
     };
-    let mut unconfirmed = Session::answer(now);
+    let mut unconfirmed = Session::answer();
     unconfirmed.receive(&request);
     assert!(matches!(unconfirmed.poll(), Some(Action::Requested(_))));
     assert_eq!(unconfirmed.deadline(), None, "the consumer may take any time");
@@ -138,7 +138,7 @@ fn half_open_sessions_end_in_time() {
 
 #[test]
 fn junk_is_found_in_its_first_four_bytes() {
-    let mut session = Session::answer(Instant::now());
+    let mut session = Session::answer();
     session.receive(b"GET ");
     assert!(matches!(session.poll(), Some(Action::Stranger(DecodeError::Op(_)))));
 }

@@ -21,9 +21,25 @@ pub const FAILURE_FAULT: u32 = 2;
 pub struct ProviderPrivate {
     /// [`VERSION`].
     pub version: u32,
-    /// Every handle lies in this range. It stays readable for the life of the process; an unused word is null.
+    /// Every handle lies in this range. It stays readable for the life of the process; every word is null or a table.
     pub handles_start: usize,
     pub handles_len: usize,
     /// Copies the NUL-terminated cause of this thread's last failed open or open-query, and returns a `FAILURE_` value.
     pub open_failure: unsafe extern "C" fn(text: *mut c_char, room: usize) -> u32,
+}
+
+/// Copies as much of the cause as fits, with a NUL, and returns the `FAILURE_` value.
+///
+/// # Safety
+/// `text` is null, or has `room` writable bytes.
+pub unsafe fn tell_failure(absent: bool, cause: &str, text: *mut c_char, room: usize) -> u32 {
+    if !text.is_null() && room > 0 {
+        let length = cause.floor_char_boundary(room - 1);
+        // SAFETY: the text and its terminator fit in `room`.
+        unsafe {
+            text.copy_from_nonoverlapping(cause.as_ptr().cast(), length);
+            text.add(length).write(0);
+        }
+    }
+    if absent { FAILURE_ABSENT } else { FAILURE_FAULT }
 }

@@ -1,10 +1,12 @@
 //! Tracing to standard error or syslog. Each library has its own copy of this state.
 
 use crate::settings;
+use dapl_os::log;
 use std::fmt;
 use std::io::{Cursor, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 pub const ERROR: u32 = 0x1;
 pub const WARN: u32 = 0x2;
@@ -54,7 +56,7 @@ static BITS: AtomicU32 = AtomicU32::new(ERROR | WARN);
 static DESTINATIONS: AtomicU32 = AtomicU32::new(TO_STANDARD_ERROR);
 /// Set in a provider. The registry's lines have no prefix.
 static LABEL: OnceLock<&'static str> = OnceLock::new();
-static FIRST_LINE_US: AtomicU64 = AtomicU64::new(0);
+static FIRST_LINE: OnceLock<Instant> = OnceLock::new();
 static LAST_LINE_US: AtomicU64 = AtomicU64::new(0);
 
 /// Prints a line if any of `bits` is enabled. Otherwise the arguments are not evaluated.
@@ -98,8 +100,6 @@ pub fn print_to_standard_error(text: fmt::Arguments) {
 }
 
 fn print_to(destinations: u32, text: fmt::Arguments) {
-    // SAFETY: the location of this thread's errno is always valid.
-    let errno = unsafe { *libc::__errno_location() };
     let mut line = [0; MAX_LINE];
     let mut cursor = Cursor::new(&mut line[..MAX_LINE - 1]);
     if let Some(label) = LABEL.get() {
@@ -109,35 +109,19 @@ fn print_to(destinations: u32, text: fmt::Arguments) {
     let _ = cursor.write_fmt(text);
     let end = cursor.position() as usize;
     line[end] = b'\n';
-    let tag = if LABEL.get().is_some() { c"libdapl: %.*s" } else { c"%.*s" };
-    // SAFETY: both calls read only `line[..=end]`. The raw system call is no cancellation point, and goes around
-    // std's lock on standard error, which a forked child may find held.
-    unsafe {
-        if destinations & TO_STANDARD_ERROR != 0 {
-            libc::syscall(libc::SYS_write, libc::STDERR_FILENO, line.as_ptr(), end + 1);
-        }
-        if destinations & TO_SYSLOG != 0 {
-            let priority = libc::LOG_USER | libc::LOG_WARNING;
-            dapl_os::cancel::hold(|| libc::syslog(priority, tag.as_ptr(), (end - start) as i32, &line[start]));
-        }
-        *libc::__errno_location() = errno;
+    if destinations & TO_STANDARD_ERROR != 0 {
+        log::to_standard_error(&line[..=end]);
+    }
+    if destinations & TO_SYSLOG != 0 {
+        log::to_system_log(if LABEL.get().is_some() { c"libdapl: " } else { c"" }, &line[start..end]);
     }
 }
 
 /// `host:LABEL:pid:thread: T us(D us): `, with the times since the first line and since the last.
 fn write_prefix(out: &mut impl Write, label: &str) -> std::io::Result<()> {
-    let mut host = [0u8; 65];
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: each call writes only within the buffer that it is given.
-    let thread = unsafe {
-        libc::gethostname(host.as_mut_ptr().cast(), host.len() - 1);
-        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
-        libc::pthread_self() as u32
-    };
-    let now = time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000;
-    let first = FIRST_LINE_US.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or(now);
-    let pause = now.saturating_sub(LAST_LINE_US.swap(now, Relaxed).max(first));
+    let now = FIRST_LINE.get_or_init(Instant::now).elapsed().as_micros() as u64;
+    let pause = now.saturating_sub(LAST_LINE_US.swap(now, Relaxed));
     let mark = if pause > LONG_PAUSE_US { "!!!" } else { "" };
-    out.write_all(host.split(|&byte| byte == 0).next().unwrap_or_default())?;
-    write!(out, ":{label}:{:x}:{thread:x}: {} us({pause} us{mark}): ", std::process::id(), now.saturating_sub(first))
+    log::write_origin(out, label)?;
+    write!(out, ": {now} us({pause} us{mark}): ")
 }

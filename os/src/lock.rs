@@ -1,17 +1,21 @@
-//! The one lock of the providers, and a way to sleep under it.
+//! The one lock of the providers. A waiter spins for a moment, and then sleeps.
 //!
 //! Nearly every use is uncontended and a few dozen instructions long, several to a message. So it is released with
 //! a plain store, where `std` and `parking_lot` need a second locked instruction that also waits for the message's
-//! stores to reach the other core. It allocates nothing, and zeroed memory is an unlocked lock.
+//! stores to reach the other core. `parking_lot` also allocates for a waiter, which one inside `free` cannot.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicBool, Ordering::*, compiler_fence};
 use std::time::Duration;
 
+use crate::linux::Signal;
+
+/// Zeroed memory is an unlocked lock.
 #[derive(Default)]
 pub struct Lock<V> {
     held: AtomicBool,
+    released: Signal,
     value: UnsafeCell<V>,
 }
 
@@ -26,13 +30,13 @@ pub struct Guard<'a, V> {
 
 impl<V> Lock<V> {
     pub const fn new(value: V) -> Self {
-        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        Self { held: AtomicBool::new(false), released: Signal::new(), value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, V> {
         if self.held.swap(true, Acquire) {
-            contend(&self.held);
+            contend(&self.held, &self.released);
         }
         Guard { lock: self, access: std::marker::PhantomData }
     }
@@ -40,10 +44,6 @@ impl<V> Lock<V> {
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, V>> {
         (!self.held.swap(true, Acquire)).then(|| Guard { lock: self, access: std::marker::PhantomData })
-    }
-
-    pub fn get_mut(&mut self) -> &mut V {
-        self.value.get_mut()
     }
 
     /// Frees the lock, whoever held it.
@@ -56,10 +56,15 @@ impl<V> Lock<V> {
 }
 
 #[cold]
-fn contend(held: &AtomicBool) {
+#[inline(never)]
+extern "C" fn contend(held: &AtomicBool, released: &Signal) {
+    /// With no fence after a release, one that coincides with our last look may not see us. That costs this long.
+    const MISSED_WAKE_UP: Duration = Duration::from_millis(1);
     let mut backoff = Backoff::default();
     while held.load(Relaxed) || held.swap(true, Acquire) {
-        backoff.pause();
+        if !backoff.spin() {
+            Some(released.sleep(Some(MISSED_WAKE_UP))).filter(|_| held.load(SeqCst)).inspect(|sleep| sleep.run());
+        }
     }
 }
 
@@ -68,18 +73,20 @@ fn contend(held: &AtomicBool) {
 pub struct Backoff(u32);
 
 impl Backoff {
-    const SPINS: u32 = 100;
-    const YIELDS: u32 = Self::SPINS + 50;
+    /// Returns false, at once, when it is time to sleep.
+    fn spin(&mut self) -> bool {
+        match self.0 {
+            0..100 => std::hint::spin_loop(),
+            100..150 => std::thread::yield_now(),
+            _ => return false,
+        }
+        self.0 += 1;
+        true
+    }
 
     pub fn pause(&mut self) {
-        self.0 = self.0.saturating_add(1);
-        if self.0 < Self::SPINS {
-            std::hint::spin_loop();
-        } else if self.0 < Self::YIELDS {
-            std::thread::yield_now();
-        } else {
-            static NEVER: Signal = Signal(AtomicU32::new(0));
-            NEVER.sleep(Some(Duration::from_micros(20))).run();
+        if !self.spin() {
+            Signal::new().sleep(Some(Duration::from_micros(20))).run();
         }
     }
 }
@@ -88,6 +95,8 @@ impl<V> Drop for Guard<'_, V> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.held.store(false, Release);
+        compiler_fence(SeqCst);
+        self.lock.released.wake_all();
     }
 }
 
@@ -109,55 +118,16 @@ impl<V> DerefMut for Guard<'_, V> {
     }
 }
 
-/// A condition to sleep on.
-#[derive(Default)]
-pub struct Signal(AtomicU32);
-
-impl Signal {
-    /// Take it under the lock that guards the condition, then unlock and run it.
-    pub fn sleep(&'static self, timeout: Option<Duration>) -> Sleep {
-        let timeout =
-            timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
-        Sleep { word: &self.0, ticket: self.0.load(Acquire), timeout }
-    }
-
-    pub fn wake_all(&self) {
-        self.0.fetch_add(1, Release);
-        // SAFETY: the kernel only uses the word's address.
-        unsafe { libc::syscall(libc::SYS_futex, &self.0, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, i32::MAX) };
-    }
-}
-
-/// It ends at the timeout, after any `wake_all` since it was made, or for no reason.
-pub struct Sleep {
-    word: &'static AtomicU32,
-    ticket: u32,
-    timeout: Option<libc::timespec>,
-}
-
-impl Sleep {
-    /// It is no cancellation point.
-    #[inline(always)]
-    pub(crate) fn run(&self) {
-        let timeout = if let Some(timeout) = &self.timeout { std::ptr::from_ref(timeout) } else { std::ptr::null() };
-        let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
-        // SAFETY: the word and the timeout, if any, outlive the call.
-        unsafe { libc::syscall(libc::SYS_futex, self.word, operation, self.ticket, timeout) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn contending_threads_lose_no_update() {
-        let total = Lock::new(0u32);
-        std::thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| (0..50_000).for_each(|_| *total.lock() += 1));
-            }
-        });
-        assert_eq!(*total.lock(), 200_000);
-    }
+#[test]
+fn contending_threads_lose_no_update_and_a_long_wait_is_asleep() {
+    let (total, rounds) = (Lock::new(0), if cfg!(miri) { 50 } else { 50_000 });
+    let held = total.lock();
+    std::thread::scope(|scope| {
+        (0..4).for_each(|_| _ = scope.spawn(|| (0..rounds).for_each(|_| *total.lock() += 1)));
+        while !total.released.has_sleepers() {
+            std::thread::yield_now();
+        }
+        drop(held);
+    });
+    assert_eq!(*total.lock(), 4 * rounds);
 }

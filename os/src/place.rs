@@ -4,7 +4,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 
 use ipnet::IpNet;
 
-use crate::Interface;
+use crate::linux::{Interface, default_route_interfaces, host_name, hosts_file};
 
 /// The parameter for the address that other hosts are most likely to reach.
 pub const AUTO: &str = "auto";
@@ -63,13 +63,9 @@ fn family_rank(interface: &Interface) -> u8 {
     }
 }
 
-fn read(path: &str) -> String {
-    std::fs::read_to_string(path).unwrap_or_default()
-}
-
 /// Whether a word is worth a lookup, which can take seconds on every rank. `ib0`, `eth2.100` and `ib0.800a` are not.
 pub fn may_be_own_host_name(word: &str) -> bool {
-    is_host_name(word, &read("/proc/sys/kernel/hostname"), &read("/etc/hosts"))
+    is_host_name(word, &host_name(), &hosts_file())
 }
 
 fn is_host_name(word: &str, this_host: &str, hosts_file: &str) -> bool {
@@ -88,16 +84,16 @@ pub fn outward(interfaces: &[Interface]) -> Option<&Interface> {
     let own_addresses = || {
         // MPI launchers tell each rank the name by which they reached its host.
         let given = ["MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME"].map(std::env::var);
-        let name = given.into_iter().flatten().next().unwrap_or_else(|| read("/proc/sys/kernel/hostname"));
+        let name = given.into_iter().flatten().next().unwrap_or_else(host_name);
         (name.trim(), 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
     };
-    choose_outward(interfaces, own_addresses, &read("/proc/net/route"))
+    choose_outward(interfaces, own_addresses, &default_route_interfaces())
 }
 
 fn choose_outward<'a>(
     interfaces: &'a [Interface],
     own_addresses: impl FnOnce() -> Vec<IpAddr>,
-    routes: &str,
+    routed: &[String],
 ) -> Option<&'a Interface> {
     /// The bridges of container and virtual machine managers have the same address on every host.
     const HOST_ONLY: [&str; 7] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"];
@@ -105,14 +101,10 @@ fn choose_outward<'a>(
     let is_choice = usable.clone().any(|one| usable.clone().next().is_some_and(|first| first.name != one.name));
     // A lookup may wait for a name server, so it is made only when it can matter.
     let own = if is_choice { own_addresses() } else { Vec::new() };
-    let has_default_route = |name: &str| {
-        let fields = routes.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-        fields.into_iter().any(|fields| matches!(fields[..], [on, _, _, _, _, _, _, "00000000", ..] if on == name))
-    };
     usable.min_by_key(|it| {
         let is_own = it.ip().is_some_and(|ip| own.contains(&ip));
         let host_only = HOST_ONLY.iter().any(|prefix| it.name.starts_with(prefix));
-        (!is_own, !has_default_route(&it.name), host_only, family_rank(it))
+        (!is_own, !routed.contains(&it.name), host_only, family_rank(it))
     })
 }
 
@@ -160,15 +152,14 @@ mod tests {
             ("a", "10.1.0.1"),
             ("b", "10.2.0.1"),
         ];
-        let by_b =
-            "Iface Destination\nb 00000000 0100020A 0003 0 0 0 00000000 0 0 0\na 0000010A 0 1 0 0 0 00FFFFFF 0 0 0";
+        let by_b = &["b".to_owned()][..];
         let choice = |count: usize, own: &str, routes| {
             choose_outward(&node(&all[..count]), || vec![own.parse().unwrap()], routes).map(|it| it.name.clone())
         };
         assert_eq!(choice(5, "10.1.0.1", by_b).unwrap(), "a");
         assert_eq!(choice(5, "127.0.1.1", by_b).unwrap(), "b");
-        assert_eq!(choice(5, "127.0.1.1", "").unwrap(), "a");
-        assert_eq!(choice(3, "never looked up", "").unwrap(), "docker0");
-        assert_eq!(choice(2, "never looked up", ""), None);
+        assert_eq!(choice(5, "127.0.1.1", &[]).unwrap(), "a");
+        assert_eq!(choice(3, "never looked up", &[]).unwrap(), "docker0");
+        assert_eq!(choice(2, "never looked up", &[]), None);
     }
 }

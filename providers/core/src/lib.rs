@@ -2,28 +2,20 @@
 //!
 //! A provider supplies a [`transport::Transport`] and a [`connector::Connector`], and calls [`export_provider!`].
 //!
+//! Each folder is a layer, and names only those after it here: `ffi`, `ia`, `connections`, `objects`, `shared`,
+//! `handles`, `seams`.
+//!
 //! Locks nest in this order: an adapter's control lock, an EVD, an endpoint, any other object, the transport's own.
 //! Handles from the consumer are looked up one at a time, with no object locked, since they may be of any kind.
 
-mod adapter;
-mod address;
-mod agents;
-mod arena;
-mod attributes;
-mod connection;
-pub mod connector;
-pub mod counters;
-mod error;
-mod event;
-mod event_thread;
+mod connections;
 pub mod ffi;
+mod handles;
+mod ia;
 mod objects;
-mod site;
-mod statistics;
-pub mod transport;
+mod seams;
+mod shared;
 
-pub use address::Address;
-pub use arena::Arena;
 pub use dapl_os as os;
 pub use dat_api;
-pub use error::{Error, Result};
+pub use seams::{Address, Error, Result, acceptor, connector, counters, transport};

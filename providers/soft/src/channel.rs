@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use Protocol::{Datagrams, Reliable};
 use dapl_core::Address;
-use dapl_core::os::{Guard, Lock};
 use dapl_core::transport::{Notice, Owner, Segment};
+use dapl_os::net::{self, Probe};
+use dapl_os::{Guard, Lock};
 use dat_api::{settings, trace};
 
 use crate::datagram::Carrier;
-use crate::engine::Outside;
-use crate::protocol::pipe::{Fault, Outcome, Pipe};
-use crate::protocol::{Connection, NewRequest, Turn};
-use crate::receives::Receives;
+use crate::pipe::{Fault, Outcome, Pipe, Turn};
+use crate::protocol::{Connection, NewRequest};
+use crate::reactor::Reactor;
+use crate::receives::Starved;
 use crate::shm::SharedPipe;
-use crate::sockets;
 use crate::tcp::TcpPipe;
 
 /// The tag is a plain byte, which is quicker to test than one folded into a pipe.
@@ -44,69 +44,62 @@ struct State {
 
 pub struct Channel {
     state: Lock<State>,
-    /// Its place at the engine and on the bell, which a later channel may get.
+    /// Its place at the engine and on the doorbell, which a later channel may get.
     pub index: u16,
     pub number: u32,
     owner: Owner,
-    outside: Arc<Outside>,
+    reactor: Arc<Reactor>,
 }
 
 impl Channel {
-    pub fn new(protocol: Protocol, index: u16, number: u32, owner: Owner, outside: Arc<Outside>) -> Self {
+    pub fn new(protocol: Protocol, index: u16, number: u32, owner: Owner, reactor: Arc<Reactor>) -> Self {
         let state = Lock::new(State { link: Link::Unconnected, protocol, peer: Address::default() });
-        Self { state, index, number, owner, outside }
+        Self { state, index, number, owner, reactor }
     }
 
     pub fn attach(&self, link: Link, peer: Address) {
         let mut state = self.state.lock();
+        if let (Link::Shared(pipe), Reliable(connection)) = (&link, &state.protocol) {
+            connection.keys.set_exposure(Some(pipe.rendezvous.clone()));
+        }
         (state.link, state.peer) = (link, peer);
     }
 
+    /// A short message through shared memory costs as much in instructions as on its way, so its post is in line.
     #[inline(always)]
     pub fn post(&self, request: NewRequest) {
-        let mut state = self.state.lock();
+        let (mut state, length) = (self.state.lock(), request.header.total.get());
         if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
-            && connection.post_express::<true>(pipe, &request)
+            && length.wrapping_sub(1) < SharedPipe::SHORT
+            && connection.requests.is_inline(length)
         {
-            return;
+            return connection.post(pipe, request).unwrap_or_else(|fault| self.fail(&mut state, fault));
         }
-        self.post_in_general(state, request);
+        self.post_any(state, request);
     }
 
     #[inline(never)]
-    fn post_in_general(&self, mut state: Guard<State>, request: NewRequest) {
-        if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
-            && connection.post_express::<false>(pipe, &request)
-        {
-            return;
+    fn post_any(&self, mut state: Guard<State>, request: NewRequest) {
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
+        match link {
+            Link::Shared(pipe) => connection.post(pipe, request),
+            Link::Tcp(pipe) => connection.post(pipe, request),
+            Link::Unconnected | Link::Stopped => {
+                connection.requests.push(&request);
+                return self.transmit(state);
+            }
         }
-        if let Reliable(connection) = &mut state.protocol {
-            connection.queue_request(&request);
-        }
-        self.transmit(state);
+        .unwrap_or_else(|fault| self.fail(&mut state, fault))
     }
 
     #[inline(always)]
     pub fn post_receive(&self, id: u64, segments: &[Segment]) {
         let mut state = self.state.lock();
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
-        if let Receives::Own(queue) = &mut connection.receives {
-            queue.push(id, segments);
-        }
+        connection.receives.own.push(id, segments);
         if matches!(link, Link::Stopped) || connection.retry_receive() {
             self.transmit(state);
         }
-    }
-
-    /// A shared queue has a receive. Returns whether this channel took it.
-    pub fn retry_receive(&self) -> bool {
-        let mut state = self.state.lock();
-        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
-        let took = !matches!(link, Link::Stopped) && connection.retry_receive();
-        if took {
-            self.transmit(state);
-        }
-        took
     }
 
     /// A datagram to a peer that is gone is lost.
@@ -140,70 +133,44 @@ impl Channel {
             (Link::Stopped, Reliable(connection)) => return connection.flush(),
             (Link::Unconnected | Link::Stopped, _) => return,
         };
-        if let Err(fault) = outcome {
-            self.fail(&mut state, fault);
-        }
+        outcome.unwrap_or_else(|fault| self.fail(&mut state, fault));
     }
 
-    /// Moves the channel's traffic. With `patient`, the engine promises another turn soon.
-    pub fn turn(&self, patient: bool) -> Turn {
-        self.finish_turn(self.state.lock(), patient)
+    /// Moves the channel's traffic. With `polled`, the engine promises another turn soon.
+    #[inline(never)]
+    pub fn turn(&self, polled: bool) -> Turn {
+        let mut state = self.state.lock();
+        state.turn(polled).unwrap_or_else(|fault| self.fail(&mut state, fault))
     }
 
-    /// A patient turn, for a shared pipe that is polled again and again. Returns the number of steps.
+    /// A turn of a shared pipe that is polled again and again, if there is anything to do. Returns its steps.
     #[inline(always)]
     pub fn poll(&self) -> u32 {
-        let mut state = self.state.lock();
-        let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state else {
-            return self.finish_turn(state, true).steps;
+        match self.state.lock() {
+            state if state.is_idle() => 0,
+            state => self.poll_busy(state),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_busy(&self, mut state: Guard<State>) -> u32 {
+        let turn = match &mut *state {
+            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.turn(pipe, true),
+            other => other.turn(true),
         };
-        if !connection.only_listens() {
-            self.finish_turn(state, true).steps
-        } else if pipe.has_frame() {
-            self.take::<true>(state)
-        } else if pipe.has_offer() {
-            self.finish_turn(state, true).steps
-        } else {
-            0
-        }
-    }
-
-    /// Takes the frame that is there by a short cut if it can, and finishes the turn if that is not all.
-    #[inline(never)]
-    fn take<const IN_SLOT: bool>(&self, mut state: Guard<State>) -> u32 {
-        let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state else { return 0 };
-        match connection.take_express::<IN_SLOT>(pipe) {
-            Ok(true) => {
-                pipe.flush();
-                1 + if pipe.has_frame() { self.finish_turn(state, true).steps } else { 0 }
-            }
-            Ok(false) if IN_SLOT => self.take::<false>(state),
-            Ok(false) => self.finish_turn(state, true).steps,
-            Err(fault) => {
-                self.fail(&mut state, fault);
-                0
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn finish_turn(&self, mut state: Guard<State>, patient: bool) -> Turn {
-        state.turn(patient).unwrap_or_else(|fault| {
-            self.fail(&mut state, fault);
-            Turn::default()
-        })
+        turn.unwrap_or_else(|fault| self.fail(&mut state, fault)).steps
     }
 
     pub fn is_tcp(&self) -> bool {
         matches!(self.state.lock().link, Link::Tcp(_))
     }
 
-    /// What `poll` must find before a turn has anything to do, unless it has already.
-    pub fn awaited(&self) -> Option<libc::pollfd> {
+    /// What must be ready before a turn has anything to do.
+    pub fn probe(&self) -> Probe {
         match &*self.state.lock() {
-            State { protocol: Reliable(connection), .. } if connection.owes_ack() => None,
-            State { link: Link::Tcp(pipe), .. } => Some(pipe.interest()),
-            _ => None,
+            State { protocol: Reliable(connection), .. } if connection.owes_ack() => Probe::READY,
+            State { link: Link::Tcp(pipe), .. } => pipe.probe(),
+            _ => Probe::READY,
         }
     }
 
@@ -220,14 +187,14 @@ impl Channel {
     pub fn hear_socket(&self) {
         let mut state = self.state.lock();
         let Link::Shared(pipe) = &state.link else { return };
-        if sockets::drain(&pipe.socket) {
+        if net::drain(&pipe.socket) {
             return;
         }
         // What the peer wrote before it went still lands. A ring holds only so many frames.
         let mut turns = (0..1024).map(|_| state.turn(false));
         let fault =
             turns.find_map(|turn| turn.map(|turn| (!turn.unfinished).then_some(Fault::Closed)).unwrap_or_else(Some));
-        self.fail(&mut state, fault.unwrap_or(Fault::Closed));
+        self.fail::<()>(&mut state, fault.unwrap_or(Fault::Closed));
     }
 
     /// Stops at the core's wish.
@@ -239,14 +206,15 @@ impl Channel {
     }
 
     #[cold]
-    fn fail(&self, state: &mut State, fault: Fault) {
+    fn fail<Nothing: Default>(&self, state: &mut State, fault: Fault) -> Nothing {
         self.stop(state, Some(fault));
         let notice = if fault == Fault::Closed { Notice::PeerClosed } else { Notice::QueuePairFailed };
         match &state.protocol {
-            Reliable(_) => self.outside.notices.push(notice(self.owner, self.number)),
-            Datagrams(carrier) if carrier.freed_here => self.outside.retire(self.index),
+            Reliable(_) => self.reactor.notices.push(notice(self.owner, self.number)),
+            Datagrams(carrier) if carrier.freed_here => self.reactor.retire(self.index),
             Datagrams(_) => {}
         }
+        Nothing::default()
     }
 
     fn stop(&self, state: &mut State, fault: Option<Fault>) {
@@ -255,17 +223,20 @@ impl Channel {
         fault.inspect(|fault| explain(*fault, peer));
         match std::mem::replace(link, Link::Stopped) {
             Link::Shared(pipe) => {
-                pipe.close();
-                // It is not to be trusted, and if it is wrong those requests are flushed instead.
-                connection.iter_mut().for_each(|connection| _ = connection.acknowledge(pipe.last_done()));
-                self.outside.forget(&pipe.socket);
+                let done = pipe.close();
+                if let Some(connection) = &mut connection {
+                    connection.keys.set_exposure(None);
+                    // It is not to be trusted, and if it is wrong those requests are flushed instead.
+                    let _ = connection.acknowledge(done);
+                }
+                self.reactor.forget(&pipe.socket);
             }
             Link::Tcp(mut pipe) => {
                 let peer_listens = !matches!(fault, Some(Fault::Closed | Fault::Os(_) | Fault::Violation(_)));
                 if peer_listens && let Some(connection) = &mut connection {
                     connection.say_goodbye(&mut pipe);
                 }
-                self.outside.close_tcp(pipe.into_socket(), peer_listens);
+                self.reactor.close_tcp(pipe.into_socket(), peer_listens);
             }
             Link::Unconnected | Link::Stopped => {}
         }
@@ -273,14 +244,28 @@ impl Channel {
     }
 }
 
+impl Starved for Channel {
+    fn retry_receive(&self) -> bool {
+        let mut state = self.state.lock();
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
+        (!matches!(link, Link::Stopped) && connection.retry_receive()).then(|| self.transmit(state)).is_some()
+    }
+}
+
 impl State {
-    fn turn(&mut self, patient: bool) -> Outcome<Turn> {
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        matches!(self, Self { link: Link::Shared(pipe), protocol: Reliable(it), .. } if !pipe.has_input() && it.is_idle())
+    }
+
+    #[inline(never)]
+    fn turn(&mut self, polled: bool) -> Outcome<Turn> {
         if let Link::Tcp(pipe) = &mut self.link {
-            pipe.start_turn(patient);
+            pipe.start_turn(polled);
         }
         match (&mut self.link, &mut self.protocol) {
-            (Link::Shared(pipe), Reliable(connection)) => connection.turn_shared(pipe, patient),
-            (Link::Tcp(pipe), Reliable(connection)) => connection.turn(pipe, patient),
+            (Link::Shared(pipe), Reliable(connection)) => connection.turn(pipe, polled),
+            (Link::Tcp(pipe), Reliable(connection)) => connection.turn(pipe, polled),
             (Link::Shared(pipe), Datagrams(carrier)) => carrier.turn(pipe),
             (Link::Tcp(pipe), Datagrams(carrier)) => carrier.turn(pipe),
             (Link::Unconnected | Link::Stopped, _) => Ok(Turn::default()),
@@ -298,7 +283,7 @@ fn explain(fault: Fault, peer: &Address) {
             trace::ERROR,
             "the connection to {peer} is broken, since the peer does not keep to the protocol: {what}"
         ),
-        Fault::Os(libc::ETIMEDOUT) => trace!(
+        Fault::Os(errno) if io::Error::from_raw_os_error(errno).kind() == io::ErrorKind::TimedOut => trace!(
             trace::ERROR,
             "the connection to {peer} is broken: it took nothing for {} ms (DAPL_SOFT_TIMEOUT_MS); \
              check that the peer runs and that the link is up",

@@ -1,14 +1,14 @@
 //! Completion queues.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use dapl_core::os::Lock;
 use dapl_core::transport::{Completion, Notice, Owner};
 use dapl_core::{Error, Result};
+use dapl_os::Lock;
 use dat_api::DAT_RESOURCE_MEMORY;
 
-use crate::fifo::Fifo;
 use crate::notices::Notices;
 
 pub struct CompletionQueue {
@@ -21,7 +21,7 @@ pub struct CompletionQueue {
 
 #[derive(Default)]
 struct State {
-    entries: Fifo<Completion>,
+    entries: VecDeque<Completion>,
     armed: bool,
 }
 
@@ -32,13 +32,16 @@ impl CompletionQueue {
 
     /// Makes room, so that `push` need not allocate. It would rather do that than lose a completion.
     pub fn reserve(&self, entries: u32) -> Result<()> {
-        self.state.lock().entries.reserve(entries as usize).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
+        let queue = &mut self.state.lock().entries;
+        queue
+            .try_reserve_exact((entries as usize).saturating_sub(queue.len()))
+            .map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
 
     #[inline(always)]
     pub fn push(&self, completion: Completion) {
         let mut state = self.state.lock();
-        state.entries.push(completion);
+        state.entries.push_back(completion);
         self.occupied.store(true, Relaxed);
         if std::mem::take(&mut state.armed) {
             drop(state);
@@ -57,8 +60,10 @@ impl CompletionQueue {
             return None;
         }
         let entries = &mut self.state.lock().entries;
-        let completion = entries.pop();
-        if entries.len() == 0 {
+        let completion = entries.pop_front();
+        if entries.is_empty() {
+            // Starts again at the front, so that the memory is touched only as far as the queue fills.
+            entries.clear();
             self.occupied.store(false, Relaxed);
         }
         completion

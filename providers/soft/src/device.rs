@@ -5,20 +5,20 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use dapl_core::os::{self, Ready, Watcher};
 use dapl_core::transport::*;
-use dapl_core::{Arena, Error, Result};
+use dapl_core::{Error, Result};
+use dapl_os::{Mappings, Protection, Ready, Watcher};
 use dat_api::*;
 
 use crate::channel::{Channel, Protocol};
 use crate::completions::CompletionQueue;
 use crate::datagram::{Carrier, DatagramQueue, MTU};
 use crate::engine::Engine;
-use crate::memory::{Grant, KeyCache, KeyTable, Mappings, Protection, Registration};
+use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, kind};
+use crate::keys::{Grant, KeyCache, KeyTable, Registration};
 use crate::params::Params;
-use crate::protocol::frame::{ACK_WANTED, Header, MAX_MESSAGE, kind};
 use crate::protocol::{Connection, NewRequest, Requests};
-use crate::receives::{Membership, ReceiveQueue, Receives, SharedQueue};
+use crate::receives::{ReceiveQueue, Receives, SharedQueue};
 use crate::shm::MAX_CHANNELS;
 
 /// Each request has this much room for a copy at most, whatever `DAPL_MAX_INLINE` says.
@@ -42,7 +42,7 @@ pub enum QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         if let Self::Connected(channel, engine) = self {
-            engine.dismiss(channel.index);
+            engine.remove_channel(channel.index);
         }
     }
 }
@@ -56,7 +56,7 @@ impl Route {
     pub fn new(engine: &Arc<Engine>) -> Result<Self> {
         let protocol = Protocol::Datagrams(Carrier::new(engine.datagram_queues.clone()));
         let channel =
-            engine.enrol(|index| Arc::new(Channel::new(protocol, index, 0, Owner(0), engine.outside.clone())))?;
+            engine.add_channel(|index| Arc::new(Channel::new(protocol, index, 0, Owner(0), engine.reactor.clone())))?;
         Ok(Self { channel, engine: engine.clone() })
     }
 }
@@ -64,7 +64,7 @@ impl Route {
 impl Drop for Route {
     fn drop(&mut self) {
         if self.channel.free_route() {
-            self.engine.dismiss(self.channel.index);
+            self.engine.remove_channel(self.channel.index);
         }
     }
 }
@@ -149,12 +149,6 @@ impl Transport for Device {
     /// About what a sleep and its two wake-ups would cost.
     const SPIN: Duration = Duration::from_micros(100);
 
-    #[inline(always)]
-    fn arena() -> &'static Arena<Self> {
-        static ARENA: Arena<Device> = Arena::new();
-        &ARENA
-    }
-
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
@@ -190,7 +184,7 @@ impl Transport for Device {
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<Self::CompletionQueue> {
-        let queue = CompletionQueue::new(owner, self.engine.outside.notices.clone());
+        let queue = CompletionQueue::new(owner, self.engine.reactor.notices.clone());
         queue.reserve(entries).map(|()| Arc::new(queue))
     }
 
@@ -208,7 +202,7 @@ impl Transport for Device {
     }
 
     fn create_shared_queue(&self, owner: Owner, _: &u32, entries: u32, segments: u32) -> Result<Self::SharedQueue> {
-        let queue = SharedQueue::new(owner, segments, self.engine.outside.notices.clone());
+        let queue = SharedQueue::new(owner, segments, self.engine.reactor.notices.clone());
         queue.reserve(entries).map(|()| Arc::new(queue))
     }
 
@@ -229,23 +223,22 @@ impl Transport for Device {
     fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
         let number = self.serial.fetch_add(1, Relaxed);
         let mut own_receives = ReceiveQueue::default();
-        own_receives.reserve(spec.max_receives, spec.max_receive_segments)?;
-        let receives = |channel: &Weak<Channel>| {
-            let shared = spec.shared_receives.map(|queue| Membership::new(queue.clone(), channel.clone()));
-            shared.map_or(Receives::Own(own_receives), Receives::Shared)
-        };
+        let (depth, segments) =
+            spec.shared_receives.map_or((spec.max_receives, spec.max_receive_segments), |it| (1, it.max_segments));
+        own_receives.reserve(depth, segments)?;
+        let receives = |member| Receives::new(own_receives, spec.shared_receives, member);
         let keys = KeyCache::new(self.keys.clone(), *spec.domain, number);
         let completions = [spec.request_completions.clone(), spec.receive_completions.clone()];
         if spec.service == Service::Datagram {
-            let (receives, directory) = (receives(&Weak::new()), self.engine.datagram_queues.clone());
+            let (receives, directory) = (receives(None), self.engine.datagram_queues.clone());
             let queue = DatagramQueue::new(receives, keys, (number, self.max_inline), completions, directory);
             return Ok(QueuePair::Datagram(queue));
         }
         let requests = Requests::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
-        let channel = self.engine.enrol(|index| {
-            Arc::new_cyclic(|channel| {
-                let connection = Connection::new(requests, receives(channel), keys, number, completions);
-                Channel::new(Protocol::Reliable(connection), index, number, spec.owner, self.engine.outside.clone())
+        let channel = self.engine.add_channel(|index| {
+            Arc::new_cyclic(|channel: &Weak<Channel>| {
+                let connection = Connection::new(requests, receives(Some(channel.clone())), keys, number, completions);
+                Channel::new(Protocol::Reliable(connection), index, number, spec.owner, self.engine.reactor.clone())
             })
         })?;
         Ok(QueuePair::Connected(channel, self.engine.clone()))
@@ -321,7 +314,7 @@ impl Transport for Device {
 
     fn start(&self, watcher: Watcher) -> Result<()> {
         self.engine.start(watcher).map_err(|error| {
-            trace!(trace::DEVICE, "cannot watch the adapter's sockets: {}", os::explain(&error));
+            trace!(trace::DEVICE, "cannot watch the adapter's sockets: {}", dapl_os::explain(&error));
             Error::resources(DAT_RESOURCE_DEVICE)
         })
     }

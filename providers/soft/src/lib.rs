@@ -9,20 +9,21 @@ mod connector;
 mod datagram;
 mod device;
 mod engine;
-mod fifo;
-mod memory;
+mod frame;
+mod keys;
 mod notices;
 mod params;
+mod pipe;
 mod protocol;
+mod reactor;
 mod receives;
 mod shm;
-mod sockets;
 mod tcp;
 
 use std::sync::Arc;
 
+use dapl_core::Error;
 use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider};
-use dapl_core::{Error, os};
 use dat_api::DAT_RESOURCE_DEVICE;
 
 pub struct Soft {
@@ -40,7 +41,7 @@ impl Provider for Soft {
         let transport = device::Device::new(&params).map_err(|error| OpenFailure {
             status: Error::resources(DAT_RESOURCE_DEVICE).0,
             absent: false,
-            cause: format!("cannot make the adapter's queues: {}", os::explain(&error)),
+            cause: format!("cannot make the adapter's queues: {}", dapl_os::explain(&error)),
         })?;
         let connectors = Box::new(Self { params, engine: transport.engine().clone() });
         Ok(Opened { transport, connectors })

@@ -2,8 +2,8 @@
 
 use std::sync::OnceLock;
 
-use dapl_core::os::{Lock, Watcher};
 use dapl_core::transport::Notice;
+use dapl_os::{Lock, Watcher};
 
 pub struct Notices {
     pending: Lock<Pending>,

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use dapl_core::connector::OpenFailure;
-use dapl_core::os::place::{AUTO, Place, outward};
-use dapl_core::os::{self, Interface};
+use dapl_os::Interface;
+use dapl_os::place::{AUTO, Place, outward};
 use dat_api::*;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +21,7 @@ fn failure(kind: DAT_RETURN_TYPE, absent: bool, cause: String) -> OpenFailure {
 
 impl Params {
     pub fn parse(text: &str) -> Result<Self, OpenFailure> {
-        Self::parse_with(text, os::interfaces)
+        Self::parse_with(text, dapl_os::interfaces)
     }
 
     fn parse_with(text: &str, list: impl FnOnce() -> std::io::Result<Vec<Interface>>) -> Result<Self, OpenFailure> {
@@ -46,7 +46,11 @@ impl Params {
             return loopback(ip);
         }
         let interfaces = list().map_err(|error| {
-            failure(DAT_INSUFFICIENT_RESOURCES, false, format!("cannot list the interfaces: {}", os::explain(&error)))
+            failure(
+                DAT_INSUFFICIENT_RESOURCES,
+                false,
+                format!("cannot list the interfaces: {}", dapl_os::explain(&error)),
+            )
         })?;
         let automatic = place == Place::Name(AUTO);
         match place.find(&interfaces).first().copied().or_else(|| automatic.then(|| outward(&interfaces))?) {

@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use dapl_core::os::Lock;
 use dapl_core::transport::{Notice, Owner, Segment};
 use dapl_core::{Error, Result};
+use dapl_os::Lock;
 use dat_api::DAT_RESOURCE_MEMORY;
 
-use crate::channel::Channel;
-use crate::fifo::Fifo;
+use crate::keys::locate;
 use crate::notices::Notices;
 
 #[derive(Clone, Copy)]
@@ -23,14 +22,14 @@ struct Receive {
 
 #[derive(Default)]
 pub struct ReceiveQueue {
-    receives: Fifo<Receive>,
+    receives: VecDeque<Receive>,
     more_segments: VecDeque<Segment>,
 }
 
 impl ReceiveQueue {
     pub fn reserve(&mut self, entries: u32, segments_each: u32) -> Result<()> {
         let (entries, segments) = (entries as usize, entries as usize * segments_each.saturating_sub(1) as usize);
-        let receives = self.receives.reserve(entries);
+        let receives = self.receives.try_reserve_exact(entries.saturating_sub(self.receives.len()));
         let segments = self.more_segments.try_reserve_exact(segments.saturating_sub(self.more_segments.len()));
         receives.and(segments).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
@@ -39,32 +38,42 @@ impl ReceiveQueue {
     pub fn push(&mut self, id: u64, segments: &[Segment]) {
         let (first, more) =
             segments.split_first().map_or((Segment::default(), segments), |(first, more)| (*first, more));
-        self.receives.push(Receive { id, first, more: more.len() as u8 });
+        self.receives.push_back(Receive { id, first, more: more.len() as u8 });
         if !more.is_empty() {
             self.more_segments.extend(more);
         }
     }
 
-    /// The oldest receive's id; its segments replace those in `segments`.
-    pub fn pop(&mut self, segments: &mut Vec<Segment>) -> Option<u64> {
-        let Receive { id, first, more } = self.receives.pop()?;
-        segments.clear();
-        segments.push(first);
-        segments.extend((0..more).map_while(|_| self.more_segments.pop_front()));
+    /// The oldest receive's.
+    pub fn segments(&self) -> impl Iterator<Item = Segment> {
+        let more = self.receives.front().map_or(0, |it| it.more.into());
+        self.receives.front().map(|it| it.first).into_iter().chain(self.more_segments.iter().copied().take(more))
+    }
+
+    /// As [`locate`], in the oldest receive.
+    #[inline(always)]
+    pub fn piece(&self, offset: u32, most: u32) -> Option<Segment> {
+        locate([self.receives.front()?.first], offset, most).or_else(|| self.later_piece(offset, most))
+    }
+
+    #[cold]
+    fn later_piece(&self, offset: u32, most: u32) -> Option<Segment> {
+        locate(self.segments(), offset, most)
+    }
+
+    /// Takes out the oldest receive, and gives its id.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<u64> {
+        let Receive { id, more, .. } = self.receives.pop_front()?;
+        (0..more).for_each(|_| _ = self.more_segments.pop_front());
         Some(id)
     }
+}
 
-    /// The oldest receive's memory, if that is in one piece.
-    #[inline(always)]
-    pub fn sole_segment(&self) -> Option<Segment> {
-        self.receives.front().filter(|receive| receive.more == 0).map(|receive| receive.first)
-    }
-
-    /// Takes out the receive of `sole_segment`.
-    #[inline(always)]
-    pub fn pop_sole(&mut self) -> Option<u64> {
-        self.receives.pop().map(|receive| receive.id)
-    }
+/// Whoever found a shared queue empty.
+pub trait Starved: Send + Sync {
+    /// The queue has a receive. Returns whether it took that.
+    fn retry_receive(&self) -> bool;
 }
 
 pub struct SharedQueue {
@@ -80,7 +89,7 @@ struct SharedState {
     /// 0 when it is not armed.
     limit: u32,
     /// Channels that found the queue empty, each at most once.
-    starved: VecDeque<Weak<Channel>>,
+    starved: VecDeque<Weak<dyn Starved>>,
     members: usize,
 }
 
@@ -107,58 +116,56 @@ impl SharedQueue {
             }
         }
     }
-
-    fn pop(&self, segments: &mut Vec<Segment>, channel: &Weak<Channel>) -> Option<u64> {
-        let mut state = self.state.lock();
-        let id = state.queue.pop(segments);
-        if id.is_none() {
-            // A datagram queue has no channel, and drops what it cannot take.
-            state.starved.extend((channel.strong_count() > 0).then(|| channel.clone()));
-        } else if state.queue.receives.len() < state.limit as usize {
-            state.limit = 0;
-            self.notices.push(Notice::SharedQueueLow(self.owner));
-        }
-        id
-    }
 }
 
-/// A channel's place at a shared queue.
-pub struct Membership {
-    queue: Arc<SharedQueue>,
-    channel: Weak<Channel>,
-}
+type Member = Weak<dyn Starved>;
 
-impl Membership {
-    pub fn new(queue: Arc<SharedQueue>, channel: Weak<Channel>) -> Self {
-        let mut state = queue.state.lock();
-        state.members += 1;
-        let more = state.members.saturating_sub(state.starved.len());
-        state.starved.reserve(more);
-        drop(state);
-        Self { queue, channel }
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        let mut state = self.queue.state.lock();
-        state.members -= 1;
-        state.starved.retain(|starved| !starved.ptr_eq(&self.channel));
-    }
-}
-
-pub enum Receives {
-    Own(ReceiveQueue),
-    Shared(Membership),
+/// A queue pair's receives. With a shared queue, its own holds just the one that a message has got.
+pub struct Receives {
+    pub own: ReceiveQueue,
+    /// A datagram queue has nobody to tell, and drops what it cannot take.
+    shared: Option<(Arc<SharedQueue>, Option<Member>)>,
 }
 
 impl Receives {
-    /// After `None`, the channel is told when there is one.
-    #[inline]
-    pub fn pop(&mut self, segments: &mut Vec<Segment>) -> Option<u64> {
-        match self {
-            Self::Own(queue) => queue.pop(segments),
-            Self::Shared(member) => member.queue.pop(segments, &member.channel),
+    pub fn new(own: ReceiveQueue, shared: Option<&Arc<SharedQueue>>, member: Option<Member>) -> Self {
+        if let Some(mut state) = shared.map(|queue| queue.state.lock()) {
+            state.members += 1;
+            let more = state.members.saturating_sub(state.starved.len());
+            state.starved.reserve(more);
         }
+        Self { own, shared: shared.map(|queue| (queue.clone(), member)) }
+    }
+
+    /// Whether `own` has a receive now. If not, the member is told when the shared queue has one.
+    #[inline(always)]
+    pub fn hold(&mut self) -> bool {
+        !self.own.receives.is_empty() || self.take_shared()
+    }
+
+    #[inline(never)]
+    fn take_shared(&mut self) -> bool {
+        let Some((shared, member)) = &self.shared else { return false };
+        let mut state = shared.state.lock();
+        let Some(receive) = state.queue.receives.pop_front() else {
+            state.starved.extend(member.clone());
+            return false;
+        };
+        self.own.receives.push_back(receive);
+        self.own.more_segments.extend(state.queue.more_segments.drain(..usize::from(receive.more)));
+        if state.queue.receives.len() < state.limit as usize {
+            state.limit = 0;
+            shared.notices.push(Notice::SharedQueueLow(shared.owner));
+        }
+        true
+    }
+}
+
+impl Drop for Receives {
+    fn drop(&mut self) {
+        let Some((shared, member)) = &self.shared else { return };
+        let mut state = shared.state.lock();
+        state.members -= 1;
+        state.starved.retain(|starved| member.as_ref().is_none_or(|member| !starved.ptr_eq(member)));
     }
 }

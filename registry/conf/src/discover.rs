@@ -2,8 +2,8 @@
 
 use dapl_os::place::AUTO;
 
+use crate::entry::{Entry, Key, Provider};
 use crate::node::{Fabric, Node, Port};
-use crate::{Entry, Key, Provider};
 
 /// Active RDMA ports, then `soft` for any job, on loopback, and on each interface; then the same for DAT 1.2.
 pub fn discover(node: &Node) -> Vec<Entry> {

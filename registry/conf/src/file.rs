@@ -1,9 +1,6 @@
 //! Finding dat.conf and getting its bytes.
 
-use std::fs::OpenOptions;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,9 +11,7 @@ const RETRY_PAUSES_MS: [u64; 3] = [20, 80, 200];
 /// The file to use, even if it turns out to be unreadable: that is an error, never a reason to look further.
 pub fn locate() -> Option<PathBuf> {
     // The file names libraries to load, so a set-user-ID program must not take it from its caller.
-    // SAFETY: getauxval only reads the process's auxiliary vector.
-    let privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    let named = std::env::var_os("DAT_OVERRIDE").filter(|path| !path.is_empty() && !privileged);
+    let named = std::env::var_os("DAT_OVERRIDE").filter(|path| !path.is_empty() && !dapl_os::is_privileged());
     let missing = |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
     named
         .map(PathBuf::from)
@@ -27,15 +22,10 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     retry(|| read_once(path), std::thread::sleep)
 }
 
-/// Tries again after the errors that NFS gives while a file is replaced or its server is busy.
 fn retry<T>(mut attempt: impl FnMut() -> io::Result<T>, mut pause: impl FnMut(Duration)) -> io::Result<T> {
     for milliseconds in RETRY_PAUSES_MS {
         match attempt() {
-            Err(error)
-                if matches!(error.raw_os_error(), Some(libc::ESTALE | libc::EIO | libc::EAGAIN | libc::ETIMEDOUT)) =>
-            {
-                pause(Duration::from_millis(milliseconds))
-            }
+            Err(error) if dapl_os::is_transient(&error) => pause(Duration::from_millis(milliseconds)),
             result => return result,
         }
     }
@@ -43,10 +33,7 @@ fn retry<T>(mut attempt: impl FnMut() -> io::Result<T>, mut pause: impl FnMut(Du
 }
 
 fn read_once(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a FIFO that nobody writes would otherwise block for ever.
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    // SAFETY: the descriptor is open. Clearing the flag makes reads wait for a writer that does exist.
-    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, 0) };
+    let file = dapl_os::open_for_reading(path)?;
     let length = file.metadata()?.len();
     let mut bytes = Vec::with_capacity(length.min(MAX_FILE_SIZE) as usize + 1);
     if length > MAX_FILE_SIZE || file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_SIZE {

@@ -2,8 +2,8 @@
 
 use dapl_os::place::{AUTO, Place, may_be_own_host_name};
 
+use crate::entry::{Entry, Provider};
 use crate::node::{Interface, Node, Port};
-use crate::{Entry, Provider};
 
 impl Entry {
     /// The first parameter, which for soft may be left out.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Entry, Key};
+use crate::entry::{Entry, Key};
 
 const MAX_NAME_BYTES: usize = 255;
 

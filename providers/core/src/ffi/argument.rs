@@ -5,12 +5,12 @@ use std::mem::MaybeUninit;
 
 use dat_api::*;
 
-use crate::agents::Agent;
-use crate::arena::Handle;
-use crate::error::require;
+use crate::handles::Handle;
 use crate::objects::lmr::FIRST_ADDRESS;
-use crate::transport::{MAX_SEGMENTS, Segment};
-use crate::{Address, Error, Result};
+use crate::seams::transport::{MAX_SEGMENTS, Segment};
+use crate::seams::{Address, Error, Result, require};
+use crate::shared::agents::Agent;
+use crate::shared::event::Event;
 
 pub(crate) trait FromC<C> {
     /// # Safety
@@ -83,8 +83,14 @@ impl<V> Pointer<V> {
 
     #[inline(always)]
     fn checked(&self, position: u32) -> Result<*mut V> {
-        require(self.0 as u64 >= FIRST_ADDRESS && self.0.is_aligned(), Error::argument(position))?;
-        Ok(self.0)
+        require(self.is_usable(), Error::argument(position)).map(|()| self.0)
+    }
+
+    /// One comparison: the rotation makes a misaligned address huge, and the subtraction a small one.
+    #[inline(always)]
+    fn is_usable(&self) -> bool {
+        let shift = align_of::<V>().ilog2();
+        (self.0 as u64).wrapping_sub(FIRST_ADDRESS).rotate_right(shift) < 1 << (u64::BITS - 1 - shift)
     }
 
     #[inline(always)]
@@ -126,8 +132,22 @@ impl<V> Pointer<V> {
     }
 }
 
-/// Where a list of segments is copied if it is not aligned.
-pub(crate) type SegmentRoom = MaybeUninit<[Segment; MAX_SEGMENTS]>;
+impl Pointer<DAT_HANDLE> {
+    /// Makes an object only once there is a place for its handle.
+    pub fn create(self, position: u32, make: impl FnOnce() -> Result<Handle>) -> Result<()> {
+        let place = self.place(position)?;
+        place.write(make()?.raw());
+        Ok(())
+    }
+}
+
+impl Pointer<DAT_EVENT> {
+    #[inline(always)]
+    pub fn event<'a>(self, position: u32) -> Result<&'a mut Event> {
+        // SAFETY: as in `place`. An `Event` is a `DAT_EVENT`, for which any bits are valid, and we only write to it.
+        self.checked(position).map(|pointer| unsafe { &mut *pointer.cast() })
+    }
+}
 
 /// Intel MPI packs its triplets at any multiple of 4, so those are read without regard to alignment.
 impl<V: Copy> Pointer<V> {
@@ -140,23 +160,41 @@ impl<V: Copy> Pointer<V> {
 }
 
 impl Pointer<Segment> {
-    /// As `array`, at any alignment.
+    /// Calls `post` with the list, at any alignment. Nearly every list is of one, so `post` is compiled for that
+    /// length in line, and for any length apart.
     #[inline(always)]
-    pub fn segments<'a>(&'a self, count: Count, position: u32, room: &'a mut SegmentRoom) -> Result<&'a [Segment]> {
-        if self.0.is_aligned() { self.array(count, position) } else { Self::realign(self.0, count, position, room) }
+    pub fn segments(
+        self,
+        count: Count,
+        position: u32,
+        post: impl FnOnce(Result<&[Segment]>) -> Result<()>,
+    ) -> Result<()> {
+        if count.0 == 1 && self.is_usable() {
+            post(self.array(count, position))
+        } else {
+            self.any_segments(count, position, post)
+        }
     }
 
     #[cold]
-    fn realign(first: *mut Segment, count: Count, position: u32, room: &mut SegmentRoom) -> Result<&[Segment]> {
-        let length = usize::try_from(count.0).ok().filter(|length| *length <= MAX_SEGMENTS);
-        let (length, copy) = (length.ok_or(Error::argument(position - 1))?, room.as_mut_ptr().cast::<Segment>());
-        for index in 0..length {
-            let segment = Self(first.wrapping_add(index)).read(position)?;
-            // SAFETY: the room holds `MAX_SEGMENTS`.
-            unsafe { copy.add(index).write(segment) };
-        }
-        // SAFETY: that many have just been written.
-        Ok(unsafe { std::slice::from_raw_parts(copy, length) })
+    #[inline(never)]
+    fn any_segments(
+        self,
+        count: Count,
+        position: u32,
+        post: impl FnOnce(Result<&[Segment]>) -> Result<()>,
+    ) -> Result<()> {
+        let mut room = [Segment::default(); MAX_SEGMENTS];
+        post(match room.get_mut(..count.0 as usize).filter(|_| !self.0.is_aligned()) {
+            Some(copy) => {
+                let read = |(index, place): (usize, &mut Segment)| {
+                    Self(self.0.wrapping_add(index)).read(position).map(|it| *place = it)
+                };
+                copy.iter_mut().enumerate().try_for_each(read).map(|()| &*copy)
+            }
+            None if self.0.is_aligned() => self.array(count, position),
+            None => Err(Error::argument(position - 1)),
+        })
     }
 }
 

@@ -1,18 +1,12 @@
 //! The function table. Each slot converts its arguments, and calls the function of the same name under the guard.
 
+use dapl_os::cancel::{self, Step};
 use dat_api::*;
 
 use super::argument::FromC;
 use super::calls;
-use crate::Result;
-use crate::connector::Provider;
-use crate::os::cancel::{self, Step};
-
-/// Runs one call from C: no panic gets out, and tracing costs one branch.
-#[inline(always)]
-fn entry(name: &'static str, subject: usize, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    traced(name, subject, guard(name, || status_of(call())))
-}
+use crate::seams::Result;
+use crate::seams::connector::Provider;
 
 #[inline(always)]
 fn status_of(outcome: Result<()>) -> DAT_RETURN {
@@ -20,8 +14,13 @@ fn status_of(outcome: Result<()>) -> DAT_RETURN {
 }
 
 #[inline(always)]
+fn is_traced() -> bool {
+    trace::enabled(trace::API | trace::RETURN)
+}
+
+#[inline(always)]
 fn traced(name: &'static str, subject: usize, status: DAT_RETURN) -> DAT_RETURN {
-    if trace::enabled(trace::API | trace::RETURN) {
+    if is_traced() {
         trace_call(name, subject, status);
     }
     status
@@ -60,14 +59,14 @@ macro_rules! define_slot {
         /// # Safety
         /// Each pointer is null or valid as DAT requires. Handles may be anything.
         pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
-            cancel::shield(|| entry(stringify!($function), $first as usize, || {
-                // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
-                unsafe { calls::$function::<needs!($kind)>(FromC::from_c($first) $(, FromC::from_c($argument))*) }
-            }))
+            // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
+            let call = || unsafe { calls::$function::<needs!($kind)>(FromC::from_c($first) $(, FromC::from_c($argument))*) };
+            cancel::shield(|| traced(stringify!($function), $first as usize, guard(stringify!($function), || status_of(call()))))
         }
     };
 
     // The data path meets no cancellation point, so only a thread that may be cancelled anywhere needs the shield.
+    // Tracing takes the same detour, and then the same body.
     (@data $function:ident($first:ident: $first_type:ty $(, $argument:ident: $type:ty)*)) => {
         /// # Safety
         /// Each pointer is null or valid as DAT requires. Handles may be anything.
@@ -75,9 +74,9 @@ macro_rules! define_slot {
         pub unsafe extern "C" fn $function<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
             #[inline(never)]
             unsafe extern "C" fn body<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
-                entry(stringify!($function), $first as usize, #[inline(always)] || {
+                guard(stringify!($function), #[inline(always)] move || {
                     // SAFETY: these are this call's arguments, and the callee keeps none of their pointers.
-                    unsafe { calls::$function::<P::Transport>(FromC::from_c($first) $(, FromC::from_c($argument))*) }
+                    status_of(unsafe { calls::$function::<P::Transport>(FromC::from_c($first) $(, FromC::from_c($argument))*) })
                 })
             }
 
@@ -85,12 +84,12 @@ macro_rules! define_slot {
             #[inline(never)]
             unsafe extern "C" fn shielded<P: Provider>($first: $first_type $(, $argument: $type)*) -> DAT_RETURN {
                 // SAFETY: the caller's promise.
-                cancel::shield(|| unsafe { body::<P>($first $(, $argument)*) })
+                cancel::shield(move || traced(stringify!($function), $first as usize, unsafe { body::<P>($first $(, $argument)*) }))
             }
 
             // SAFETY: the caller's promise.
             unsafe {
-                if cancel::needs_shield() { shielded::<P>($first $(, $argument)*) } else { body::<P>($first $(, $argument)*) }
+                if cancel::needs_shield() || is_traced() { shielded::<P>($first $(, $argument)*) } else { body::<P>($first $(, $argument)*) }
             }
         }
     };
@@ -123,7 +122,7 @@ macro_rules! define_table {
         /// The DAT 2.0 table, without its entry's name.
         pub fn table<P: Provider>() -> DAT_PROVIDER {
             let (device_name, extension) = (std::ptr::null(), std::ptr::null_mut());
-            super::express::install::<P>(DAT_PROVIDER { device_name, extension, $($slot: Some($function::<P>),)* })
+            DAT_PROVIDER { device_name, extension, $($slot: Some($function::<P>),)* }
         }
     };
 }

@@ -1,22 +1,16 @@
 //! Consumer notification objects: one place to wait for events on several EVDs.
 
 use std::collections::VecDeque;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::time::Instant;
 
+use dapl_os::EventFd;
 use dat_api::*;
 
-use super::evd::Evd;
-use super::wait::Deadline;
-use super::{Kind, unused};
-use crate::adapter::{Adapter, Ia};
-use crate::agents::Agent;
-use crate::arena::{Handle, Locked};
-use crate::error::require;
-use crate::os::{self, PrivateFd, Sleep};
-use crate::transport::Transport;
-use crate::{Error, Result};
+use crate::handles::{Handle, Kind, Locked, kind, unused};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::Adapter;
+use crate::shared::agents::Agent;
 
 /// What an attached EVD holds.
 pub(crate) struct CnoLink {
@@ -29,29 +23,26 @@ pub(crate) struct Cno<T: Transport> {
     triggered: VecDeque<Handle>,
     agent: Option<Agent>,
     /// Readable exactly while `triggered` has something.
-    descriptor: Option<PrivateFd>,
-    sleepers: u32,
-    adapter: Arc<Adapter<T>>,
+    descriptor: Option<EventFd>,
+    pub adapter: Arc<Adapter<T>>,
 }
+kind!(Cno, DAT_HANDLE_TYPE_CNO, DAT_INVALID_HANDLE_CNO);
 
 impl<T: Transport> Cno<T> {
-    pub fn create(ia: Handle, agent: Option<Agent>, descriptor: Option<PrivateFd>) -> Result<Handle> {
-        let adapter = Ia::<T>::adapter(ia)?;
+    pub fn create(adapter: Arc<Adapter<T>>, agent: Option<Agent>, descriptor: Option<EventFd>) -> Result<Handle> {
         agent.map_or(Ok(()), |_| adapter.agents.start())?;
-        T::arena().insert(&adapter, |handle| {
+        Self::insert(&adapter.group, |handle| {
             let (link, triggered) = (Arc::new(CnoLink { handle }), VecDeque::with_capacity(16));
-            Ok(Self { link, triggered, agent, descriptor, sleepers: 0, adapter: adapter.clone() })
+            Ok(Self { link, triggered, agent, descriptor, adapter: adapter.clone() })
         })
     }
 
-    pub fn create_with_descriptor(ia: Handle) -> Result<(DAT_FD, Handle)> {
-        // SAFETY: the call returns a new descriptor.
-        let made = unsafe { PrivateFd::from_result(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) };
-        let descriptor = made.map_err(|error| {
-            trace!(trace::ERROR, "cannot make a CNO's descriptor: {}", os::explain(&error));
+    pub fn create_with_descriptor(adapter: Arc<Adapter<T>>) -> Result<(DAT_FD, Handle)> {
+        let descriptor = EventFd::new().map_err(|error| {
+            trace!(trace::ERROR, "cannot make a CNO's descriptor: {}", dapl_os::explain(&error));
             Error::resources(DAT_RESOURCE_DEVICE)
         })?;
-        Ok((descriptor.as_raw_fd(), Self::create(ia, None, Some(descriptor))?))
+        Ok((descriptor.number(), Self::create(adapter, None, Some(descriptor))?))
     }
 
     pub fn link(adapter: &Arc<Adapter<T>>, handle: Handle) -> Result<Arc<CnoLink>> {
@@ -71,62 +62,32 @@ impl<T: Transport> Cno<T> {
         if !cno.triggered.contains(&evd) {
             cno.triggered.push_back(evd);
         }
-        if let Some(descriptor) = &cno.descriptor {
-            os::signal_eventfd(descriptor);
-        }
+        cno.descriptor.iter().for_each(EventFd::set);
         if let Some(agent) = cno.agent.take() {
             cno.adapter.agents.call_soon(agent, evd);
         }
-        if cno.sleepers > 0 {
-            cno.wake_sleepers();
-        }
+        cno.wake_sleepers();
     }
 
-    fn pop(&mut self) -> Option<Handle> {
+    pub fn pop(&mut self) -> Option<Handle> {
         let evd = self.triggered.pop_front()?;
         if let Some(descriptor) = self.descriptor.as_ref().filter(|_| self.triggered.is_empty()) {
-            os::clear_eventfd(descriptor);
+            descriptor.clear();
         }
         Some(evd)
     }
 
     /// The EVD that triggered, without waiting.
     pub fn triggering_evd(&mut self) -> Result<Handle> {
-        self.adapter.transport.progress(None);
+        self.adapter.transport().progress(None);
         self.pop().ok_or(Error::new(DAT_QUEUE_EMPTY, DAT_NO_SUBTYPE))
-    }
-
-    /// Gives a sleep if no EVD has events. [`Self::end_sleep`] follows that, and then another call.
-    pub fn wait(mut cno: Locked<T, Self>, deadline: Deadline, found: &mut DAT_EVD_HANDLE) -> Result<Option<Sleep>> {
-        cno.adapter.transport.progress(None);
-        while let Some(evd) = cno.pop() {
-            // The consumer may have emptied it since.
-            let mut has_events = false;
-            cno = cno.unlocked(|| has_events = Evd::<T>::has_events(evd))?;
-            if has_events {
-                *found = evd.raw();
-                return Ok(None);
-            }
-        }
-        let now = Instant::now();
-        // OFED's value for a timeout, which its programs test for.
-        require(!deadline.passed(now), Error(DAT_QUEUE_EMPTY))?;
-        cno.adapter.transport.before_sleep();
-        cno.sleepers += 1;
-        Ok(Some(cno.sleep(deadline.left(now))))
-    }
-
-    pub fn end_sleep(handle: Handle) -> Result<Locked<T, Self>> {
-        let mut cno = Self::lock_again(handle)?;
-        cno.sleepers -= 1;
-        Ok(cno)
     }
 
     pub fn query(&self) -> DAT_CNO_PARAM {
         let mut param = DAT_CNO_PARAM { ia_handle: self.adapter.handle().raw(), ..Default::default() };
         if let Some(descriptor) = &self.descriptor {
             param.proxy_type = DAT_PROXY_TYPE_FD;
-            param.proxy.fd = descriptor.as_raw_fd();
+            param.proxy.fd = descriptor.number();
         } else if let Some(Agent { function, data }) = self.agent {
             param.proxy_type = DAT_PROXY_TYPE_AGENT;
             param.proxy.agent = DAT_OS_WAIT_PROXY_AGENT { instance_data: data as _, proxy_agent_func: Some(function) };
@@ -134,16 +95,7 @@ impl<T: Transport> Cno<T> {
         param
     }
 
-    pub fn free(cno: Locked<T, Self>) -> Result<()> {
-        unused(&cno.link, DAT_INVALID_STATE_CNO_IN_USE)?;
-        Self::destroy(cno);
-        Ok(())
-    }
-
-    pub fn destroy(cno: Locked<T, Self>) {
-        if cno.sleepers > 0 {
-            cno.wake_sleepers();
-        }
-        drop(cno.remove());
+    pub fn free(cno: Locked<Self>) -> Result<()> {
+        unused(&cno.link, DAT_INVALID_STATE_CNO_IN_USE).map(|()| drop(cno.remove()))
     }
 }

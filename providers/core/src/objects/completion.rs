@@ -1,206 +1,153 @@
 //! Turning a transport's completions into events.
 
-use std::mem::MaybeUninit;
+use std::hint::cold_path;
 
 use dat_api::*;
 
-use super::Kind;
 use super::endpoint::Endpoint;
-use super::evd::Evd;
+use super::evd::SharedReceive;
 use super::rmr::Rmr;
 use super::srq::Srq;
 use super::work_queue::{HANDLE_SHIFT, MARKER, Posted, RECEIVE_LANE, SHARED_LANE};
-use crate::adapter::Chore;
-use crate::arena::{Handle, Locked};
-use crate::event::Event;
-use crate::transport::{Completion, Received, Transport};
-
-type LockedEvd<T> = Locked<T, Evd<T>>;
-
-/// A buffer from a shared queue whose event the consumer has yet to take.
-#[derive(Clone, Copy)]
-pub(crate) struct SharedReceive {
-    srq: Handle,
-    endpoint: Handle,
-}
-
-impl SharedReceive {
-    pub fn hand_over<T: Transport>(self) {
-        if let Ok(mut srq) = Srq::<T>::lock(self.srq) {
-            srq.undelivered -= 1;
-        }
-        if let Ok(mut endpoint) = Endpoint::<T>::lock(self.endpoint) {
-            endpoint.held_buffers -= 1;
-        }
-    }
-}
+use crate::handles::{Handle, Kind};
+use crate::seams::transport::{Completion, Received, Transport};
+use crate::shared::adapter::Deferred;
+use crate::shared::event::Event;
 
 /// Writes the completion's event, unless it is ours or stale. `queued` is given if the consumer gets it only later.
 #[inline(always)]
-pub(crate) fn translate<'a, T: Transport>(
-    completion: &Completion,
+pub(crate) fn translate<T: Transport>(
+    Completion { id, status, length, queue_number, received }: Completion,
     queued: Option<&mut Option<SharedReceive>>,
-    out: &'a mut MaybeUninit<Event>,
-) -> Option<&'a mut Event> {
-    let handle = T::arena().expand(completion.id >> HANDLE_SHIFT);
-    if completion.id & SHARED_LANE != 0 {
-        return shared_receive::<T>(handle, completion, queued).map(|event| out.write(event));
-    }
-    let mut endpoint = Endpoint::<T>::lock(handle).ok()?;
-    if completion.id & RECEIVE_LANE != 0 {
-        let cookie = endpoint.receives.complete(completion.id as u32)?.cookie;
-        if completion.status == DAT_DTO_SUCCESS && completion.received == Received::Plain && !endpoint.is_datagram() {
-            endpoint.counters.count_data(DCNT_EP_RECV, completion.length);
-            return Some(out.write(transfer(handle, cookie, DAT_DTO_SUCCESS, completion.length, DAT_DTO_RECEIVE)));
+    out: &mut Event,
+) -> bool {
+    let handle = Handle::expand(id >> HANDLE_SHIFT);
+    if id >= RECEIVE_LANE {
+        if id >= SHARED_LANE {
+            return shared_receive::<T>(handle, Completion { id, status, length, queue_number, received }, queued, out);
         }
-        return Some(out.write(endpoint.receive_event(cookie, completion)));
+        let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return false };
+        let Some(&Posted { cookie, .. }) = endpoint.receives.complete(id as u32) else { return false };
+        endpoint.receive_event(cookie, status, length, received, out);
+        return true;
     }
-    let posted = endpoint.requests.complete(completion.id as u32)?;
-    let kind = posted.operation;
-    if completion.status == DAT_DTO_SUCCESS && kind <= DAT_DTO_RDMA_READ && endpoint.takes_requests {
-        return Some(out.write(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, kind)));
+    let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return false };
+    let Some(posted) = endpoint.requests.complete(id as u32) else { return false };
+    let has_event = posted_event(handle, posted, status, out);
+    if status != DAT_DTO_SUCCESS || endpoint.draining.is_some() {
+        endpoint.note_request(status);
     }
-    endpoint.unusual_request_event(&posted, completion.status).map(|event| out.write(event))
-}
-
-/// Writes the event of a plain request that succeeded, if its endpoint is free. Otherwise nothing changes.
-#[inline(always)]
-pub(crate) fn usual_request<T: Transport>(id: u64, evd: &LockedEvd<T>, out: &mut MaybeUninit<Event>) -> Option<()> {
-    // SAFETY: a completion's id is one that we made, and a request's has no lane.
-    let (handle, endpoint) = unsafe { evd.origin.try_lock::<T, Endpoint<T>>(id >> HANDLE_SHIFT) };
-    let mut endpoint = endpoint.filter(|endpoint| endpoint.takes_requests)?;
-    let posted = endpoint.requests.complete_plain(id as u32, DAT_DTO_RDMA_READ)?;
-    write_plain(transfer(handle, posted.cookie, DAT_DTO_SUCCESS, posted.length, posted.operation), evd.handle(), out);
-    Some(())
-}
-
-/// The same for a plain receive on a connection.
-#[inline(always)]
-pub(crate) fn usual_receive<T: Transport>(
-    id: u64,
-    length: u32,
-    evd: &LockedEvd<T>,
-    out: &mut MaybeUninit<Event>,
-) -> Option<()> {
-    // SAFETY: a completion's id is one that we made.
-    let (handle, endpoint) = unsafe { evd.origin.try_lock::<T, Endpoint<T>>((id & !RECEIVE_LANE) >> HANDLE_SHIFT) };
-    let mut endpoint = endpoint.filter(|endpoint| !endpoint.is_datagram())?;
-    let cookie = endpoint.receives.complete_plain(id as u32, DAT_DTO_RECEIVE)?.cookie;
-    endpoint.counters.count_data(DCNT_EP_RECV, length);
-    write_plain(transfer(handle, cookie, DAT_DTO_SUCCESS, length, DAT_DTO_RECEIVE), evd.handle(), out);
-    Some(())
-}
-
-/// Leaves alone the extension data, which is half of an event and means nothing in a plain one.
-#[inline(always)]
-fn write_plain(Event(event): Event, evd: Handle, out: &mut MaybeUninit<Event>) {
-    let out = out.as_mut_ptr();
-    // SAFETY: these only write to the fields of a valid place, and `transfer` set the member that is read.
-    unsafe {
-        ((*out).0.event_number, (*out).0.evd_handle) = (event.event_number, evd.raw());
-        (*out).0.event_data.dto_completion_event_data = event.event_data.dto_completion_event_data;
-    }
+    has_event
 }
 
 #[inline(always)]
-fn transfer(endpoint: Handle, cookie: u64, status: u32, length: u32, operation: DAT_DTOS) -> Event {
-    Event::transfer(DAT_DTO_COMPLETION_EVENT_DATA {
-        ep_handle: endpoint.raw(),
-        user_cookie: DAT_CONTEXT { as_64: cookie },
-        status,
-        transfered_length: length,
-        operation,
-        rmr_context: 0,
-    })
+fn posted_event(endpoint: Handle, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
+    let (kind, succeeded) = (posted.operation, status == DAT_DTO_SUCCESS);
+    if kind == MARKER {
+        return false;
+    }
+    out.set_transfer(endpoint, posted.cookie, status, if succeeded { posted.length } else { 0 }, kind);
+    if kind > DAT_DTO_RECEIVE {
+        amend(posted, status, out);
+    }
+    true
 }
 
-fn posted_event(endpoint: Handle, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS) -> Option<Event> {
-    let kind = posted.operation;
-    if kind == DAT_DTO_BIND_MW {
-        return Some(Event::bind(posted.rmr, posted.cookie, status));
-    }
-    let succeeded = status == DAT_DTO_SUCCESS;
-    let mut event = transfer(endpoint, posted.cookie, status, if succeeded { posted.length } else { 0 }, kind);
-    let extension = match kind {
+/// Binds and the extensions have events of their own.
+#[cold]
+fn amend(posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) {
+    let extension = match posted.operation {
         DAT_IB_DTO_FETCH_ADD => DAT_IB_FETCH_AND_ADD,
         DAT_IB_DTO_CMP_SWAP => DAT_IB_CMP_AND_SWAP,
         DAT_IB_DTO_RDMA_WRITE_IMMED => DAT_IB_RDMA_WRITE_IMMED,
         DAT_IB_DTO_SEND_UD => DAT_IB_UD_SEND,
-        _ => return (posted.operation != MARKER).then_some(event),
+        _ => return *out = Event::bind(posted.rmr, posted.cookie, status),
     };
-    event.extend(DAT_IB_DTO_EVENT, extension).status = if succeeded { DAT_OP_SUCCESS } else { DAT_IB_OP_ERR };
-    Some(event)
+    out.extend(DAT_IB_DTO_EVENT, extension).status =
+        if status == DAT_DTO_SUCCESS { DAT_OP_SUCCESS } else { DAT_IB_OP_ERR };
 }
 
 pub(crate) fn flushed(endpoint: Handle, posted: &Posted) -> Option<Event> {
-    posted_event(endpoint, posted, DAT_DTO_ERR_FLUSHED)
+    let mut event = Event::new(0);
+    posted_event(endpoint, posted, DAT_DTO_ERR_FLUSHED, &mut event).then_some(event)
 }
 
 #[inline(never)]
 fn shared_receive<T: Transport>(
     handle: Handle,
-    completion: &Completion,
+    Completion { id, status, length, queue_number, received }: Completion,
     queued: Option<&mut Option<SharedReceive>>,
-) -> Option<Event> {
-    let (cookie, receiver) = {
-        let mut srq = Srq::<T>::lock(handle).ok()?;
-        let cookie = srq.complete(completion.id as u32)?;
-        srq.undelivered += u32::from(queued.is_some());
-        (cookie, srq.endpoints.get(&completion.queue_number).copied().unwrap_or_default())
-    };
+    out: &mut Event,
+) -> bool {
+    let Ok(mut srq) = Srq::<T>::lock(handle) else { return false };
+    let Some(cookie) = srq.complete(id as u32) else { return false };
+    srq.undelivered += u32::from(queued.is_some());
+    let receiver = srq.endpoints.get(&queue_number).copied().unwrap_or_default();
+    drop(srq);
     let is_queued = queued.map(|queued| *queued = Some(SharedReceive { srq: handle, endpoint: receiver })).is_some();
     let Ok(mut endpoint) = Endpoint::<T>::lock(receiver) else {
-        return Some(transfer(Handle::NULL, cookie, DAT_DTO_ERR_FLUSHED, 0, DAT_DTO_RECEIVE));
+        out.set_transfer(Handle::NULL, cookie, DAT_DTO_ERR_FLUSHED, 0, DAT_DTO_RECEIVE);
+        return true;
     };
     if is_queued {
         endpoint.held_buffers += 1;
         endpoint.check_watermarks();
     }
-    Some(endpoint.receive_event(cookie, completion))
+    endpoint.receive_event(cookie, status, length, received, out);
+    true
+}
+
+/// The consumer has the buffer's event now.
+pub(crate) fn hand_over<T: Transport>(buffer: SharedReceive) {
+    let _ = Srq::<T>::lock(buffer.srq).map(|mut srq| srq.undelivered -= 1);
+    let _ = Endpoint::<T>::lock(buffer.endpoint).map(|mut endpoint| endpoint.held_buffers -= 1);
 }
 
 impl<T: Transport> Endpoint<T> {
-    #[inline(never)]
-    fn unusual_request_event(&mut self, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS) -> Option<Event> {
+    #[cold]
+    fn note_request(&mut self, status: DAT_DTO_COMPLETION_STATUS) {
         self.note_status("request", status);
         if self.draining.is_some() && self.requests.is_empty() {
-            self.adapter.add_chore(Chore::FinishDisconnect(self.handle));
+            self.adapter.defer(Deferred::FinishDisconnect(self.handle));
         }
-        posted_event(self.handle, posted, status)
     }
 
-    #[inline(never)]
-    fn receive_event(&mut self, cookie: u64, completion: &Completion) -> Event {
-        let Completion { mut status, length, received, .. } = *completion;
-        if let (DAT_DTO_SUCCESS, Received::Invalidate(key)) = (status, received)
-            && !self.zone().is_some_and(|zone| Rmr::invalidate(zone, key))
-        {
-            status = DAT_DTO_ERR_LOCAL_PROTECTION;
+    #[inline(always)]
+    fn receive_event(&mut self, cookie: u64, mut status: u32, length: u32, received: Received, out: &mut Event) {
+        if let (Received::Invalidate(key), DAT_DTO_SUCCESS) = (received, status) {
+            cold_path();
+            if !self.zone().is_some_and(|zone| Rmr::invalidate(zone, key)) {
+                status = DAT_DTO_ERR_LOCAL_PROTECTION;
+            }
         }
         if status != DAT_DTO_SUCCESS {
             self.note_status("receive", status);
-            return transfer(self.handle, cookie, status, 0, DAT_DTO_RECEIVE);
+            return out.set_transfer(self.handle, cookie, status, 0, DAT_DTO_RECEIVE);
         }
-        let (operation, counter) = match received {
-            _ if self.is_datagram() => (DAT_IB_DTO_RECV_UD, DCNT_EP_RECV_UD),
-            Received::Plain | Received::Nothing => (DAT_DTO_RECEIVE, DCNT_EP_RECV),
-            Received::Invalidate(_) => (DAT_DTO_RECEIVE_WITH_INVALIDATE, DCNT_EP_RECV),
-            Received::Immediate(_) => (DAT_IB_DTO_RECV_IMMED, DCNT_EP_RECV_RDMA_IMM),
+        let is_datagram = self.is_datagram();
+        let mut report = |operation, counter| {
+            self.counters.count_data(counter, length);
+            out.set_transfer(self.handle, cookie, status, length, operation);
         };
-        self.counters.count_data(counter, length);
-        let mut event = transfer(self.handle, cookie, status, length, operation);
         match received {
-            _ if self.is_datagram() => _ = event.extend(DAT_IB_DTO_EVENT, DAT_IB_UD_RECV),
-            Received::Plain | Received::Nothing => {}
-            Received::Invalidate(key) => event.0.event_data.dto_completion_event_data.rmr_context = key,
+            _ if is_datagram => {
+                report(DAT_IB_DTO_RECV_UD, DCNT_EP_RECV_UD);
+                out.extend(DAT_IB_DTO_EVENT, DAT_IB_UD_RECV);
+            }
+            Received::Plain | Received::Nothing => report(DAT_DTO_RECEIVE, DCNT_EP_RECV),
+            Received::Invalidate(key) => {
+                report(DAT_DTO_RECEIVE_WITH_INVALIDATE, DCNT_EP_RECV);
+                out.0.event_data.dto_completion_event_data.rmr_context = key;
+            }
             Received::Immediate(data) => {
-                event.extend(DAT_IB_DTO_EVENT, DAT_IB_RDMA_WRITE_IMMED_DATA).val.immed.data = data
+                report(DAT_IB_DTO_RECV_IMMED, DCNT_EP_RECV_RDMA_IMM);
+                out.extend(DAT_IB_DTO_EVENT, DAT_IB_RDMA_WRITE_IMMED_DATA).val.immed.data = data;
             }
         }
-        event
     }
 
     /// A failure other than a flush breaks the connection.
+    #[cold]
     fn note_status(&mut self, what: &str, status: DAT_DTO_COMPLETION_STATUS) {
         let cause = match status {
             DAT_DTO_SUCCESS => return,

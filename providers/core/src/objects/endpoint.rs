@@ -6,19 +6,17 @@ use std::time::Instant;
 
 use dat_api::*;
 
-use super::Kind;
 use super::endpoint_setup::{Attributes, PartHandles, Parts, Queues, Shape};
-use super::evd::{Evd, Watch};
+use super::evd::Watch;
 use super::work_queue::{HANDLE_SHIFT, RECEIVE_LANE, WorkQueue};
 use super::zone::Zone;
-use crate::adapter::{Adapter, Chore};
-use crate::arena::Handle;
-use crate::connector::{LinkId, LocalEnd};
-use crate::counters::EndpointCounters;
-use crate::error::require;
-use crate::event::PrivateData;
-use crate::transport::{Service, Transport};
-use crate::{Address, Error, Result};
+use crate::handles::{Handle, Kind, kind};
+use crate::seams::connector::{LinkId, LocalEnd};
+use crate::seams::counters::EndpointCounters;
+use crate::seams::transport::{Service, Transport};
+use crate::seams::{Address, Error, Result, require};
+use crate::shared::adapter::{Adapter, Deferred};
+use crate::shared::event::PrivateData;
 
 /// A graceful disconnect that waits for its requests.
 pub(crate) struct Draining<T: Transport> {
@@ -28,10 +26,9 @@ pub(crate) struct Draining<T: Transport> {
 }
 
 pub(crate) struct Endpoint<T: Transport> {
-    pub takes_requests: bool,
+    /// The sort of request that it takes now.
+    pub takes_requests: Option<Service>,
     pub takes_receives: bool,
-    /// The longest send or write of one segment that it takes now, or 0.
-    pub usual_length: u32,
     pub max_request_segments: u32,
     pub max_receive_segments: u32,
     pub max_length: u32,
@@ -63,22 +60,22 @@ pub(crate) struct Endpoint<T: Transport> {
 
     /// Buffers from the SRQ whose events the consumer has not taken.
     pub held_buffers: u32,
-    hard_watermark: DAT_COUNT,
-    soft_watermark_armed: bool,
-    watermark_watch: Option<Watch<T>>,
+    pub(super) hard_watermark: DAT_COUNT,
+    pub(super) soft_watermark_armed: bool,
+    pub(super) watermark_watch: Option<Watch<T>>,
 
     pub parts: Parts<T>,
     pub adapter: Arc<Adapter<T>>,
 }
+kind!(Endpoint, DAT_HANDLE_TYPE_EP, DAT_INVALID_HANDLE_EP);
 
 impl<T: Transport> Endpoint<T> {
     pub fn create(adapter: &Arc<Adapter<T>>, handles: PartHandles, attributes: Attributes) -> Result<Handle> {
         let parts = Parts::find(adapter, handles)?;
-        let handle = T::arena().insert(adapter, |handle| {
+        let handle = Self::insert(&adapter.group, |handle| {
             let queues = Queues::new(handle, &parts, &attributes)?;
             let mut endpoint = Self {
-                takes_requests: false,
-                usual_length: 0,
+                takes_requests: None,
                 takes_receives: false,
                 max_request_segments: 0,
                 max_receive_segments: 0,
@@ -113,24 +110,13 @@ impl<T: Transport> Endpoint<T> {
         })?;
         adapter.counters.count(DCNT_IA_EP_CREATE);
         trace!(trace::EP, "endpoint {:#x} is made", handle.0);
-        Self::watch_attribute_watermark(handle, &attributes)?;
         Ok(handle)
-    }
-
-    /// Zeroed attributes are common, so there 0 means no watermark.
-    fn watch_attribute_watermark(handle: Handle, attributes: &Attributes) -> Result<()> {
-        let (shares, hard) = Self::lock(handle).map(|it| (it.parts.srq.is_some(), it.hard_watermark))?;
-        if shares && attributes.0.srq_soft_hw > 0 {
-            Self::set_watermarks(handle, attributes.0.srq_soft_hw, hard)
-        } else {
-            Ok(())
-        }
     }
 
     /// Starts afresh on these queues, and returns the old ones.
     fn install(&mut self, queues: Option<Queues<T>>) -> Option<Queues<T>> {
         let shape = Shape::new(self.parts.handles, &self.attributes);
-        let prefix = T::arena().compress(self.handle) << HANDLE_SHIFT;
+        let prefix = self.handle.compress() << HANDLE_SHIFT;
         for (queue, depth, lane) in
             [(&mut self.requests, shape.requests, 0), (&mut self.receives, shape.receives, RECEIVE_LANE)]
         {
@@ -156,9 +142,8 @@ impl<T: Transport> Endpoint<T> {
         let working = self.queues.is_some() && !self.halted;
         // A passive end may answer a message that overtook its own ESTABLISHED event.
         let connected = matches!(state, DAT_EP_STATE_CONNECTED | DAT_EP_STATE_COMPLETION_PENDING) || self.is_datagram();
-        self.takes_requests = working && connected && self.parts.request_evd.is_some();
-        let usual = self.takes_requests && !self.is_datagram() && self.max_request_segments > 0;
-        self.usual_length = if usual { self.max_length } else { 0 };
+        self.takes_requests =
+            (working && connected && self.parts.request_evd.is_some()).then(|| self.attributes.service());
         self.takes_receives = working && self.parts.receive_evd.is_some() && self.parts.srq.is_none();
     }
 
@@ -213,7 +198,7 @@ impl<T: Transport> Endpoint<T> {
     /// Has the event thread end the connection as broken.
     pub fn fail(&mut self) {
         if !std::mem::replace(&mut self.failed, true) && !self.halted {
-            self.adapter.add_chore(Chore::Break(self.handle));
+            self.adapter.defer(Deferred::Break(self.handle));
         }
     }
 
@@ -240,32 +225,12 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
-    /// Makes the work queues show only what the transport has not finished.
-    pub fn catch_up(handle: Handle, without_limit: bool) -> Result<()> {
-        let PartHandles { receive_evd, request_evd, .. } = Self::lock(handle)?.parts.handles;
-        Evd::<T>::catch_up(request_evd, without_limit);
-        if receive_evd != request_evd {
-            Evd::<T>::catch_up(receive_evd, without_limit);
-        }
-        Ok(())
-    }
-
-    /// The state, and whether receives and requests are idle.
-    pub fn status(handle: Handle) -> Result<(DAT_EP_STATE, bool, bool)> {
-        Self::catch_up(handle, false)?;
-        let mut endpoint = Self::lock(handle)?;
-        if endpoint.requests.markers() == 0 {
-            endpoint.mark_requests();
-        }
-        Ok((endpoint.state, endpoint.receives.is_empty(), endpoint.requests.is_empty()))
-    }
-
     pub fn modify(handle: Handle, mask: DAT_EP_PARAM_MASK, new: &DAT_EP_PARAM) -> Result<()> {
         const EVDS: u64 =
             DAT_EP_FIELD_RECV_EVD_HANDLE | DAT_EP_FIELD_REQUEST_EVD_HANDLE | DAT_EP_FIELD_CONNECT_EVD_HANDLE;
         let adapter = Self::adapter_of(handle)?;
         require(mask & !(DAT_EP_FIELD_PZ_HANDLE | EVDS | DAT_EP_FIELD_EP_ATTR_ALL) == 0, Error::argument(2))?;
-        let _control = adapter.control();
+        let _control = adapter.control.lock();
         let (old_handles, old_attributes) = {
             let endpoint = Self::lock(handle)?;
             require(endpoint.state == DAT_EP_STATE_UNCONNECTED || endpoint.is_spoken_for(), endpoint.wrong_state())?;
@@ -295,14 +260,13 @@ impl<T: Transport> Endpoint<T> {
             endpoint.watermark_watch = None;
             endpoint.install(queues);
         }
-        drop(endpoint);
-        Self::watch_attribute_watermark(handle, &attributes)
+        Ok(())
     }
 
     /// Gives a disconnected endpoint a new queue pair, so that it can connect again.
     pub fn reset(handle: Handle) -> Result<()> {
         let adapter = Self::adapter_of(handle)?;
-        let _control = adapter.control();
+        let _control = adapter.control.lock();
         let (handles, attributes) = {
             let endpoint = Self::lock(handle)?;
             match endpoint.state {
@@ -322,21 +286,6 @@ impl<T: Transport> Endpoint<T> {
     /// Receives that were posted here, or taken from the SRQ and not yet dequeued.
     pub fn allocated_buffers(&self) -> u32 {
         self.receives.len() + self.held_buffers
-    }
-
-    pub fn set_watermarks(handle: Handle, soft: DAT_COUNT, hard: DAT_COUNT) -> Result<()> {
-        let mut endpoint = Self::lock(handle)?;
-        require(soft >= DAT_WATERMARK_INFINITE, Error::argument(2))?;
-        require(hard >= DAT_WATERMARK_INFINITE, Error::argument(3))?;
-        (endpoint.attributes.0.srq_soft_hw, endpoint.hard_watermark) = (soft, hard);
-        endpoint.soft_watermark_armed = true;
-        let watched = endpoint.parts.srq.is_some() && soft.max(hard) != DAT_WATERMARK_INFINITE;
-        endpoint.watermark_watch = endpoint.parts.receive_evd.as_ref().filter(|_| watched).map(Watch::new);
-        endpoint.check_watermarks();
-        let evd = endpoint.parts.handles.receive_evd;
-        drop(endpoint);
-        Evd::<T>::refresh(evd);
-        Ok(())
     }
 
     pub fn check_watermarks(&mut self) {

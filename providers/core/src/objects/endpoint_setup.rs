@@ -4,17 +4,14 @@ use std::sync::Arc;
 
 use dat_api::*;
 
-use super::Kind;
-use super::evd::{Outlet, Reservation};
-use super::post::COMPLETION_FLAGS;
+use super::evd::{EvdLink, Reservation};
 use super::srq::{SharedQueue, Srq};
-use super::work_queue::MAX_MARKERS;
+use super::work_queue::COMPLETION_FLAGS;
 use super::zone::Zone;
-use crate::adapter::Adapter;
-use crate::arena::Handle;
-use crate::error::{require, within};
-use crate::transport::{Owner, QueuePairSpec, Service, Transport};
-use crate::{Error, Result};
+use crate::handles::{Handle, Kind};
+use crate::seams::transport::{Owner, QueuePairSpec, Service, Transport};
+use crate::seams::{Error, Result, require, within};
+use crate::shared::adapter::{Adapter, MAX_MARKERS};
 
 /// Checked attributes. Their pointers are null.
 #[derive(Clone, Copy)]
@@ -27,7 +24,7 @@ impl Attributes {
     /// OFED's defaults, for a consumer that gives none.
     pub fn standard<T: Transport>(adapter: &Adapter<T>) -> Self {
         let device = adapter.device();
-        let (depth, segments) = (adapter.site.max_queue_depth.min(16) as i32, adapter.max_segments().min(4) as i32);
+        let (depth, segments) = (adapter.context.max_queue_depth.min(16) as i32, adapter.max_segments().min(4) as i32);
         Self(DAT_EP_ATTR {
             max_message_size: device.max_message_size,
             max_rdma_size: device.max_message_size,
@@ -50,7 +47,7 @@ impl Attributes {
             DAT_SERVICE_TYPE_RC => {}
             DAT_IB_SERVICE_TYPE_UD if adapter.connector.datagrams => {}
             DAT_IB_SERVICE_TYPE_UD => {
-                let entry = adapter.entry.name();
+                let entry = &adapter.context.entry.name;
                 trace!(trace::ERROR, "{entry} has no datagram endpoints; name an entry of ucm, scm or soft");
                 return Err(Error::NOT_SUPPORTED);
             }
@@ -59,8 +56,8 @@ impl Attributes {
         require((given.recv_completion_flags | given.request_completion_flags) & !COMPLETION_FLAGS == 0, invalid)?;
         let (device, segments) = (adapter.device(), adapter.max_segments());
         for (what, asked, limit) in [
-            ("an endpoint's receives", given.max_recv_dtos, adapter.site.max_queue_depth),
-            ("an endpoint's requests", given.max_request_dtos, adapter.site.max_queue_depth),
+            ("an endpoint's receives", given.max_recv_dtos, adapter.context.max_queue_depth),
+            ("an endpoint's requests", given.max_request_dtos, adapter.context.max_queue_depth),
             ("segments in a receive", given.max_recv_iov, segments),
             ("segments in a request", given.max_request_iov, segments),
             ("incoming RDMA reads", given.max_rdma_read_in, device.max_reads_in),
@@ -130,9 +127,9 @@ pub(crate) struct PartHandles {
 }
 
 pub(crate) struct Parts<T: Transport> {
-    pub receive_evd: Option<Arc<Outlet<T>>>,
-    pub request_evd: Option<Arc<Outlet<T>>>,
-    pub connection_evd: Option<Arc<Outlet<T>>>,
+    pub receive_evd: Option<Arc<EvdLink<T>>>,
+    pub request_evd: Option<Arc<EvdLink<T>>>,
+    pub connection_evd: Option<Arc<EvdLink<T>>>,
     pub srq: Option<Arc<SharedQueue<T>>>,
     pub zone: Option<Arc<Zone<T>>>,
     pub handles: PartHandles,
@@ -141,7 +138,7 @@ pub(crate) struct Parts<T: Transport> {
 impl<T: Transport> Parts<T> {
     pub fn find(adapter: &Arc<Adapter<T>>, handles: PartHandles) -> Result<Self> {
         let evd = |handle: Handle, streams, invalid| {
-            handle.given().map(|handle| Outlet::of(adapter, handle, streams, invalid)).transpose()
+            handle.given().map(|handle| EvdLink::of(adapter, handle, streams, invalid)).transpose()
         };
         let parts = Self {
             zone: handles.pz.given().map(|pz| Zone::of(adapter, pz)).transpose()?,
@@ -200,15 +197,15 @@ impl<T: Transport> Queues<T> {
     /// None until the endpoint has a zone. No object may be locked.
     pub fn new(endpoint: Handle, parts: &Parts<T>, attributes: &Attributes) -> Result<Option<Self>> {
         let Some(zone) = &parts.zone else { return Ok(None) };
-        let (transport, shape) = (&zone.adapter.transport, Shape::new(parts.handles, attributes));
+        let (transport, shape) = (zone.adapter.transport(), Shape::new(parts.handles, attributes));
         let max_requests = shape.requests + MAX_MARKERS;
         let mut reservations = Vec::new();
-        if let Some(outlet) = &parts.request_evd {
-            reservations.push(Arc::new(Reservation::new(outlet, max_requests)?));
+        if let Some(link) = &parts.request_evd {
+            reservations.push(Arc::new(Reservation::new(link, max_requests)?));
         }
         match (&parts.receive_evd, &parts.srq) {
-            (Some(outlet), Some(srq)) => reservations.push(srq.reserve(outlet)?),
-            (Some(outlet), None) => reservations.push(Arc::new(Reservation::new(outlet, shape.receives)?)),
+            (Some(link), Some(srq)) => reservations.push(srq.reserve(link)?),
+            (Some(link), None) => reservations.push(Arc::new(Reservation::new(link, shape.receives)?)),
             (None, Some(_)) => return Err(Error::handle(DAT_INVALID_HANDLE_EVD_RECV)),
             (None, None) => {}
         }

@@ -9,12 +9,9 @@ use std::sync::Arc;
 use dat_api::*;
 
 use super::zone::Zone;
-use super::{Kind, unused};
-use crate::adapter::Ia;
-use crate::arena::{Handle, Locked};
-use crate::error::require;
-use crate::transport::{Access, Keys, Segment, Transport};
-use crate::{Error, Result};
+use crate::handles::{Handle, Kind, Locked, kind, unused};
+use crate::seams::transport::{Access, Keys, Segment, Transport};
+use crate::seams::{Error, Result, require};
 
 pub(crate) const PRIVILEGES: u32 = DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
 
@@ -30,6 +27,7 @@ pub(crate) enum Memory {
 }
 
 pub(crate) struct Lmr<T: Transport>(pub Arc<Registration<T>>);
+kind!(Lmr, DAT_HANDLE_TYPE_LMR, DAT_INVALID_HANDLE_LMR);
 
 pub(crate) struct Registration<T: Transport> {
     _region: T::Region,
@@ -48,9 +46,8 @@ impl<T: Transport> Registration<T> {
 }
 
 impl<T: Transport> Lmr<T> {
-    pub fn create(ia: Handle, memory: Memory, pz: Handle, privileges: u32) -> Result<(Handle, Keys, Range<u64>)> {
-        let adapter = Ia::<T>::adapter(ia)?;
-        let zone = Zone::of(&adapter, pz)?;
+    pub fn create(zone: Arc<Zone<T>>, memory: Memory, privileges: u32) -> Result<(Handle, Keys, Range<u64>)> {
+        let adapter = zone.adapter.clone();
         require(privileges & !PRIVILEGES == 0, Error::argument(6))?;
         let range = match memory {
             Memory::Like(other) => {
@@ -69,9 +66,9 @@ impl<T: Transport> Lmr<T> {
             return Err(Error::argument(4));
         }
         let access = Access::from_bits_truncate(privileges);
-        let (region, keys) = adapter.transport.register(&zone.domain, range.start, length, access)?;
+        let (region, keys) = adapter.transport().register(&zone.domain, range.start, length, access)?;
         let registration = Registration { _region: region, keys, range: range.clone(), privileges, memory, zone };
-        let handle = T::arena().insert(&adapter, |_| Ok(Self(Arc::new(registration))))?;
+        let handle = Self::insert(&adapter.group, |_| Ok(Self(Arc::new(registration))))?;
         adapter.counters.count(DCNT_IA_LMR_CREATE);
         Ok((handle, keys, range))
     }
@@ -100,7 +97,7 @@ impl<T: Transport> Lmr<T> {
         }
     }
 
-    pub fn free(lmr: Locked<T, Self>) -> Result<()> {
+    pub fn free(lmr: Locked<Self>) -> Result<()> {
         unused(&lmr.0, DAT_INVALID_STATE_LMR_IN_USE)?;
         lmr.0.zone.adapter.counters.count(DCNT_IA_LMR_FREE);
         drop(lmr.remove());

@@ -4,29 +4,40 @@ use std::sync::Arc;
 
 use dat_api::*;
 
-use super::Kind;
-use super::endpoint::Endpoint;
-use super::lmr::{Lmr, PRIVILEGES, Registration};
-use super::post::{self, Work};
+use super::lmr::{Lmr, Registration};
 use super::zone::Zone;
-use crate::adapter::Adapter;
-use crate::arena::{Handle, Locked};
-use crate::error::require;
-use crate::transport::{Access, Keys, Operation, Remote, Segment, Transport};
-use crate::{Error, Result};
+use crate::handles::{Handle, Kind, Locked, kind};
+use crate::seams::transport::{Access, Keys, Segment, Transport};
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::Adapter;
 
 pub(crate) struct Rmr<T: Transport> {
-    binding: Option<Binding<T>>,
-    scope: DAT_RMR_SCOPE,
-    zone: Arc<Zone<T>>,
+    pub binding: Option<Binding<T>>,
+    pub scope: DAT_RMR_SCOPE,
+    pub zone: Arc<Zone<T>>,
 }
+kind!(Rmr, DAT_HANDLE_TYPE_RMR, DAT_INVALID_HANDLE_RMR);
 
-struct Binding<T: Transport> {
-    window: T::Window,
-    keys: Keys,
+pub(crate) struct Binding<T: Transport> {
+    pub window: T::Window,
+    pub keys: Keys,
     range: Segment,
     privileges: DAT_MEM_PRIV_FLAGS,
     lmr: Arc<Registration<T>>,
+}
+
+impl<T: Transport> Binding<T> {
+    pub fn new(
+        lmr: Arc<Registration<T>>,
+        range: Segment,
+        privileges: u32,
+        only_for: Option<&T::QueuePair>,
+    ) -> Result<Self> {
+        let (zone, access) = (&lmr.zone, Access::from_bits_truncate(privileges));
+        let (address, length) = (range.virtual_address, range.segment_length.into());
+        let (window, keys) = zone.adapter.transport().create_window(&zone.domain, address, length, access, only_for)?;
+        Ok(Self { window, keys, range, privileges, lmr })
+    }
 }
 
 impl<T: Transport> Drop for Binding<T> {
@@ -35,22 +46,13 @@ impl<T: Transport> Drop for Binding<T> {
     }
 }
 
-pub(crate) struct Bind {
-    pub lmr: Handle,
-    pub range: Segment,
-    pub privileges: DAT_MEM_PRIV_FLAGS,
-    pub endpoint: Handle,
-    pub cookie: u64,
-    pub flags: DAT_COMPLETION_FLAGS,
-}
-
 impl<T: Transport> Rmr<T> {
     pub fn create(pz: Handle, scope: DAT_RMR_SCOPE) -> Result<Handle> {
         let zone = Zone::<T>::get(pz)?;
         let adapter = zone.adapter.clone();
         require(scope == DAT_RMR_SCOPE_PZ || adapter.device().queue_pair_windows, Error::NOT_SUPPORTED)?;
         adapter.counters.count(DCNT_IA_RMR_CREATE);
-        T::arena().insert(&adapter, |_| Ok(Self { binding: None, scope, zone }))
+        Self::insert(&adapter.group, |_| Ok(Self { binding: None, scope, zone }))
     }
 
     pub fn query(&self) -> DAT_RMR_PARAM {
@@ -67,63 +69,27 @@ impl<T: Transport> Rmr<T> {
         }
     }
 
-    /// Revokes the old key and returns the new one. An empty range only revokes.
-    pub fn bind(handle: Handle, bind: &Bind) -> Result<DAT_RMR_CONTEXT> {
-        let (zone, scope) = Self::lock(handle).map(|rmr| (rmr.zone.clone(), rmr.scope))?;
-        require(bind.privileges & !PRIVILEGES == 0, Error::argument(4))?;
-        require(bind.flags & !post::COMPLETION_FLAGS == 0, Error::argument(8))?;
-        let lmr = (bind.range.segment_length > 0).then(|| Self::check_lmr(&zone, bind)).transpose()?;
-        let work = Work { rmr: handle, ..Work::new(DAT_DTO_BIND_MW, bind.cookie, bind.flags) };
-
-        let mut endpoint = Endpoint::<T>::lock(bind.endpoint)?;
-        let same_zone = endpoint.zone().is_some_and(|its| Arc::ptr_eq(its, &zone));
-        require(same_zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
-        require(!endpoint.is_datagram(), Error::handle(DAT_INVALID_HANDLE_EP))?;
-        if !endpoint.takes_requests {
-            return post::refuse_or_flush(endpoint, &work).map(|()| 0);
-        }
-        let only_for = (scope == DAT_RMR_SCOPE_EP).then(|| endpoint.queue_pair()).transpose()?;
-        let (address, length) = (bind.range.virtual_address, bind.range.segment_length.into());
-        let access = Access::from_bits_truncate(bind.privileges);
-        let transport = &zone.adapter.transport;
-        let binding = lmr.map(|lmr| {
-            let (window, keys) = transport.create_window(&zone.domain, address, length, access, only_for)?;
-            Ok(Binding { window, keys, range: bind.range, privileges: bind.privileges, lmr })
-        });
-        let binding = binding.transpose()?;
-        let key = binding.as_ref().map(|binding| binding.keys.remote);
-
-        let mut rmr = Self::lock(handle)?;
-        let operation =
-            binding.as_ref().map_or(Operation::Write(Remote::default()), |new| Operation::Bind(&new.window));
-        endpoint.submit(&work, operation, &[], 0)?;
-        rmr.binding = binding;
-        if let Some(key) = key {
-            zone.adapter.windows.lock().insert(key, handle);
-            if scope == DAT_RMR_SCOPE_EP {
-                endpoint.windows.retain(|key| zone.adapter.windows.lock().contains_key(key));
-                endpoint.windows.insert(key);
-            }
-        }
-        Ok(key.unwrap_or(0))
-    }
-
-    fn check_lmr(zone: &Arc<Zone<T>>, bind: &Bind) -> Result<Arc<Registration<T>>> {
-        let lmr = Lmr::<T>::lock(bind.lmr)?.0.clone();
+    pub fn check_lmr(
+        zone: &Arc<Zone<T>>,
+        lmr: Handle,
+        range: &Segment,
+        privileges: u32,
+    ) -> Result<Arc<Registration<T>>> {
+        let lmr = Lmr::<T>::lock(lmr)?.0.clone();
         require(Arc::ptr_eq(&lmr.zone, zone), Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
-        require(lmr.covers(&bind.range), Error::argument(3))?;
+        require(lmr.covers(range), Error::argument(3))?;
         let writes = DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
         for (remote, local, subtype) in [
             (writes, DAT_MEM_PRIV_LOCAL_WRITE_FLAG, DAT_PRIVILEGES_RDMA_WRITE),
             (DAT_MEM_PRIV_REMOTE_READ_FLAG, DAT_MEM_PRIV_LOCAL_READ_FLAG, DAT_PRIVILEGES_RDMA_READ),
         ] {
-            let allowed = bind.privileges & remote == 0 || lmr.privileges & local != 0;
+            let allowed = privileges & remote == 0 || lmr.privileges & local != 0;
             require(allowed, Error::new(DAT_PRIVILEGES_VIOLATION, subtype))?;
         }
         Ok(lmr)
     }
 
-    fn with_key(adapter: &Adapter<T>, key: u32) -> Option<Locked<T, Self>> {
+    fn with_key(adapter: &Adapter<T>, key: u32) -> Option<Locked<Self>> {
         let handle = *adapter.windows.lock().get(&key)?;
         Self::lock(handle).ok().filter(|rmr| rmr.binding.as_ref().is_some_and(|binding| binding.keys.remote == key))
     }
@@ -147,7 +113,7 @@ impl<T: Transport> Rmr<T> {
         Ok(Segment { virtual_address, segment_length, lmr_context: binding.keys.local })
     }
 
-    pub fn free(rmr: Locked<T, Self>) -> Result<()> {
+    pub fn free(rmr: Locked<Self>) -> Result<()> {
         rmr.zone.adapter.counters.count(DCNT_IA_RMR_FREE);
         drop(rmr.remove());
         Ok(())

@@ -1,22 +1,18 @@
 //! Shared receive queues.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use dapl_os::Lock;
 use dat_api::*;
 
-use super::endpoint::Endpoint;
-use super::evd::{Evd, Outlet, Reservation};
-use super::post::{QUEUE_FULL, measure};
-use super::work_queue::{HANDLE_SHIFT, SHARED_LANE};
+use super::evd::{EvdLink, Reservation};
+use super::work_queue::{HANDLE_SHIFT, QUEUE_FULL, SHARED_LANE, measure};
 use super::zone::Zone;
-use super::{Kind, unused};
-use crate::adapter::{Adapter, Ia};
-use crate::arena::{Handle, Locked};
-use crate::error::{require, within};
-use crate::os::Lock;
-use crate::transport::{Segment, Transport};
-use crate::{Error, Result};
+use crate::handles::{Handle, Kind, Locked, kind, unused};
+use crate::seams::transport::{MAX_SEGMENTS, Segment, Transport};
+use crate::seams::{Error, Result, require, within};
+use crate::shared::adapter::Adapter;
 
 /// What the endpoints of an SRQ hold.
 pub(crate) struct SharedQueue<T: Transport> {
@@ -28,16 +24,16 @@ pub(crate) struct SharedQueue<T: Transport> {
 }
 
 impl<T: Transport> SharedQueue<T> {
-    pub fn reserve(&self, outlet: &Arc<Outlet<T>>) -> Result<Arc<Reservation<T>>> {
-        let existing = self.reservations.lock().get(&outlet.handle).and_then(Weak::upgrade);
+    pub fn reserve(&self, link: &Arc<EvdLink<T>>) -> Result<Arc<Reservation<T>>> {
+        let existing = self.reservations.lock().get(&link.handle).and_then(Weak::upgrade);
         if let Some(reservation) = existing {
             return Ok(reservation);
         }
         let depth = Srq::<T>::lock(self.handle)?.depth;
-        let reservation = Arc::new(Reservation::new(outlet, depth)?);
+        let reservation = Arc::new(Reservation::new(link, depth)?);
         let mut reservations = self.reservations.lock();
         reservations.retain(|_, other| other.strong_count() > 0);
-        reservations.insert(outlet.handle, Arc::downgrade(&reservation));
+        reservations.insert(link.handle, Arc::downgrade(&reservation));
         Ok(reservation)
     }
 }
@@ -55,22 +51,23 @@ pub(crate) struct Srq<T: Transport> {
     pub endpoints: HashMap<u32, Handle>,
     shared: Arc<SharedQueue<T>>,
 }
+kind!(Srq, DAT_HANDLE_TYPE_SRQ, DAT_INVALID_HANDLE_SRQ);
 
 impl<T: Transport> Srq<T> {
-    pub fn create(ia: Handle, pz: Handle, attributes: &DAT_SRQ_ATTR) -> Result<Handle> {
-        let adapter = Ia::<T>::adapter(ia)?;
+    pub fn create(adapter: Arc<Adapter<T>>, pz: Handle, attributes: &DAT_SRQ_ATTR) -> Result<Handle> {
         let zone = Zone::of(&adapter, pz)?;
         let (device, invalid) = (adapter.device(), Error::argument(3));
         require(device.max_shared_queues > 0, Error::NOT_SUPPORTED)?;
         let depth = within("SRQ receives", attributes.max_recv_dtos, 1, device.max_shared_depth, invalid)?;
-        let segments = within("SRQ segments", attributes.max_recv_iov, 0, adapter.max_shared_segments(), invalid)?;
+        let most = device.max_shared_segments.min(MAX_SEGMENTS as u32);
+        let segments = within("SRQ segments", attributes.max_recv_iov, 0, most, invalid)?;
         let low_watermark = within("SRQ low watermark", attributes.low_watermark, 0, depth, invalid)?;
         let max_segments = segments.max(1);
         adapter.counters.count(DCNT_IA_SRQ_CREATE);
-        T::arena().insert(&adapter, |handle| {
-            let queue = adapter.transport.create_shared_queue(handle.owner(), &zone.domain, depth, max_segments)?;
+        Self::insert(&adapter.group, |handle| {
+            let queue = adapter.transport().create_shared_queue(handle.owner(), &zone.domain, depth, max_segments)?;
             if low_watermark > 0 {
-                adapter.transport.arm_shared_queue(&queue, low_watermark)?;
+                adapter.transport().arm_shared_queue(&queue, low_watermark)?;
             }
             let shared = Arc::new(SharedQueue { queue, handle, reservations: Lock::default(), zone });
             let (cookies, vacant, endpoints) = Default::default();
@@ -104,8 +101,8 @@ impl<T: Transport> Srq<T> {
     pub fn post(&mut self, segments: &[Segment], cookie: u64) -> Result<()> {
         measure(segments, self.max_segments, u32::MAX)?;
         let place = *self.vacant.last().filter(|_| self.posted() < self.depth).ok_or(QUEUE_FULL)?;
-        let id = SHARED_LANE | T::arena().compress(self.shared.handle) << HANDLE_SHIFT | u64::from(place);
-        self.adapter().transport.post_shared_receive(&self.shared.queue, id, segments)?;
+        let id = SHARED_LANE | self.shared.handle.compress() << HANDLE_SHIFT | u64::from(place);
+        self.adapter().transport().post_shared_receive(&self.shared.queue, id, segments)?;
         self.vacant.pop();
         self.cookies[place as usize] = Some(cookie);
         Ok(())
@@ -115,18 +112,6 @@ impl<T: Transport> Srq<T> {
         let cookie = self.cookies.get_mut(place as usize)?.take()?;
         self.vacant.push(place);
         Some(cookie)
-    }
-
-    fn receive_evds(handle: Handle) -> Result<BTreeSet<Handle>> {
-        let endpoints: Vec<Handle> = Self::lock(handle)?.endpoints.values().copied().collect();
-        let evd = |endpoint| Some(Endpoint::<T>::lock(endpoint).ok()?.parts.receive_evd.as_ref()?.handle);
-        Ok(endpoints.into_iter().filter_map(evd).collect())
-    }
-
-    /// Locks the SRQ once it knows which of its receives have been used.
-    pub fn lock_current(handle: Handle) -> Result<Locked<T, Self>> {
-        Self::receive_evds(handle)?.into_iter().for_each(|evd| Evd::<T>::catch_up(evd, false));
-        Self::lock(handle)
     }
 
     pub fn query(&self) -> DAT_SRQ_PARAM {
@@ -142,28 +127,25 @@ impl<T: Transport> Srq<T> {
         }
     }
 
-    pub fn resize(handle: Handle, depth: DAT_COUNT) -> Result<()> {
-        let evds = Self::receive_evds(handle)?;
-        let mut srq = Self::lock_current(handle)?;
-        let depth = within("SRQ receives", depth, 1, srq.adapter().device().max_shared_depth, Error::argument(2))?;
-        let needed = (srq.posted() + srq.undelivered).max(srq.low_watermark);
+    /// Returns how many places are new.
+    pub fn set_depth(&mut self, depth: DAT_COUNT) -> Result<u32> {
+        let depth = within("SRQ receives", depth, 1, self.adapter().device().max_shared_depth, Error::argument(2))?;
+        let needed = (self.posted() + self.undelivered).max(self.low_watermark);
         require(depth >= needed, Error::state(DAT_INVALID_STATE_SRQ_IN_USE))?;
-        let added = depth.saturating_sub(srq.cookies.len() as u32);
+        let added = depth.saturating_sub(self.cookies.len() as u32);
         if added > 0 {
-            srq.adapter().transport.grow_shared_queue(&srq.shared.queue, depth)?;
-            srq.add_places(depth);
+            self.adapter().transport().grow_shared_queue(&self.shared.queue, depth)?;
+            self.add_places(depth);
         }
-        srq.depth = depth;
-        drop(srq);
-        evds.into_iter().for_each(|evd| Evd::<T>::add_room(evd, added));
-        Ok(())
+        self.depth = depth;
+        Ok(added)
     }
 
     /// One event comes when fewer receives than this are left, at once if that is so already.
     pub fn set_low_watermark(&mut self, watermark: DAT_COUNT) -> Result<()> {
         let watermark = within("SRQ low watermark", watermark, 0, self.depth, Error::argument(2))?;
         let below = self.posted() < watermark;
-        self.adapter().transport.arm_shared_queue(&self.shared.queue, if below { 0 } else { watermark })?;
+        self.adapter().transport().arm_shared_queue(&self.shared.queue, if below { 0 } else { watermark })?;
         self.low_watermark = watermark;
         if below {
             self.adapter().report_low_watermark(self.shared.handle);
@@ -171,7 +153,7 @@ impl<T: Transport> Srq<T> {
         Ok(())
     }
 
-    pub fn free(srq: Locked<T, Self>) -> Result<()> {
+    pub fn free(srq: Locked<Self>) -> Result<()> {
         unused(&srq.shared, DAT_INVALID_STATE_SRQ_IN_USE)?;
         srq.adapter().counters.count(DCNT_IA_SRQ_FREE);
         drop(srq.remove());

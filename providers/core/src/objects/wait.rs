@@ -1,56 +1,56 @@
-//! Waiting on an EVD: poll for a moment, then sleep until the event thread has news.
+//! Waiting on an EVD or a CNO: poll for a moment, then sleep until the event thread has news.
 
-use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
+use dapl_os::Sleep;
 use dat_api::*;
 
-use super::evd::Evd;
-use crate::arena::Locked;
-use crate::error::require;
-use crate::event::Event;
-use crate::os::Sleep;
-use crate::transport::Transport;
-use crate::{Error, Result};
+use super::cno::Cno;
+use super::evd::{Evd, Waiter};
+use crate::handles::{Handle, Kind, Locked};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::event::Event;
 
 /// Polls between two looks at the clock, which costs as much as one of them.
 const POLLS_PER_ROUND: u32 = 16;
 const UNWAITABLE: Error = Error::state(DAT_INVALID_STATE_EVD_UNWAITABLE);
 
-pub(crate) struct Waiter {
-    pub threshold: u32,
-    deadline: Deadline,
-    pub asleep: bool,
-    /// The EVD became unwaitable, even if only for a moment.
-    dismissed: bool,
-}
-
 /// Where a wait's results go.
 pub(crate) struct Awaited<'a> {
-    pub event: &'a mut MaybeUninit<Event>,
+    pub event: &'a mut Event,
     /// The number of events that are left, also on a timeout.
     pub more: &'a mut DAT_COUNT,
 }
 
-/// When a wait ends.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline(pub Option<Instant>);
+/// A sleep, if the wait is not over. Another round follows that.
+pub(crate) type Round = Result<Option<Sleep<'static>>>;
 
-impl Deadline {
-    pub fn after(now: Instant, microseconds: DAT_TIMEOUT) -> Self {
-        Self((microseconds != DAT_TIMEOUT_INFINITE).then(|| now + Duration::from_micros(microseconds.into())))
-    }
+pub(crate) fn deadline(now: Instant, microseconds: DAT_TIMEOUT) -> Option<Instant> {
+    (microseconds != DAT_TIMEOUT_INFINITE).then(|| now + Duration::from_micros(microseconds.into()))
+}
 
-    pub fn passed(self, now: Instant) -> bool {
-        self.0.is_some_and(|deadline| now >= deadline)
-    }
-
-    pub fn left(self, now: Instant) -> Option<Duration> {
-        self.0.map(|deadline| deadline.saturating_duration_since(now))
+impl<T: Transport> Locked<Cno<T>> {
+    pub fn wait(mut self, deadline: Option<Instant>, found: &mut DAT_EVD_HANDLE) -> Round {
+        self.adapter.transport().progress(None);
+        while let Some(evd) = self.pop() {
+            // The consumer may have emptied it since.
+            let mut has_events = false;
+            self = self.unlocked(|| has_events = Evd::<T>::has_events(evd))?;
+            if has_events {
+                *found = evd.raw();
+                return Ok(None);
+            }
+        }
+        let now = Instant::now();
+        // OFED's value for a timeout, which its programs test for.
+        require(deadline.is_none_or(|end| now < end), Error(DAT_QUEUE_EMPTY))?;
+        self.adapter.transport().before_sleep();
+        Ok(Some(self.sleep(deadline.map(|end| end - now))))
     }
 }
 
-impl<T: Transport> Locked<T, Evd<T>> {
+impl<T: Transport> Locked<Evd<T>> {
     fn reached(&mut self, threshold: u32) -> bool {
         if self.queued() < threshold {
             self.transport().progress(None);
@@ -60,8 +60,8 @@ impl<T: Transport> Locked<T, Evd<T>> {
         self.queued() >= threshold
     }
 
-    /// Starts a wait. Gives a sleep if it is not over; [`Self::resume_wait`] follows that.
-    pub fn wait(mut self, timeout: DAT_TIMEOUT, threshold: DAT_COUNT, out: Awaited) -> Result<Option<Sleep>> {
+    /// The first round. The others are [`Self::resume_wait`].
+    pub fn wait(mut self, timeout: DAT_TIMEOUT, threshold: DAT_COUNT, out: Awaited) -> Round {
         let threshold = u32::try_from(threshold).ok().filter(|count| (1..=self.length).contains(count));
         let threshold = threshold.ok_or(Error::argument(3))?;
         require(self.waitable, UNWAITABLE)?;
@@ -71,10 +71,10 @@ impl<T: Transport> Locked<T, Evd<T>> {
             return self.end_wait(threshold, out);
         }
         let start = Instant::now();
-        let deadline = Deadline::after(start, timeout);
+        let deadline = deadline(start, timeout);
         self.waiter = Some(Waiter { threshold, deadline, asleep: false, dismissed: false });
         let mut now = start;
-        while self.outlet.completions.is_some() && now - start < T::SPIN && !deadline.passed(now) {
+        while self.link.completions.is_some() && now - start < T::SPIN && deadline.is_none_or(|end| now < end) {
             for _ in 0..POLLS_PER_ROUND {
                 self = self.unlocked(std::hint::spin_loop)?;
                 if self.is_over(threshold) {
@@ -90,7 +90,7 @@ impl<T: Transport> Locked<T, Evd<T>> {
         self.resume_wait(out)
     }
 
-    pub fn resume_wait(mut self, out: Awaited) -> Result<Option<Sleep>> {
+    pub fn resume_wait(mut self, out: Awaited) -> Round {
         let waiter = self.waiter.as_mut().ok_or(UNWAITABLE)?;
         let (threshold, deadline, slept) = (waiter.threshold, waiter.deadline, std::mem::take(&mut waiter.asleep));
         if slept && self.is_over(threshold) {
@@ -99,32 +99,31 @@ impl<T: Transport> Locked<T, Evd<T>> {
         }
         self.arm();
         let now = Instant::now();
-        if self.is_over(threshold) || deadline.passed(now) {
+        if self.is_over(threshold) || deadline.is_some_and(|end| now >= end) {
             return self.end_wait(threshold, out);
         }
         self.transport().before_sleep();
         self.counters.count(DCNT_EVD_WAIT_BLOCKED);
         self.waiter.iter_mut().for_each(|waiter| waiter.asleep = true);
-        Ok(Some(self.sleep(deadline.left(now))))
+        Ok(Some(self.sleep(deadline.map(|end| end - now))))
     }
 
     fn is_over(&mut self, threshold: u32) -> bool {
         self.waiter.as_ref().is_none_or(|waiter| waiter.dismissed) || self.reached(threshold)
     }
 
-    fn end_wait(mut self, threshold: u32, Awaited { event, more }: Awaited) -> Result<Option<Sleep>> {
+    fn end_wait(mut self, threshold: u32, Awaited { event, more }: Awaited) -> Round {
         require(self.waiter.take().is_none_or(|waiter| !waiter.dismissed), UNWAITABLE)?;
-        let found = self.queued() >= threshold && self.take(event);
+        let found = self.queued() >= threshold && self.take_queued(event);
         *more = self.queued() as DAT_COUNT;
         require(found, self.nothing(DAT_TIMEOUT_EXPIRED)).map(|()| None)
     }
 
     /// The waiter was cancelled in its sleep. What came for it is now the CNO's to announce.
-    pub fn abandon_wait(mut self) {
-        self.waiter = None;
-        let handle = self.handle();
-        drop(self);
+    pub fn abandon_wait(handle: Handle) -> Result<()> {
+        Evd::<T>::lock(handle)?.waiter = None;
         Evd::<T>::refresh(handle);
+        Ok(())
     }
 
     pub fn set_waitable(&mut self, waitable: bool) {

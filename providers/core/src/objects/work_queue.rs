@@ -1,8 +1,48 @@
-//! What an endpoint remembers about the work that it posted, in the order in which it will complete.
+//! Posted work: what it may be, and what an endpoint remembers about it, in the order in which it will complete.
 
-use dat_api::DAT_DTOS;
+use dat_api::*;
 
-use crate::arena::Handle;
+use super::lmr::FIRST_ADDRESS;
+use crate::handles::Handle;
+use crate::seams::transport::Segment;
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::MAX_MARKERS;
+
+pub(crate) const COMPLETION_FLAGS: u32 = DAT_COMPLETION_SUPPRESS_FLAG
+    | DAT_COMPLETION_SOLICITED_WAIT_FLAG
+    | DAT_COMPLETION_UNSIGNALLED_FLAG
+    | DAT_COMPLETION_BARRIER_FENCE_FLAG
+    | DAT_COMPLETION_EVD_THRESHOLD_FLAG
+    | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG;
+
+pub(crate) const QUEUE_FULL: Error = Error::resources(DAT_RESOURCE_MEMORY);
+
+/// The sum of the segments' lengths, if the list is within its limits.
+#[inline(always)]
+pub(crate) fn measure(segments: &[Segment], max_segments: u32, max_length: u32) -> Result<u32> {
+    // Every queue takes one.
+    if segments.len() > 1 && segments.len() > max_segments as usize {
+        return Err(too_many_segments(segments.len(), max_segments));
+    }
+    let mut total = 0;
+    for segment in segments {
+        require(segment.virtual_address >= FIRST_ADDRESS || segment.segment_length == 0, Error::argument(3))?;
+        total += u64::from(segment.segment_length);
+    }
+    if total > max_length.into() { Err(too_long(total, max_length)) } else { Ok(total as u32) }
+}
+
+#[cold]
+fn too_many_segments(asked: usize, limit: u32) -> Error {
+    trace!(trace::ERROR, "{asked} segments were posted, and this queue was made for at most {limit}");
+    Error::argument(2)
+}
+
+#[cold]
+fn too_long(asked: u64, limit: u32) -> Error {
+    trace!(trace::ERROR, "{asked} bytes were posted, and the limit for one operation is {limit}");
+    Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE)
+}
 
 /// A request's id is its lane, its object's compressed handle, and its number.
 pub(crate) const HANDLE_SHIFT: u32 = 32;
@@ -11,8 +51,6 @@ pub(crate) const SHARED_LANE: u64 = 1 << 61;
 
 /// The operation of an empty write that we post to learn when the suppressed requests before it are done.
 pub(crate) const MARKER: DAT_DTOS = DAT_DTOS::MAX;
-/// One for a status query, and one for the end of the connection.
-pub(crate) const MAX_MARKERS: u32 = 2;
 
 /// The length and the operation lie side by side, as in an event.
 #[derive(Clone, Copy, Default)]
@@ -92,35 +130,9 @@ impl WorkQueue {
         self.next = self.next.wrapping_add(1);
     }
 
-    /// # Safety
-    /// The queue is not full, and the work is no bind.
-    #[inline(always)]
-    pub unsafe fn push_unchecked(&mut self, posted: Posted) {
-        let index = self.index(self.next);
-        // SAFETY: a queue that has room has entries, and the index is masked by their number.
-        let entry = unsafe { self.entries.get_unchecked_mut(index) };
-        *entry = Posted { rmr: entry.rmr, ..posted };
-        self.next = self.next.wrapping_add(1);
-    }
-
     /// Undoes a `push`.
     pub fn withdraw_last(&mut self) {
         self.next = self.next.wrapping_sub(1);
-    }
-
-    /// As `complete`, but work whose operation is above `last_plain` stays.
-    #[inline(always)]
-    pub fn complete_plain(&mut self, number: u32, last_plain: u32) -> Option<&Posted> {
-        if number.wrapping_sub(self.first) >= self.len() {
-            return None;
-        }
-        // SAFETY: a queue that holds work has entries, and the index is masked by their number.
-        let posted = unsafe { self.entries.get_unchecked(self.index(number)) };
-        if posted.operation > last_plain {
-            return None;
-        }
-        self.first = number.wrapping_add(1);
-        Some(posted)
     }
 
     pub fn push_marker(&mut self) {
@@ -139,13 +151,15 @@ impl WorkQueue {
 
     /// Takes out the work with this number, and the suppressed work before it.
     #[inline(always)]
-    pub fn complete(&mut self, number: u32) -> Option<Posted> {
+    pub fn complete(&mut self, number: u32) -> Option<&Posted> {
         if number.wrapping_sub(self.first) >= self.len() {
+            std::hint::cold_path();
             return None;
         }
         self.first = number.wrapping_add(1);
-        let posted = self.entries[self.index(number)];
+        let posted = &self.entries[self.index(number)];
         if posted.operation == MARKER {
+            std::hint::cold_path();
             self.markers -= 1;
             self.room -= 1;
         }
@@ -153,7 +167,7 @@ impl WorkQueue {
     }
 
     pub fn pop(&mut self) -> Option<Posted> {
-        self.complete(self.first)
+        self.complete(self.first).copied()
     }
 }
 

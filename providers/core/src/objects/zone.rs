@@ -1,20 +1,19 @@
-//! Protection zones.
+//! Protection zones, and the datagram routes that belong to them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use dapl_os::Lock;
 use dat_api::*;
 
-use super::{Kind, unused};
-use crate::adapter::{Adapter, Ia};
-use crate::arena::{Handle, Locked};
-use crate::connection::datagram::Route;
-use crate::error::require;
-use crate::os::Lock;
-use crate::transport::Transport;
-use crate::{Error, Result};
+use crate::handles::{Handle, Kind, Locked, kind, unused};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::Adapter;
+use crate::shared::event::PrivateData;
 
 pub(crate) struct Pz<T: Transport>(Arc<Zone<T>>);
+kind!(Pz, DAT_HANDLE_TYPE_PZ, DAT_INVALID_HANDLE_PZ);
 
 pub(crate) struct Zone<T: Transport> {
     pub domain: T::Domain,
@@ -24,7 +23,21 @@ pub(crate) struct Zone<T: Transport> {
     pub adapter: Arc<Adapter<T>>,
 }
 
+/// What the `ah` of a `DAT_IB_ADDR_HANDLE` points at. It is a handle, so a wrong one is an error.
+pub(crate) struct Route<T: Transport> {
+    pub route: Arc<T::Route>,
+    pub zone: Handle,
+    /// Many resolutions can wait in one EVD, so each keeps its own.
+    pub private_data: PrivateData,
+}
+kind!(Route, DAT_HANDLE_TYPE_EXTENSION_BASE, DAT_NO_SUBTYPE);
+
 impl<T: Transport> Zone<T> {
+    pub fn free_route(&self, handle: Handle) -> Result<()> {
+        require(self.routes.lock().remove(&handle), Error::argument(3))?;
+        Route::<T>::lock(handle).map(|route| drop(route.remove()))
+    }
+
     pub fn get(handle: Handle) -> Result<Arc<Self>> {
         Ok(Pz::<T>::lock(handle)?.0.clone())
     }
@@ -37,11 +50,10 @@ impl<T: Transport> Zone<T> {
 }
 
 impl<T: Transport> Pz<T> {
-    pub fn create(ia: Handle) -> Result<Handle> {
-        let adapter = Ia::<T>::adapter(ia)?;
+    pub fn create(adapter: Arc<Adapter<T>>) -> Result<Handle> {
         adapter.counters.count(DCNT_IA_PZ_CREATE);
-        T::arena().insert(&adapter, |handle| {
-            let domain = adapter.transport.create_domain()?;
+        Self::insert(&adapter.group, |handle| {
+            let domain = adapter.transport().create_domain()?;
             Ok(Self(Arc::new(Zone { domain, handle, routes: Lock::default(), adapter: adapter.clone() })))
         })
     }
@@ -50,7 +62,7 @@ impl<T: Transport> Pz<T> {
         DAT_PZ_PARAM { ia_handle: self.0.adapter.handle().raw() }
     }
 
-    pub fn free(pz: Locked<T, Self>) -> Result<()> {
+    pub fn free(pz: Locked<Self>) -> Result<()> {
         unused(&pz.0, DAT_INVALID_STATE_PZ_IN_USE)?;
         pz.0.adapter.counters.count(DCNT_IA_PZ_FREE);
         let routes = std::mem::take(&mut *pz.0.routes.lock());

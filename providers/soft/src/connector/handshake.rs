@@ -1,249 +1,298 @@
-//! What each message, and each kind of trouble, does to a handshake.
+//! One link's sockets, and what each step of its session does with them.
+//!
+//! A qualifier is a TCP port, and a local socket for peers that can share memory.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use dapl_cm::Refusal;
+use dapl_cm::soft::{self, Action, Phase, Session, Terms, Trouble};
 use dapl_core::Address;
 use dapl_core::connector::{Ending, LinkId, Report, Reports};
-use dapl_core::os::{self, Interest, PrivateFd};
+use dapl_core::counters::AdapterCounters;
 use dapl_core::transport::Service;
+use dapl_os::net::{self, Stream, TcpKeepalive};
+use dapl_os::{Interest, Mapping, PrivateFd, Process, Watcher, local};
 use dat_api::*;
 
-use super::listeners::Caller;
-use super::message::{self, Head, Message, Trouble};
-use super::{End, Handshake, Local, SoftConnector, Stage, dial};
-use crate::device::Device;
-use crate::shm::{Mapping, Peer, SharedPipe, Side};
+use crate::channel::Channel;
+use crate::device::{Device, Route};
+use crate::engine::Engine;
+use crate::params::Params;
+use crate::shm::{Peer, Segment, SharedPipe, Side};
 
-/// Callers that have not said what they want: how many we keep, dropping the oldest, and for how long.
-const MAX_UNKNOWN: usize = 256;
-const UNKNOWN_PATIENCE: Duration = Duration::from_secs(10);
-/// Callers taken from one listener before others get their turn.
-const ACCEPT_BATCH: usize = 32;
-
-/// What becomes of a handshake.
-enum Next {
-    Wait,
-    Connect(Side, Vec<u8>),
-    End(Ending, Vec<u8>),
+pub fn patience() -> Duration {
+    Duration::from_millis(settings::SOFT_TIMEOUT_MS.value())
 }
 
-impl Local {
-    fn meet(&mut self, head: &Head, bell: &PrivateFd) -> io::Result<()> {
-        self.peer = Some(Peer { bell: Mapping::open(bell)?, channel: head.channel.get(), process: self.process });
+/// A socket for this qualifier at this address, and its port there.
+pub fn tcp(mut address: SocketAddr, qualifier: u64) -> io::Result<(Stream, SocketAddr)> {
+    let second = Duration::from_secs(1);
+    let keepalive = TcpKeepalive::new().with_time((patience() / 2).max(second)).with_interval(second);
+    address.set_port(soft::tcp_port(qualifier));
+    Ok((net::tcp(address, &keepalive, Some(patience()))?, address))
+}
+
+pub fn local_name(address: SocketAddr, qualifier: u64) -> String {
+    format!("dapl-soft/{}/{qualifier}", address.ip())
+}
+
+/// What gets the pipe.
+pub enum End {
+    Connected(Arc<Channel>),
+    /// With the number of the local datagram queue.
+    Route(Arc<Route>, u32),
+}
+
+impl End {
+    pub fn channel(&self) -> &Channel {
+        match self {
+            Self::Connected(channel) => channel,
+            Self::Route(route, _) => &route.channel,
+        }
+    }
+}
+
+/// What an adapter's handshakes share.
+pub struct Host {
+    pub params: Params,
+    pub engine: Arc<Engine>,
+    pub watcher: Watcher,
+    pub counters: Arc<AdapterCounters>,
+}
+
+pub struct Handshake {
+    pub session: Session,
+    pub timer: Option<Instant>,
+    pub end: Option<End>,
+    pub socket: Option<Stream>,
+    /// These four are only for a local socket.
+    pub process: Option<Process>,
+    descriptors: Vec<PrivateFd>,
+    segment: Option<Mapping<Segment>>,
+    other: Option<Peer>,
+    peer: SocketAddr,
+    peer_queue: u32,
+    link: LinkId,
+    host: Arc<Host>,
+}
+
+/// What comes of a step.
+pub type Step = Result<Option<Action>, Trouble>;
+
+impl Drop for Handshake {
+    fn drop(&mut self) {
+        self.take_socket();
+    }
+}
+
+impl Handshake {
+    pub fn new(host: Arc<Host>, link: LinkId, session: Session, mut peer: SocketAddr) -> Self {
+        let (timer, end, socket, process, descriptors, segment, other) = Default::default();
+        peer.set_port(0);
+        Self { session, timer, end, socket, process, descriptors, segment, other, peer, peer_queue: 0, link, host }
+    }
+
+    fn take_socket(&mut self) -> Option<Stream> {
+        self.socket.take().inspect(|socket| self.host.watcher.remove(socket))
+    }
+
+    fn set_socket(&mut self, socket: Stream, interest: Interest) -> io::Result<()> {
+        self.take_socket();
+        self.host.watcher.add(self.socket.insert(socket), self.link.0, interest)
+    }
+
+    fn count(&self, counters: &[DAT_IA_COUNTERS]) {
+        counters.iter().for_each(|counter| self.host.counters.count(*counter));
+    }
+
+    /// On a local socket, a reply brings our doorbell.
+    pub fn send(&self, bytes: &[u8], is_reply: bool) -> io::Result<()> {
+        let doorbell = (is_reply && self.process.is_some()).then_some(&self.host.engine.doorbell_fd);
+        local::send(self.socket.as_ref().ok_or(ErrorKind::NotConnected)?, bytes, doorbell.as_slice())
+    }
+
+    /// The outer error is a lack of resources.
+    pub fn dial(&mut self) -> io::Result<Step> {
+        if self.request_locally()? {
+            return Ok(Ok(None));
+        }
+        let (socket, address) = tcp(self.peer, self.session.qualifier())?;
+        let attempt = net::dial(&socket, address);
+        self.set_socket(socket, Interest::Write)?;
+        Ok(attempt.map(|()| None).map_err(Trouble::from))
+    }
+
+    /// Sends the request at once, if the peer is on this host and may share our memory.
+    fn request_locally(&mut self) -> io::Result<bool> {
+        let name = self.host.params.shared_memory.then(|| local_name(self.peer, self.session.qualifier()));
+        let Some((socket, process)) = name.map_or(Ok(None), |name| local::connect(&name))? else { return Ok(false) };
+        let (segment, fd) = Mapping::create()?;
+        // TCP finds out what became of a listener that has just gone, and needs no descriptors in flight.
+        if local::send(&socket, &self.session.request(), &[&fd, &self.host.engine.doorbell_fd]).is_err() {
+            return Ok(false);
+        }
+        (self.process, self.segment) = (Some(process), Some(segment));
+        self.session.requested();
+        self.count(&[DCNT_IA_CM_REQ_TX]);
+        self.set_socket(socket, Interest::Read).map(|()| true)
+    }
+
+    /// The socket may be ready.
+    pub fn hear(&mut self) -> Step {
+        let Some(socket) = &self.socket else { return Ok(None) };
+        if self.session.is_dialing() {
+            socket.take_error()?.map_or(Ok(()), Err)?;
+            // A listener on this host may have opened between our two tries.
+            if socket.peer_addr().is_ok() && !self.request_locally()? {
+                self.send(&self.session.request(), false)?;
+                self.session.requested();
+                self.count(&[DCNT_IA_CM_REQ_TX]);
+                self.socket.iter().try_for_each(|it| self.host.watcher.change(it, self.link.0, Interest::Read))?;
+            }
+            return Ok(None);
+        }
+        let mut bytes = [0; soft::MAX_MESSAGE_LENGTH];
+        loop {
+            let action = match local::receive(socket, &mut bytes[..self.session.wanted()], &mut self.descriptors)? {
+                None => return Ok(None),
+                Some(0) => return Err(Trouble::Closed),
+                Some(length) => self.session.receive(&bytes[..length])?,
+            };
+            if action.is_some() {
+                return Ok(action);
+            }
+        }
+    }
+
+    /// Takes the peer's terms, and on a local socket its memory: the segment with a request, and then its doorbell.
+    fn meet(&mut self, terms: &Terms) -> Result<(), Trouble> {
+        self.peer_queue = terms.datagram_queue.unwrap_or(0);
+        let (Some(process), mut descriptors) = (self.process, std::mem::take(&mut self.descriptors)) else {
+            return Ok(());
+        };
+        let doorbell = Mapping::open(&descriptors.pop().ok_or(Trouble::Stranger)?)?;
+        self.other = Some(Peer { doorbell, channel: terms.channel, process });
+        if self.segment.is_none() {
+            self.segment = Some(Mapping::open(&descriptors.pop().ok_or(Trouble::Stranger)?)?);
+            self.peer = Address(terms.address).socket_address().unwrap_or(self.peer);
+        }
         Ok(())
     }
-}
 
-impl SoftConnector {
-    pub(super) fn take_callers(&mut self, token: u64, now: Instant, reports: &mut Reports<Device>) {
-        for _ in 0..ACCEPT_BATCH {
-            let Some(Caller { socket, address, qualifier }) = self.listeners.accept(token, now) else { return };
-            let process = address.is_none().then(|| dial::process_of_same_user(&socket));
-            // Another user's own library sees that, and calls again over TCP.
-            if process == Some(None) {
-                continue;
+    pub fn act(&mut self, action: Action, reports: &mut Reports<Device>) -> Step {
+        let (link, qualifier) = (self.link, self.session.qualifier());
+        let ended = |ending, private_data| Report::Ended { link, ending, private_data };
+        reports.push(match action {
+            Action::Dial => return self.dial()?,
+            Action::Pause => {
+                self.count(&[DCNT_IA_CM_ERR_REQ_RETRY]);
+                self.take_socket();
+                return Ok(None);
             }
-            let local = process.flatten().map(|process| Local { process, ..Local::default() });
-            let mut address = address.unwrap_or(self.params.address);
-            address.set_port(0);
-            let mut handshake = Handshake::new(Stage::Unknown, socket, local, address.into(), qualifier);
-            handshake.deadline = Some(now + UNKNOWN_PATIENCE);
-            let link = LinkId(self.new_token());
-            if self.begin(link, handshake, Interest::Read).is_ok() {
-                self.hear(link, reports);
+            Action::Requested(terms) => {
+                self.meet(&terms)?;
+                self.count(&[DCNT_IA_CM_REQ_RX]);
+                let service = terms.datagram_queue.map_or(Service::Connected, |_| Service::Datagram);
+                Report::Request { link, qualifier, service, peer: self.peer.into(), private_data: terms.private_data }
             }
-            if let Some(&oldest) = self.unknown.first().filter(|_| self.unknown.len() > MAX_UNKNOWN) {
-                self.time_out(oldest, reports);
-            }
-        }
-    }
-
-    pub(super) fn time_out(&mut self, link: LinkId, reports: &mut Reports<Device>) {
-        let Some(handshake) = self.take(link) else { return };
-        let error = match &handshake.stage {
-            Stage::Pausing(call) => self.dial(link, call.clone(), reports).err(),
-            _ => Some(io::Error::from_raw_os_error(libc::ETIMEDOUT)),
-        };
-        if let Some(error) = error {
-            self.fail(link, handshake, &Trouble::Os(error), reports);
-        }
-    }
-
-    /// The link's socket is ready, if it is a link.
-    pub(super) fn hear(&mut self, link: LinkId, reports: &mut Reports<Device>) {
-        let Some(mut handshake) = self.take(link) else { return };
-        match self.advance(link, &mut handshake, reports) {
-            Ok(Next::Wait) => self.keep(link, handshake),
-            Ok(Next::Connect(side, private_data)) => {
-                self.finish(&handshake);
-                let (peer, queue_number) = (handshake.peer, handshake.peer_queue);
-                reports.push(match self.hand_over(handshake, side) {
-                    Ok(End::Connected(_)) => Report::Established { link, private_data },
-                    Ok(End::Route(route, _)) => Report::Resolved { link, route, queue_number, peer, private_data },
-                    Err(error) => {
-                        trace!(trace::ERROR, "cannot set up the connection to {peer}: {}", os::explain(&error));
-                        Report::Ended { link, ending: Ending::Broken, private_data: Vec::new() }
-                    }
-                });
-            }
-            Ok(Next::End(ending, private_data)) => {
-                self.finish(&handshake);
-                reports.push(Report::Ended { link, ending, private_data });
-            }
-            Err(trouble) => self.fail(link, handshake, &trouble, reports),
-        }
-    }
-
-    fn advance(
-        &mut self,
-        link: LinkId,
-        handshake: &mut Handshake,
-        reports: &mut Reports<Device>,
-    ) -> Result<Next, Trouble> {
-        match &handshake.stage {
-            Stage::Dialling(call) => return self.dialled(link, &call.clone(), handshake).map(|()| Next::Wait),
-            Stage::Pausing(_) => return Ok(Next::Wait),
-            _ => {}
-        }
-        let Some(Message { head, private_data, descriptors }) = handshake.reader.read(&handshake.socket)? else {
-            return Ok(Next::Wait);
-        };
-        let (peer, qualifier) = (handshake.peer, handshake.qualifier);
-        if head.kind != message::CONFIRM {
-            handshake.peer_queue = head.queue_number.get();
-        }
-        match (&handshake.stage, head.kind.get()) {
-            // Several qualifiers share a port.
-            (Stage::Unknown, message::REQUEST | message::ROUTE_REQUEST) if head.qualifier != qualifier => {
-                message::send(&handshake.socket, Head::new(message::REFUSE), &[], &[])?;
-                Ok(Next::End(Ending::NonPeerRejected, Vec::new()))
-            }
-            (Stage::Unknown, message::REQUEST | message::ROUTE_REQUEST) => {
-                if let Some(local) = &mut handshake.local {
-                    let [segment, bell] = &descriptors[..] else { return Err(Trouble::Stranger) };
-                    local.segment = Some(Mapping::open(segment)?);
-                    local.meet(&head, bell)?;
-                    handshake.peer = head.address().socket_address().map_or(peer, Address::from);
-                }
-                self.counters.count(DCNT_IA_CM_REQ_RX);
-                (handshake.stage, handshake.deadline) = (Stage::Offered, None);
-                reports.push(Report::Request {
-                    link,
-                    qualifier,
-                    service: if head.kind == message::REQUEST { Service::Connected } else { Service::Datagram },
-                    peer: handshake.peer,
-                    private_data,
-                });
-                Ok(Next::Wait)
-            }
-            (Stage::Requested(_), message::REPLY) => {
-                if let Some(local) = &mut handshake.local {
-                    local.meet(&head, descriptors.first().ok_or(Trouble::Stranger)?)?;
-                }
-                message::send(&handshake.socket, Head::new(message::CONFIRM), &[], &[])?;
+            Action::Replied(terms) => {
+                self.meet(&terms)?;
+                self.send(&soft::confirmation(), false)?;
+                self.session.close();
                 self.count(&[DCNT_IA_CM_REP_RX, DCNT_IA_CM_RTU_TX, DCNT_IA_CM_ACTIVE_EST]);
-                Ok(Next::Connect(Side::Active, private_data))
+                self.hand_over(Side::Active, terms.private_data)
             }
-            (Stage::Requested(_), message::REJECT) => {
-                self.counters.count(DCNT_IA_CM_USER_REJ_RX);
-                Ok(Next::End(Ending::PeerRejected, private_data))
+            Action::Confirmed => {
+                self.count(&[DCNT_IA_CM_RTU_RX, DCNT_IA_CM_PASSIVE_EST]);
+                self.hand_over(Side::Passive, Vec::new())
             }
-            (Stage::Requested(_), message::REFUSE) => {
-                self.counters.count(DCNT_IA_CM_ERR_REJ_RX);
+            Action::Rejected(private_data) => {
+                self.count(&[DCNT_IA_CM_USER_REJ_RX]);
+                ended(Ending::PeerRejected, private_data)
+            }
+            Action::Refused => {
+                self.count(&[DCNT_IA_CM_ERR_REJ_RX]);
+                let peer = self.peer.ip();
                 trace!(
                     trace::WARN,
                     "{peer} refused qualifier {qualifier}: nothing listens there, or its backlog is full"
                 );
-                Ok(Next::End(Ending::NonPeerRejected, Vec::new()))
+                ended(Ending::NonPeerRejected, Vec::new())
             }
-            (Stage::Accepted(_), message::CONFIRM) => {
-                self.count(&[DCNT_IA_CM_RTU_RX, DCNT_IA_CM_PASSIVE_EST]);
-                Ok(Next::Connect(Side::Passive, Vec::new()))
+            Action::Failed(phase, trouble) => ended(self.explain(phase, &trouble), Vec::new()),
+        });
+        Ok(None)
+    }
+
+    fn hand_over(&mut self, side: Side, private_data: Vec<u8>) -> Report<Device> {
+        let (link, peer, queue_number) = (self.link, Address::from(self.peer), self.peer_queue);
+        trace!(trace::CM, "the way to {peer} is {}", if self.process.is_some() { "shared memory" } else { "TCP" });
+        let parts = self.end.take().zip(self.take_socket()).ok_or(ErrorKind::NotConnected.into());
+        let attached = parts.and_then(|(end, socket)| {
+            match self.segment.take().zip(self.other.take()) {
+                Some((segment, other)) => {
+                    self.host.engine.attach_shared(end.channel(), SharedPipe::new(segment, side, other, socket), peer)
+                }
+                None => self.host.engine.attach_tcp(end.channel(), socket, peer),
             }
-            _ => Err(Trouble::Stranger),
+            .map(|()| end)
+        });
+        match attached {
+            Ok(End::Connected(_)) => Report::Established { link, private_data },
+            Ok(End::Route(route, _)) => Report::Resolved { link, route, queue_number, peer, private_data },
+            Err(error) => {
+                trace!(trace::ERROR, "cannot set up the connection to {peer}: {}", dapl_os::explain(&error));
+                Report::Ended { link, ending: Ending::Broken, private_data: Vec::new() }
+            }
         }
     }
 
-    fn count(&self, counters: &[DAT_IA_COUNTERS]) {
-        counters.iter().for_each(|counter| self.counters.count(*counter));
-    }
-
-    fn hand_over(&self, Handshake { stage, socket, local, peer, .. }: Handshake, side: Side) -> io::Result<End> {
-        let (Stage::Requested(end) | Stage::Accepted(end)) = stage else {
-            return Err(io::ErrorKind::NotConnected.into());
-        };
-        let channel = end.channel();
-        trace!(trace::CM, "the way to {peer} is {}", if local.is_some() { "shared memory" } else { "TCP" });
-        match local {
-            Some(Local { segment: Some(segment), peer: Some(other), .. }) => {
-                self.engine.attach_shared(channel, SharedPipe::new(segment, side, other, socket), peer)
-            }
-            _ => self.engine.attach_tcp(channel, socket, peer),
-        }?;
-        Ok(end)
-    }
-
-    /// Ends a handshake that has been taken out, and says why.
-    pub(super) fn fail(
-        &mut self,
-        link: LinkId,
-        mut handshake: Handshake,
-        trouble: &Trouble,
-        reports: &mut Reports<Device>,
-    ) {
-        self.finish(&handshake);
-        let errno = if let Trouble::Os(error) = trouble { error.raw_os_error() } else { None };
-        if let (Stage::Dialling(call), Some(libc::ECONNREFUSED)) = (&handshake.stage, errno)
-            && let Some((pause, call)) = call.again()
-        {
-            self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
-            (handshake.stage, handshake.deadline) = (Stage::Pausing(call), Some(Instant::now() + pause));
-            return self.keep(link, handshake);
-        }
-        self.counters.count(DCNT_IA_CM_ERR);
-        let Handshake { peer, qualifier, .. } = &handshake;
+    fn explain(&self, phase: Phase, trouble: &Trouble) -> Ending {
+        use ErrorKind::*;
+        let (peer, qualifier) = (self.peer.ip(), self.session.qualifier());
+        let error = if let Trouble::Os(error) = trouble { Some(error) } else { None };
+        self.count(&[DCNT_IA_CM_ERR]);
         let cause = match trouble {
             Trouble::Closed => "it closed the connection".to_owned(),
             Trouble::Stranger => {
                 "it does not speak the soft provider's protocol; both sides need the same provider".into()
             }
             Trouble::Version(theirs) => {
-                format!("it speaks version {theirs} of the protocol, and we speak {}", message::VERSION)
+                format!("it speaks version {theirs} of the protocol, and we speak {}", soft::VERSION)
             }
-            Trouble::Os(_) if errno == Some(libc::ECONNREFUSED) => format!(
+            Trouble::Misdirected => "it wants another qualifier of the same TCP port".into(),
+            Trouble::Os(error) if error.kind() == ConnectionRefused => format!(
                 "nothing listens on TCP port {}; check that the peer has started and uses the soft provider on that address",
-                dial::port(*qualifier)
+                soft::tcp_port(qualifier)
             ),
-            Trouble::Os(error) => os::explain(error),
+            Trouble::Os(error) => dapl_os::explain(error),
         };
-        let ending = match handshake.stage {
-            Stage::Dialling(_) | Stage::Pausing(_) | Stage::Requested(_) => {
+        match phase {
+            Phase::Calling => {
                 trace!(trace::WARN, "cannot connect to {peer}, qualifier {qualifier}: {cause}");
-                match errno {
-                    Some(
-                        libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::ENETUNREACH | libc::EADDRNOTAVAIL | libc::EINVAL,
-                    ) => Ending::Unreachable,
+                return match error.map(io::Error::kind) {
+                    Some(TimedOut | HostUnreachable | NetworkUnreachable | AddrNotAvailable | InvalidInput) => {
+                        Ending::Unreachable
+                    }
                     _ => Ending::NonPeerRejected,
-                }
+                };
             }
-            Stage::Accepted(_) => {
-                trace!(trace::WARN, "{peer} did not confirm the connection that we accepted: {cause}");
-                Ending::AcceptFailed
-            }
-            Stage::Unknown | Stage::Offered => {
+            Phase::Accepted => trace!(trace::WARN, "{peer} did not confirm the connection that we accepted: {cause}"),
+            Phase::Called => {
                 // A port scan is not worth a line; a lack on our side, or a newer peer, is.
-                let ours = matches!(trouble, Trouble::Version(_)) || matches!(errno, Some(libc::EMFILE | libc::ENOMEM));
+                let ours = matches!(trouble, Trouble::Version(_)) || error.is_some_and(dapl_os::is_shortage);
                 trace!(
                     if ours { trace::ERROR } else { trace::CM_WARN },
                     "dropping {peer} from qualifier {qualifier}: {cause}"
                 );
-                if ours {
-                    let _ = message::send(&handshake.socket, Head::new(message::REFUSE), &[], &[]);
+                if ours || matches!(trouble, Trouble::Misdirected) {
+                    let _ = self.send(&soft::rejection(Refusal::Provider), false);
                 }
-                Ending::AcceptFailed
             }
-        };
-        reports.push(Report::Ended { link, ending, private_data: Vec::new() });
+        }
+        Ending::AcceptFailed
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Directory, MTU};
-use crate::memory::Span;
-use crate::protocol::Turn;
-use crate::protocol::frame::{HEADER, Header, kind};
-use crate::protocol::pipe::{Arrival, Fault, Outcome, Pipe};
+use dapl_os::Source;
+
+use super::queue::{Directory, MTU};
+use crate::frame::{HEADER, Header, kind};
+use crate::pipe::{Fault, Outcome, Pipe, Turn};
 
 /// What may wait for a peer that does not read. Further datagrams are lost, as on a congested fabric.
 const MAX_BACKLOG: usize = 4 << 20;
@@ -17,8 +17,8 @@ const FAIR_SHARE: u32 = 256;
 pub struct Carrier {
     headers: VecDeque<Header>,
     payloads: VecDeque<u8>,
-    /// What is left of the first frame's payload, once the pipe has its header.
-    departing: Option<usize>,
+    /// How much of the first frame's payload is out, once the pipe has its header.
+    departing: Option<u32>,
     /// A frame, and how much of its payload has come.
     arriving: Option<(Header, usize)>,
     payload: Box<[u8; MTU]>,
@@ -66,13 +66,13 @@ impl Carrier {
             return Err(Fault::Violation("a frame on a route is no datagram"));
         }
         while got < length {
-            let Arrival::Bytes(bytes @ 1..) = pipe.read(Span::destination(&mut self.payload[got..length]))? else {
+            let bytes @ 1.. = pipe.read(&header, got as u32, (&mut self.payload[got..length]).into())? else {
                 self.arriving = Some((header, got));
                 return Ok(false);
             };
-            got += bytes;
+            got += bytes as usize;
         }
-        pipe.release();
+        pipe.release(&header);
         if header.kind == kind::ROUTE_FREED {
             self.freed_there = true;
         } else if let Some(queue) = self.directory.find(header.value.get()) {
@@ -93,22 +93,21 @@ impl Carrier {
 
     fn send_first<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
         let Some(header) = self.headers.front() else { return Ok(false) };
-        let mut left = match self.departing.take() {
-            Some(left) => left,
-            None if pipe.begin(header)? => header.length.get() as usize,
-            None => return Ok(false),
-        };
-        while left > 0 {
-            let piece = self.payloads.as_slices().0;
-            let written @ 1.. = pipe.write(Span::source(&piece[..piece.len().min(left)]))? else {
-                self.departing = Some(left);
-                return Ok(false);
-            };
-            self.payloads.drain(..written);
-            left -= written;
+        if self.departing.is_none() && !pipe.begin(header)? {
+            return Ok(false);
         }
-        pipe.commit();
-        self.headers.pop_front();
-        Ok(true)
+        loop {
+            let (offset, piece) = (self.departing.take().unwrap_or(0), self.payloads.as_slices().0);
+            let left = header.length.get() - offset;
+            let written = pipe.write(header, offset, Source::from(&piece[..piece.len().min(left as usize)]))?;
+            self.payloads.drain(..written as usize);
+            if written == left {
+                return Ok(self.headers.pop_front().is_some());
+            }
+            self.departing = Some(offset + written);
+            if written == 0 {
+                return Ok(false);
+            }
+        }
     }
 }

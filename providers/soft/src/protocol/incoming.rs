@@ -3,67 +3,142 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use dapl_core::transport::{Access, Received, Segment};
+use dapl_os::Target;
 use dat_api::*;
 
-use super::frame::{ACK_WANTED, Header, MAX_MESSAGE, MAX_RESPONSES, NO_ACCESS, NOT_TAKEN, OPERANDS, kind};
-use super::pipe::{Arrival, Fault, Outcome, Pipe};
-use super::{Arriving, Connection, Intake, Response, Sink, Turn, locate};
-use crate::memory::Span;
+use super::connection::{Arriving, Connection, Intake, Response, Sink};
+use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, MAX_RESPONSES, NO_ACCESS, NOT_TAKEN, OPERANDS, kind};
+use crate::keys::locate;
+use crate::pipe::{Fault, Outcome, Pipe, Turn};
 
 /// Steps in one turn, after which other connections get theirs.
 const FAIR_SHARE: u32 = 256;
 
+#[inline(always)]
 fn expect(condition: bool, violation: &'static str) -> Outcome {
-    if condition { Ok(()) } else { Err(Fault::Violation(violation)) }
+    if !condition {
+        std::hint::cold_path();
+        return Err(Fault::Violation(violation));
+    }
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Step {
+    Stuck,
+    Moved,
+    /// Of a rendezvous, whose sender is waiting to hear of it. Other connections are waiting too.
+    Long,
 }
 
 impl Connection {
+    /// Takes what has come and sends what can go. With `polled`, somebody will call again soon.
     #[inline(always)]
-    pub(super) fn take_in<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<Turn> {
+    pub fn turn<P: Pipe>(&mut self, pipe: &mut P, polled: bool) -> Outcome<Turn> {
+        if let Some(polls) = &mut self.ack_owed {
+            *polls = polls.saturating_sub(1);
+        }
         let mut steps = 0;
-        while steps < FAIR_SHARE {
-            let mut frame = match self.arriving.take() {
-                Some(frame) => frame,
-                None => match pipe.next()? {
-                    Some(header) => Arriving { sink: self.admit(&header)?, header, left: header.length.get() },
-                    None => return Ok(Turn { steps, unfinished: false }),
-                },
-            };
-            while frame.left > 0 {
-                let left = frame.left;
-                self.read_payload(pipe, &mut frame)?;
-                if frame.left == left {
-                    self.arriving = Some(frame);
-                    return Ok(Turn { steps, unfinished: false });
-                }
-                steps += u32::from(frame.left > 0);
+        let step = loop {
+            let step = self.take(pipe)?;
+            steps += u32::from(step != Step::Stuck);
+            if step != Step::Moved || steps == FAIR_SHARE {
+                break step;
             }
-            pipe.release();
-            self.finish_frame(pipe, &frame)?;
-            steps += 1;
-            // The sender of a long frame is waiting to hear of it, and other connections are waiting too.
-            if frame.header.is_lent() {
-                self.hurry_ack();
-                break;
+        };
+        steps += u32::from(pipe.help(&mut self.keys));
+        if !polled || step == Step::Long {
+            self.ack_owed = self.ack_owed.map(|_| 0);
+        }
+        if self.has_output() {
+            steps += self.transmit(pipe)?;
+        } else {
+            pipe.flush();
+        }
+        Ok(Turn { steps, unfinished: step != Step::Stuck })
+    }
+
+    /// Most frames are a whole short write or send. Knowing that, the compiler drops most of `take_frame`.
+    #[inline(always)]
+    fn take<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<Step> {
+        if self.arriving.is_some() {
+            return self.resume_frame(pipe);
+        }
+        let Some(header) = pipe.next()? else { return Ok(Step::Stuck) };
+        let is_whole = header.total == header.length && !header.is_rendezvous() && self.message.is_none();
+        let is_short = is_whole && header.length.get().wrapping_sub(1) < P::SHORT;
+        let short = |kind| Header { kind, flags: header.flags & ACK_WANTED, total: header.length, ..header };
+        match header.kind {
+            kind::WRITE if is_short => self.take_frame(pipe, short(kind::WRITE)),
+            kind::SEND if is_short => self.take_frame(pipe, short(kind::SEND)),
+            _ => self.take_any_frame(pipe, header.to_words()),
+        }
+    }
+
+    #[inline(never)]
+    fn take_any_frame<P: Pipe>(&mut self, pipe: &mut P, header: [u64; 4]) -> Outcome<Step> {
+        self.take_frame(pipe, Header::from_words(header))
+    }
+
+    #[inline(always)]
+    fn take_frame<P: Pipe>(&mut self, pipe: &mut P, header: Header) -> Outcome<Step> {
+        let start = self.message.map_or(0, |(_, come)| come);
+        match self.admit(&header, start)? {
+            sink @ (Sink::Target | Sink::Receive) => self.take_piece(pipe, Arriving { header, sink, start, read: 0 }),
+            sink => {
+                self.arriving = Some(Arriving { header, sink, start, read: 0 });
+                self.resume_frame(pipe)
             }
         }
-        Ok(Turn { steps, unfinished: true })
+    }
+
+    #[inline(never)]
+    fn resume_frame<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<Step> {
+        self.arriving.take().map_or(Ok(Step::Stuck), |frame| self.take_piece(pipe, frame))
+    }
+
+    /// Moves one piece of the frame's payload, and acts on the frame if that was the last.
+    #[inline(always)]
+    fn take_piece<P: Pipe>(&mut self, pipe: &mut P, frame: Arriving) -> Outcome<Step> {
+        let Arriving { header, sink, start, read } = frame;
+        let left = header.length.get() - read;
+        let landed = match sink {
+            _ if left == 0 => Some(Some(0)),
+            Sink::Target => self.land(pipe, &frame, Some(header.target(start + read, left)), Access::REMOTE_WRITE)?,
+            Sink::Receive => {
+                self.land(pipe, &frame, self.receives.own.piece(start + read, left), Access::LOCAL_WRITE)?
+            }
+            _ => Some(Some(self.read_other_payload(pipe, frame)?)),
+        };
+        let moved = if header.is_rendezvous() { Step::Long } else { Step::Moved };
+        let Some(Some(bytes)) = landed else {
+            self.drop_message(sink, landed.is_some());
+            self.arriving = Some(Arriving { sink: Sink::Nowhere, ..frame });
+            return Ok(Step::Moved);
+        };
+        if bytes < left {
+            std::hint::cold_path();
+            self.arriving = Some(Arriving { read: read + bytes, ..frame });
+            return Ok(if bytes == 0 && moved == Step::Moved { Step::Stuck } else { moved });
+        }
+        pipe.release(&header);
+        self.finish_frame(pipe, frame).map(|()| moved)
     }
 
     /// Checks a header, and decides where its payload goes.
     #[inline(always)]
-    fn admit(&mut self, header: &Header) -> Outcome<Sink> {
+    fn admit(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
         let (length, total) = (header.length.get(), header.total.get());
         expect(length <= MAX_MESSAGE && total <= MAX_MESSAGE, "a length is beyond the limit")?;
         match header.kind {
-            kind if kind::is_request(kind) && self.intake != Intake::Open => Ok(Sink::Nowhere),
-            kind::SEND..=kind::WRITE_IMMEDIATE => self.admit_data(header),
+            kind if kind::is_request(kind) && !matches!(self.intake, Intake::Open) => Ok(Sink::Nowhere),
+            kind::SEND..=kind::WRITE_IMMEDIATE => self.admit_data(header, start),
             kind::READ..=kind::COMPARE_SWAP => {
                 let is_read = header.kind == kind::READ;
                 expect(self.message.is_none(), "a request began inside another")?;
                 expect(self.responses.len() < MAX_RESPONSES, "too many reads are outstanding")?;
                 let shaped = if is_read { length == 0 } else { length as usize == OPERANDS && total == 8 };
-                expect(shaped && !header.is_lent(), "a read or an atomic has the wrong length")?;
+                expect(shaped && !header.is_rendezvous(), "a read or an atomic has the wrong length")?;
                 Ok(Sink::Operands)
             }
             kind::RESPONSE => {
@@ -84,150 +159,119 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn admit_data(&mut self, header: &Header) -> Outcome<Sink> {
-        let total = header.total.get();
-        let is_write = header.kind >= kind::WRITE;
+    fn admit_data(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
+        let (length, total, is_write) = (header.length.get(), header.total.get(), header.kind >= kind::WRITE);
         let sink = if is_write { Sink::Target } else { Sink::Receive };
-        if let Some(first) = &self.message {
+        if let Some((earlier, _)) = &self.message {
             let identity = |it: &Header| (it.kind, it.total, it.address, it.key, it.value);
-            expect(identity(first) == identity(header), "a request began inside another")?;
-            expect(header.length.get() <= total - self.message_offset, "a message is longer than it said")?;
-            return Ok(sink);
+            expect(identity(earlier) == identity(header), "a request began inside another")?;
+            return expect(length <= total - start, "a message is longer than it said").map(|()| sink);
         }
-        expect(header.length.get() <= total, "a message is longer than it said")?;
-        // A write in one frame is checked as it lands.
-        let checked_now = is_write && (header.length.get() < total || header.kind != kind::WRITE);
-        if checked_now && !self.keys.allows(header.key.get(), header.address.get(), total, Access::REMOTE_WRITE) {
+        expect(length <= total, "a message is longer than it said")?;
+        // A message of one piece is checked as it lands.
+        let checked_now = is_write && (length < total || header.kind != kind::WRITE);
+        if checked_now && !self.keys.allows(header.target(0, total), Access::REMOTE_WRITE) {
             return Ok(self.refuse(NO_ACCESS, BAD_WRITE));
         }
-        if header.kind != kind::WRITE && !self.hold_receive() {
+        if header.kind != kind::WRITE && !self.receives.hold() {
             self.intake = Intake::Starved { told: false };
             return Ok(Sink::Nowhere);
         }
-        if !is_write && let Err((status, cause)) = self.check_receive(total) {
-            self.complete_receive(status, 0, Received::Plain);
-            return Ok(self.refuse(NOT_TAKEN, cause));
-        }
-        self.message_offset = 0;
-        if header.length.get() < total {
-            self.message = Some(*header);
-        }
-        Ok(sink)
+        let is_one_piece =
+            || length == total && self.receives.own.piece(0, total).is_some_and(|it| it.segment_length == total);
+        Ok(if is_write || is_one_piece() || self.check_receive(total) { sink } else { Sink::Nowhere })
     }
 
-    /// Whether all of a message can land in the receive that it got.
-    #[inline(always)]
-    fn check_receive(&mut self, total: u32) -> Result<(), (DAT_DTO_COMPLETION_STATUS, &'static str)> {
+    /// Whether all of a message can land in the receive that it got. If not, both fail.
+    #[inline(never)]
+    fn check_receive(&mut self, total: u32) -> bool {
         let mut left = total;
-        for segment in &self.receive_segments {
-            let used = segment.segment_length.min(left);
-            if !self.keys.allows(segment.lmr_context, segment.virtual_address, used, Access::LOCAL_WRITE) {
-                return Err((DAT_DTO_ERR_LOCAL_PROTECTION, BAD_RECEIVE));
-            }
-            left -= used;
+        let allowed = self.receives.own.segments().all(|segment| {
+            let segment_length = segment.segment_length.min(left);
+            left -= segment_length;
+            self.keys.allows(Segment { segment_length, ..segment }, Access::LOCAL_WRITE)
+        });
+        if !allowed {
+            self.drop_message(Sink::Receive, false);
+        } else if left > 0 {
+            self.complete_receive(DAT_DTO_ERR_LOCAL_LENGTH, 0, Received::Plain);
+            self.refuse(NOT_TAKEN, "a message is longer than the receive that it got");
         }
-        if left == 0 {
-            Ok(())
-        } else {
-            Err((DAT_DTO_ERR_LOCAL_LENGTH, "a message is longer than the receive that it got"))
-        }
+        allowed && left == 0
     }
 
+    /// A message cannot land: it must come `again`, or its key does not allow it.
     #[cold]
-    pub(super) fn refuse(&mut self, reason: u32, cause: &'static str) -> Sink {
-        self.intake = Intake::Refusing { reason, cause, told: false };
-        // A frame that is still arriving belongs to a later request.
-        if let Some(frame) = self.arriving.as_mut().filter(|frame| frame.sink != Sink::Response) {
-            frame.sink = Sink::Nowhere;
+    fn drop_message(&mut self, sink: Sink, again: bool) {
+        if again {
+            (self.intake, self.message) = (Intake::Restarting { told: false }, None);
+        } else if sink == Sink::Target {
+            self.refuse(NO_ACCESS, BAD_WRITE);
+        } else {
+            self.complete_receive(DAT_DTO_ERR_LOCAL_PROTECTION, 0, Received::Plain);
+            self.refuse(NOT_TAKEN, "a receive's memory is not in a live, writable LMR of its zone");
         }
-        Sink::Nowhere
     }
 
-    /// Moves one piece of the frame's payload, if any has come.
-    #[inline(always)]
-    fn read_payload<P: Pipe>(&mut self, pipe: &mut P, frame: &mut Arriving) -> Outcome {
-        let (header, left) = (&frame.header, frame.left);
-        let (piece, access) = match frame.sink {
-            Sink::Target => {
-                let virtual_address = header.address.get().wrapping_add(self.message_offset.into());
-                (
-                    Some(Segment { virtual_address, segment_length: left, lmr_context: header.key.get() }),
-                    Access::REMOTE_WRITE,
-                )
-            }
-            Sink::Receive => (locate(&self.receive_segments, self.message_offset), Access::LOCAL_WRITE),
-            _ => return self.read_other_payload(pipe, frame),
-        };
-        match self.land(pipe, piece, left, access).transpose()? {
-            Some(Arrival::Bytes(bytes)) => {
-                self.message_offset += bytes as u32;
-                frame.left -= bytes as u32;
-                return Ok(());
-            }
-            Some(Arrival::Unfetchable) => (self.intake, self.message) = (Intake::Restarting { told: false }, None),
-            None if frame.sink == Sink::Target => _ = self.refuse(NO_ACCESS, BAD_WRITE),
-            None => {
-                self.complete_receive(DAT_DTO_ERR_LOCAL_PROTECTION, 0, Received::Plain);
-                self.refuse(NOT_TAKEN, BAD_RECEIVE);
-            }
-        }
-        frame.sink = Sink::Nowhere;
-        self.read_other_payload(pipe, frame)
-    }
-
-    /// `None` if the key does not allow it.
+    /// Gives what [`Pipe::fetch`] does, or `None` if the key does not allow it.
     #[inline(always)]
     fn land<P: Pipe>(
         &mut self,
         pipe: &mut P,
+        frame: &Arriving,
         piece: Option<Segment>,
-        most: u32,
         access: Access,
-    ) -> Option<Outcome<Arrival>> {
-        let Segment { virtual_address, segment_length, lmr_context } = piece?;
-        self.keys.with(lmr_context, virtual_address, segment_length.min(most), access, |it| pipe.read(it))
+    ) -> Outcome<Option<Option<u32>>> {
+        let (Some(piece), Arriving { header, read, .. }) = (piece, frame) else { return Ok(None) };
+        if header.is_rendezvous() {
+            self.keys.expose(piece.lmr_context);
+            return self.keys.write(piece, access, |it| pipe.fetch(header, *read, it, piece.lmr_context)).transpose();
+        }
+        self.keys
+            .write(
+                piece,
+                access,
+                #[inline(always)]
+                |it| pipe.read(header, *read, it).map(Some),
+            )
+            .transpose()
     }
 
     #[inline(never)]
-    fn read_other_payload<P: Pipe>(&mut self, pipe: &mut P, frame: &mut Arriving) -> Outcome {
-        let number = frame.header.value.get();
-        let arrival = match frame.sink {
-            Sink::Operands => pipe.read(Span::destination(&mut self.operands[OPERANDS - frame.left as usize..]))?,
-            Sink::Response if !self.response_lost => {
-                let piece = locate(self.requests.segments(number), self.requests.entry(number).answered);
-                let landed = self.land(pipe, piece, frame.left, Access::LOCAL_WRITE);
-                landed.ok_or_else(|| self.fail_request(number, DAT_DTO_ERR_LOCAL_PROTECTION))??
+    fn read_other_payload<P: Pipe>(&mut self, pipe: &mut P, frame: Arriving) -> Outcome<u32> {
+        let (number, left) = (frame.header.value.get(), frame.header.length.get() - frame.read);
+        match frame.sink {
+            Sink::Operands => {
+                pipe.read(&frame.header, frame.read, Target::from(&mut self.operands[frame.read as usize..]))
             }
-            _ => Arrival::Bytes(pipe.discard(frame.left)? as usize),
-        };
-        let bytes = match arrival {
-            Arrival::Bytes(bytes) => bytes as u32,
-            Arrival::Unfetchable => {
-                self.response_lost = true;
-                pipe.discard(frame.left)?
+            Sink::Response => {
+                let piece =
+                    locate(self.requests.segments(number).iter().copied(), self.requests.entry(number).answered, left);
+                let landed =
+                    if self.response_lost { Some(None) } else { self.land(pipe, &frame, piece, Access::LOCAL_WRITE)? };
+                let landed = landed.ok_or_else(|| self.fail_request(number, DAT_DTO_ERR_LOCAL_PROTECTION))?;
+                self.response_lost = landed.is_none();
+                landed
+                    .map_or_else(|| pipe.discard(left), Ok)
+                    .inspect(|bytes| self.requests.entry_mut(number).answered += bytes)
             }
-        };
-        if frame.sink == Sink::Response {
-            self.requests.entry_mut(number).answered += bytes;
+            _ => pipe.discard(left),
         }
-        frame.left -= bytes;
-        Ok(())
     }
 
     #[inline(always)]
-    fn finish_frame<P: Pipe>(&mut self, pipe: &mut P, frame: &Arriving) -> Outcome {
-        let header = &frame.header;
-        if frame.sink == Sink::Response {
-            self.finish_response(header);
+    fn finish_frame<P: Pipe>(&mut self, pipe: &mut P, Arriving { header, sink, start, .. }: Arriving) -> Outcome {
+        if sink == Sink::Response {
+            self.finish_response(&header);
         }
         // Before a receive completes, since a reply comes after the send that it answers.
         self.acknowledge(header.done.get())?;
-        match frame.sink {
-            Sink::Target | Sink::Receive if self.message_offset == header.total.get() => {
-                self.finish_message(pipe, header)
-            }
-            Sink::Operands => self.execute(header),
-            Sink::Nowhere if !kind::is_request(header.kind) => return self.obey(pipe, header),
+        let come = start + header.length.get();
+        match sink {
+            Sink::Target | Sink::Receive if come == header.total.get() => self.finish_message(pipe, &header),
+            Sink::Target | Sink::Receive => self.message = Some((header, come)),
+            Sink::Operands => self.execute(&header),
+            Sink::Nowhere if !kind::is_request(header.kind) => return self.obey(pipe, &header),
             _ => {}
         }
         Ok(())
@@ -236,13 +280,20 @@ impl Connection {
     /// Completes our requests up to the number that the peer says it has finished.
     #[inline(always)]
     pub fn acknowledge(&mut self, done: u32) -> Outcome {
-        if done == self.requests.first {
-            return Ok(());
-        }
         expect(
             done.wrapping_sub(self.requests.first) <= self.requests.in_flight(),
             "it finished a request that it never got",
         )?;
+        // Only a request that is signalled or has a response needs a look of its own.
+        if self.requests.signalled | self.requests.awaiting_response == 0 {
+            self.requests.first = done;
+            return Ok(());
+        }
+        self.finish_requests(done)
+    }
+
+    #[inline(never)]
+    fn finish_requests(&mut self, done: u32) -> Outcome {
         while self.requests.first != done {
             let entry = self.requests.entry(self.requests.first);
             let (id, signalled) = (entry.id, entry.signalled());
@@ -265,10 +316,10 @@ impl Connection {
         self.message = None;
         match header.kind {
             kind::WRITE => {}
-            kind::SEND => self.complete_receive(DAT_DTO_SUCCESS, total, Received::Plain),
-            kind::WRITE_IMMEDIATE => self.complete_receive(DAT_DTO_SUCCESS, total, Received::Immediate(value)),
+            kind::SEND => _ = self.complete_receive(DAT_DTO_SUCCESS, total, Received::Plain),
+            kind::WRITE_IMMEDIATE => _ = self.complete_receive(DAT_DTO_SUCCESS, total, Received::Immediate(value)),
             _ if self.keys.invalidate(value) => {
-                self.complete_receive(DAT_DTO_SUCCESS, total, Received::Invalidate(value))
+                self.complete_receive(DAT_DTO_SUCCESS, total, Received::Invalidate(value));
             }
             _ => {
                 self.complete_receive(DAT_DTO_ERR_LOCAL_PROTECTION, 0, Received::Plain);
@@ -286,10 +337,10 @@ impl Connection {
     #[inline(never)]
     fn finish_response(&mut self, header: &Header) {
         let entry = self.requests.entry_mut(header.value.get());
-        entry.borrowed |= header.is_lent();
-        if entry.borrowed && entry.answered == entry.header.total.get() {
+        entry.fetched |= header.is_rendezvous();
+        if entry.fetched && entry.answered == entry.header.total.get() {
             let again = std::mem::take(&mut self.response_lost);
-            (entry.borrowed, self.fetched) = (false, Some(again));
+            (entry.fetched, self.fetched) = (false, Some(again));
             if again {
                 entry.answered = 0;
             }
@@ -299,9 +350,9 @@ impl Connection {
     /// Carries out an atomic, or checks a read, and queues the response.
     #[inline(never)]
     fn execute(&mut self, request: &Header) {
-        let (key, address, total) = (request.key.get(), request.address.get(), request.total.get());
+        let target = request.target(0, request.total.get());
         let old_value = if request.kind == kind::READ {
-            if !self.keys.allows(key, address, total, Access::REMOTE_READ) {
+            if !self.keys.allows(target, Access::REMOTE_READ) {
                 self.refuse(NO_ACCESS, "a read named a key, range or privilege that it does not have");
                 return;
             }
@@ -309,7 +360,7 @@ impl Connection {
         } else {
             let both = u128::from_le_bytes(self.operands);
             let (operand, compare) = (both as u64, (both >> 64) as u64);
-            let outcome = self.keys.with(key, address, total, Access::REMOTE_ATOMIC, |span| {
+            let outcome = self.keys.write(target, Access::REMOTE_ATOMIC, |span| {
                 span.word().map(|word| match request.kind {
                     kind::FETCH_ADD => word.fetch_add(operand, SeqCst),
                     _ => word.compare_exchange(compare, operand, SeqCst, SeqCst).unwrap_or_else(|found| found),
@@ -329,7 +380,7 @@ impl Connection {
             request: *request,
             old_value,
             sent: 0,
-            lent: false,
+            offered: false,
         });
         self.executed = self.executed.wrapping_add(1);
     }
@@ -351,22 +402,21 @@ impl Connection {
                 Intake::Refusing { .. } => {}
                 _ => return Err(Fault::Violation("it started again unasked")),
             },
-            kind::FETCHED => self.settle_loan(pipe, value != 0)?,
+            kind::FETCHED => self.settle_offer(pipe, value != 0)?,
             _ => {}
         }
         Ok(())
     }
 
-    /// The peer is through with a lent response. It counts only if the region was there all the while.
-    fn settle_loan<P: Pipe>(&mut self, pipe: &mut P, again: bool) -> Outcome {
-        let Some(response) = self.responses.front_mut().filter(|it| it.lent && it.sent == it.request.total.get())
+    /// The peer is through with an offered response. It counts only if the region was there all the while.
+    fn settle_offer<P: Pipe>(&mut self, pipe: &mut P, again: bool) -> Outcome {
+        let Some(response) = self.responses.front_mut().filter(|it| it.offered && it.sent == it.request.total.get())
         else {
-            return expect(matches!(self.intake, Intake::Refusing { .. }), "it fetched what was not lent");
+            return expect(matches!(self.intake, Intake::Refusing { .. }), "it fetched what was not offered");
         };
-        let Header { key, address, total, .. } = response.request;
         if again {
-            (response.sent, response.lent) = (0, false);
-        } else if self.keys.allows(key.get(), address.get(), total.get(), Access::REMOTE_READ) {
+            (response.sent, response.offered) = (0, false);
+        } else if self.keys.allows(response.request.target(0, response.sent), Access::REMOTE_READ) {
             self.responses.pop_front();
             pipe.note_done(self.done());
             self.ack_owed = Some(0);
@@ -378,4 +428,3 @@ impl Connection {
 }
 
 const BAD_WRITE: &str = "a write named a key, range or privilege that it does not have";
-const BAD_RECEIVE: &str = "a receive's memory is not in a live, writable LMR of its zone";

@@ -1,14 +1,14 @@
 //! Frames on their way out: news for the peer first, then responses, then our own requests.
 
 use dapl_core::transport::Access;
+use dapl_os::Source;
 use dat_api::*;
 
-use super::frame::{ACK_WANTED, Header, LENT, MAX_RESPONSES, NO_ACCESS, kind};
-use super::pipe::{Fault, Outcome, Pipe};
-use super::{Connection, Intake, Source, locate};
-use crate::memory::Span;
-
-const READ_REVOKED: &str = "a read's region was freed before the read was answered";
+use super::connection::{Connection, Intake, READ_REVOKED};
+use super::payload::{Payload, Sent};
+use super::requests::{NewRequest, inline_source};
+use crate::frame::{ACK_WANTED, Header, MAX_RESPONSES, kind};
+use crate::pipe::{Fault, Outcome, Pipe};
 
 impl Connection {
     #[inline(always)]
@@ -16,15 +16,55 @@ impl Connection {
         self.has_backlog() || self.ack_owed == Some(0)
     }
 
+    /// Whether a turn has nothing to do but take what comes.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        !self.has_backlog() && !self.owes_ack()
+    }
+
     /// Whether anything but an acknowledgement is yet to be sent or settled.
     #[inline(always)]
-    pub(super) fn has_backlog(&self) -> bool {
+    fn has_backlog(&self) -> bool {
         self.requests.sending != self.requests.end || self.has_news() || !self.responses.is_empty()
     }
 
     #[inline(always)]
     fn has_news(&self) -> bool {
         !matches!(self.intake, Intake::Open) || self.resend_from.is_some() || self.fetched.is_some()
+    }
+
+    /// A message of one piece that nothing waits before starts at once, and is recorded while it is on its way.
+    #[inline(always)]
+    pub fn post<P: Pipe>(&mut self, pipe: &mut P, request: NewRequest) -> Outcome {
+        let NewRequest { header, fenced, segments, .. } = request;
+        let (length, mut sent) = (header.total.get(), Ok(Sent::Nothing));
+        let is_inline = self.requests.is_inline(length);
+        if let [segment] = segments
+            && !kind::wants_response(header.kind)
+            && !self.has_backlog()
+            && self.may_start(header.kind, fenced)
+        {
+            let payload = match is_inline {
+                // SAFETY: a new request is that of a post in progress.
+                true => Payload::Bytes(unsafe { inline_source(segment) }),
+                false => Payload::Registered(segments, Access::empty()),
+            };
+            let (header, mut departing) = (Header { length: header.total, done: self.executed.into(), ..header }, None);
+            sent = payload.send((&mut self.keys, pipe), &mut departing, header, 0);
+            if departing.is_some() {
+                self.departing = departing;
+            }
+        }
+        self.requests.push(&request);
+        if let Sent::Bytes(bytes) | Sent::Offered(bytes) = sent? {
+            self.ack_owed = None;
+            self.requests.advance(bytes, header.kind, length);
+            if bytes == length {
+                pipe.flush();
+                return Ok(());
+            }
+        }
+        self.transmit(pipe).map(drop)
     }
 
     /// Sends all that the pipe takes. Returns the number of steps.
@@ -37,10 +77,8 @@ impl Connection {
                 other => break other,
             }
         };
-        let flushed = pipe.flush();
-        self.review();
-        match self.intake {
-            Intake::Refusing { cause, told: true, .. } if flushed => Err(Fault::Refused(cause)),
+        match (pipe.flush(), self.intake) {
+            (true, Intake::Refusing { cause, told: true, .. }) => Err(Fault::Refused(cause)),
             _ => outcome.map(|_| steps),
         }
     }
@@ -56,39 +94,31 @@ impl Connection {
     /// Returns whether anything moved.
     #[inline(always)]
     fn step<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
-        if self.departing.is_some() {
-            return self.continue_frame(pipe);
+        if let Some((frame, _)) = self.departing {
+            return if frame.kind == kind::RESPONSE { self.send_response(pipe) } else { self.send_request(pipe) };
         }
         if self.has_news()
             && let Some(sent) = self.send_news(pipe)?
         {
             return Ok(sent);
         }
-        if self.responses.front().is_some_and(|response| !response.lent || response.sent < response.request.total.get())
-        {
-            return self.start_response(pipe);
+        if self.responses.front().is_some_and(|it| !it.offered || it.sent < it.request.total.get()) {
+            return self.send_response(pipe);
         }
-        if self.may_send_request() {
-            return self.start_request(pipe);
+        let next = (self.requests.sending != self.requests.end).then(|| self.requests.entry(self.requests.sending));
+        if next.is_some_and(|entry| self.may_start(entry.header.kind, entry.fenced)) {
+            return self.send_request(pipe);
         }
         if self.ack_owed == Some(0) { self.send_control(pipe, Header::control(kind::ACK, 0)) } else { Ok(false) }
     }
 
-    /// Every frame carries our acknowledgement.
-    #[inline(always)]
-    fn begin<P: Pipe>(&mut self, pipe: &mut P, mut header: Header, done: u32) -> Outcome<bool> {
-        header.done = done.into();
-        let begun = pipe.begin(&header)?;
-        if begun {
-            self.ack_owed = None;
-        }
-        Ok(begun)
-    }
-
+    /// Like every frame, it carries our acknowledgement.
     fn send_control<P: Pipe>(&mut self, pipe: &mut P, header: Header) -> Outcome<bool> {
-        let begun = self.begin(pipe, header, self.done())?;
+        let frame = Header { done: self.done().into(), ..header };
+        let begun = pipe.begin(&frame)?;
         if begun {
-            pipe.commit();
+            pipe.write(&frame, 0, Source::EMPTY)?;
+            self.ack_owed = None;
         }
         Ok(begun)
     }
@@ -132,50 +162,32 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn may_send_request(&self) -> bool {
-        let requests = &self.requests;
-        if requests.sending == requests.end || self.paused {
-            return false;
-        }
-        let entry = requests.entry(requests.sending);
-        let limit = match entry.header.kind {
-            _ if entry.fenced => 1,
-            kind if kind::wants_response(kind) => MAX_RESPONSES as u32,
-            _ => u32::MAX,
-        };
-        requests.awaiting_response < limit
+    fn may_start(&self, kind: u8, fenced: bool) -> bool {
+        let awaited = self.requests.awaiting_response as usize;
+        !self.paused && (!fenced || awaited == 0) && (!kind::wants_response(kind) || awaited < MAX_RESPONSES)
     }
 
-    #[inline(always)]
-    fn start_request<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
-        let (number, sent) = (self.requests.sending, self.requests.sent);
-        let entry = self.requests.entry(number);
-        let (mut header, left, copied) = (entry.header, entry.payload() - sent, entry.copied);
-        let segments = self.requests.segments(number);
-        let access = if kind::wants_response(header.kind) { Access::LOCAL_WRITE } else { Access::empty() };
-        // All of it is checked first, so that a bad request changes nothing at the peer.
-        if !segments.iter().all(|it| self.keys.allows(it.lmr_context, it.virtual_address, it.segment_length, access)) {
-            return self.fail_when_oldest(pipe);
+    #[inline(never)]
+    fn send_request<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
+        let (number, offset, begun) = (self.requests.sending, self.requests.sent, self.departing.is_some());
+        let (entry, segments) = (*self.requests.entry(number), self.requests.segments(number));
+        let header = Header { length: (entry.payload() - offset).into(), done: self.done().into(), ..entry.header };
+        let awaits = kind::wants_response(header.kind);
+        let sent = if awaits && !segments.iter().all(|it| self.keys.allows(*it, Access::LOCAL_WRITE)) {
+            Sent::Denied
+        } else {
+            let copy = (entry.copied || awaits).then(|| Payload::Bytes(self.requests.copy(number).into()));
+            let payload = copy.unwrap_or(Payload::Registered(segments, Access::empty()));
+            payload.send((&mut self.keys, pipe), &mut self.departing, header, offset)?
+        };
+        match sent {
+            Sent::Nothing => return Ok(false),
+            Sent::Denied if begun => return Err(self.fail_request(number, DAT_DTO_ERR_LOCAL_PROTECTION)),
+            Sent::Denied => return self.fail_when_oldest(pipe),
+            Sent::Bytes(bytes) | Sent::Offered(bytes) => self.requests.advance(bytes, header.kind, entry.payload()),
         }
-        if let Some(piece) = locate(segments, sent).filter(|_| !copied && left > 0)
-            && let length @ 1.. = pipe.lendable(piece.segment_length)
-        {
-            (header.flags, header.length, header.done) = (header.flags | LENT, length.into(), self.done().into());
-            let lent =
-                self.keys.with(piece.lmr_context, piece.virtual_address, length, access, |it| pipe.lend(&header, it));
-            if lent == Some(true) {
-                self.ack_owed = None;
-                self.request_advanced(length);
-            }
-            return Ok(lent != Some(false));
-        }
-        let length = left.min(P::MAX_PAYLOAD);
-        header.length = length.into();
-        if !self.begin(pipe, header, self.done())? {
-            return Ok(false);
-        }
-        self.departing = Some((Source::Request, length));
-        self.continue_frame(pipe).map(|_| true)
+        self.ack_owed.take_if(|_| !begun);
+        Ok(true)
     }
 
     /// A request with bad local memory fails in its turn, after those before it have had their say.
@@ -193,126 +205,38 @@ impl Connection {
         Ok(sent)
     }
 
-    /// Flushes the requests before this one, and fails it.
-    #[cold]
-    pub(super) fn fail_request(&mut self, number: u32, status: DAT_DTO_COMPLETION_STATUS) -> Fault {
-        loop {
-            let failing = self.requests.first == number;
-            let Some(entry) = self.requests.pop() else { return Fault::RequestFailed };
-            self.complete_request(entry.id, if failing { status } else { DAT_DTO_ERR_FLUSHED });
-            if failing {
-                return Fault::RequestFailed;
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn request_advanced(&mut self, bytes: u32) {
-        self.requests.sent += bytes;
-        if self.requests.sent == self.requests.entry(self.requests.sending).payload() {
-            self.requests.advance();
-        }
-    }
-
     #[inline(never)]
-    fn start_response<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
-        let response = self.responses[0];
-        let (key, total) = (response.request.key.get(), response.request.total.get());
-        let (address, left) =
-            (response.request.address.get().wrapping_add(response.sent.into()), total - response.sent);
-        let mut header = Header { total: total.into(), ..Header::control(kind::RESPONSE, response.number) };
-        if response.old_value.is_none() && !self.keys.allows(key, address, left, Access::REMOTE_READ) {
-            self.refuse_response();
-            return Ok(true);
-        }
-        if let length @ 1.. = pipe.lendable(left) {
-            (header.flags, header.length, header.done) = (LENT, length.into(), response.number.into());
-            let lent = self.keys.with(key, address, length, Access::REMOTE_READ, |it| pipe.lend(&header, it));
-            if lent == Some(true) {
-                self.responses[0].lent = true;
-                self.responses[0].sent += length;
-            }
-            return Ok(lent != Some(false));
-        }
-        let length = left.min(P::MAX_PAYLOAD);
-        header.length = length.into();
+    fn send_response<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
+        let (response, begun) = (self.responses[0], self.departing.is_some());
+        let (total, left) = (response.request.total, response.request.total.get() - response.sent);
         // The peer reads a frame's acknowledgement at its end, so the last one can cover its own response.
-        let finishes = length == left && !response.lent;
+        let finishes = left <= P::MAX_PAYLOAD && pipe.offerable(left) == 0 && !response.offered;
         let done =
             if finishes { self.responses.get(1).map_or(self.executed, |next| next.number) } else { response.number };
-        if !self.begin(pipe, header, done)? {
-            return Ok(false);
-        }
-        self.departing = Some((Source::Response, length));
-        self.continue_frame(pipe).map(|_| true)
-    }
-
-    /// The oldest response can no longer be given, so the connection fails from its request on.
-    pub(super) fn refuse_response(&mut self) {
-        self.executed = self.done();
-        self.responses.clear();
-        self.refuse(NO_ACCESS, READ_REVOKED);
-    }
-
-    /// Writes more of the frame in progress. Returns whether anything moved.
-    #[inline(always)]
-    fn continue_frame<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
-        let Some((source, length)) = self.departing else { return Ok(false) };
-        let mut left = length;
-        while left > 0 {
-            let written = match source {
-                Source::Request => self.write_request(pipe, length - left, left)?,
-                Source::Response => self.write_response(pipe, length - left, left)?,
-            };
-            if written == 0 {
-                break;
-            }
-            left -= written;
-        }
-        self.departing = (left > 0).then_some((source, left));
-        if left == 0 {
-            pipe.commit();
-        }
-        match source {
-            Source::Request => self.request_advanced(length - left),
-            Source::Response => self.response_advanced(pipe, length - left),
-        }
-        Ok(left < length || left == 0)
-    }
-
-    #[inline(always)]
-    fn write_request<P: Pipe>(&mut self, pipe: &mut P, ahead: u32, most: u32) -> Outcome<u32> {
-        let (number, offset) = (self.requests.sending, self.requests.sent + ahead);
-        let written = if self.requests.entry(number).copied {
-            Some(pipe.write(Span::source(&self.requests.copy(number)[offset as usize..][..most as usize])))
-        } else {
-            locate(self.requests.segments(number), offset).and_then(|piece| {
-                let length = piece.segment_length.min(most);
-                self.keys.with(piece.lmr_context, piece.virtual_address, length, Access::empty(), |it| pipe.write(it))
-            })
+        let header = Header {
+            length: left.into(),
+            total,
+            done: done.into(),
+            ..Header::control(kind::RESPONSE, response.number)
         };
-        written.ok_or_else(|| self.fail_request(number, DAT_DTO_ERR_LOCAL_PROTECTION))?.map(|bytes| bytes as u32)
-    }
-
-    fn write_response<P: Pipe>(&mut self, pipe: &mut P, ahead: u32, most: u32) -> Outcome<u32> {
-        let response = self.responses[0];
-        let offset = response.sent + ahead;
-        let written = match response.old_value {
-            Some(value) => Some(pipe.write(Span::source(&value.to_le_bytes()[offset as usize..]))),
-            None => {
-                let (key, address) = (response.request.key.get(), response.request.address.get() + u64::from(offset));
-                self.keys.with(key, address, most, Access::REMOTE_READ, |it| pipe.write(it))
+        let (value, memory) = (response.old_value.map(u64::to_le_bytes), [response.request.target(0, total.get())]);
+        let payload = value
+            .as_ref()
+            .map_or(Payload::Registered(&memory, Access::REMOTE_READ), |it| Payload::Bytes(it[..].into()));
+        match payload.send((&mut self.keys, pipe), &mut self.departing, header, response.sent)? {
+            Sent::Nothing => return Ok(false),
+            Sent::Denied if begun => return Err(Fault::Refused(READ_REVOKED)),
+            Sent::Denied => self.refuse_response(),
+            Sent::Offered(bytes) => (self.responses[0].sent, self.responses[0].offered) = (response.sent + bytes, true),
+            Sent::Bytes(bytes) => {
+                self.ack_owed.take_if(|_| !begun);
+                self.responses[0].sent += bytes;
+                if bytes == left && !response.offered {
+                    self.responses.pop_front();
+                    pipe.note_done(self.done());
+                }
             }
-        };
-        written.ok_or(Fault::Refused(READ_REVOKED))?.map(|bytes| bytes as u32)
-    }
-
-    fn response_advanced<P: Pipe>(&mut self, pipe: &mut P, bytes: u32) {
-        let response = &mut self.responses[0];
-        response.sent += bytes;
-        if response.sent == response.request.total.get() && !response.lent {
-            self.responses.pop_front();
-            pipe.note_done(self.done());
         }
+        Ok(true)
     }
 }

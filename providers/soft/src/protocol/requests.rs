@@ -2,11 +2,22 @@
 
 use dapl_core::transport::Segment;
 use dapl_core::{Error, Result};
+use dapl_os::{Source, Target};
 use dat_api::DAT_RESOURCE_MEMORY;
 
-use super::frame::{ACK_WANTED, Header, OPERANDS, kind};
-use crate::memory::Span;
+use crate::frame::{ACK_WANTED, Header, OPERANDS, kind};
 
+/// The memory of an inline request. The core has kept it off the first page, and no key is checked, as on a device.
+///
+/// # Safety
+/// The segment is of a post that is in progress, during which the consumer vouches for it.
+#[inline(always)]
+pub unsafe fn inline_source<'a>(segment: &Segment) -> Source<'a> {
+    // SAFETY: the caller's promise.
+    unsafe { Source::new(segment.virtual_address as *mut u8, segment.segment_length as usize) }
+}
+
+#[derive(Clone, Copy)]
 pub struct NewRequest<'a> {
     pub id: u64,
     /// With its kind, flags, total length and target.
@@ -26,8 +37,8 @@ pub struct Entry {
     segment_count: u8,
     /// How much of the response has come.
     pub answered: u32,
-    /// Some of that was lent, so the peer must hear when we have it all.
-    pub borrowed: bool,
+    /// Some of that was by rendezvous, so the peer must hear when we have it all.
+    pub fetched: bool,
 }
 
 impl Entry {
@@ -137,9 +148,8 @@ impl Requests {
         if inline {
             let mut copy = |segment: &Segment| {
                 let length = segment.segment_length as usize;
-                // SAFETY: the consumer vouches for the memory of an inline request during its post, as on a device.
-                let source = unsafe { Span::new(segment.virtual_address as *mut u8, length) };
-                Span::destination(&mut self.copies[offset..][..length]).copy_short_from(source);
+                // SAFETY: a new request is that of a post in progress.
+                Target::from(&mut self.copies[offset..][..length]).copy_from(unsafe { inline_source(segment) });
                 offset += length;
             };
             match new.segments {
@@ -155,26 +165,9 @@ impl Requests {
         let segment_count = if inline { 0 } else { new.segments.len() as u8 };
         let NewRequest { id, header, fenced, .. } = *new;
         self.entries[index] =
-            Entry { id, header, fenced, copied: inline || is_atomic, segment_count, answered: 0, borrowed: false };
+            Entry { id, header, fenced, copied: inline || is_atomic, segment_count, answered: 0, fetched: false };
         self.signalled += u32::from(header.flags & ACK_WANTED != 0);
         self.end = self.end.wrapping_add(1);
-    }
-
-    /// Records a send or a write that is out already, when no request waits before it.
-    #[inline(always)]
-    pub fn push_sent(&mut self, new: &NewRequest) {
-        self.push(new);
-        self.sending = self.end;
-    }
-
-    /// Finishes the requests before `done`, if they are out and none needs more than that.
-    #[inline(always)]
-    pub fn finish_quietly(&mut self, done: u32) -> bool {
-        let quiet = self.signalled | self.awaiting_response == 0 && done.wrapping_sub(self.first) <= self.in_flight();
-        if quiet {
-            self.first = done;
-        }
-        quiet
     }
 
     /// Takes out the oldest request, whether or not it was sent.
@@ -194,10 +187,13 @@ impl Requests {
         Some(entry)
     }
 
-    /// Request `sending` is all out.
+    /// So much more of request `sending` is out, which is of this kind and has this much payload.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        self.awaiting_response += u32::from(kind::wants_response(self.entry(self.sending).header.kind));
+    pub fn advance(&mut self, bytes: u32, kind: u8, payload: u32) {
+        if self.sent + bytes < payload {
+            return self.sent += bytes;
+        }
+        self.awaiting_response += u32::from(kind::wants_response(kind));
         (self.sending, self.sent) = (self.sending.wrapping_add(1), 0);
     }
 

@@ -2,25 +2,25 @@
 
 use std::sync::Arc;
 
-use dapl_core::os::PrivateFd;
 use dapl_core::transport::{Access, Completion, Owner, Segment};
+use dapl_os::net::Stream;
+use dapl_os::{Mapping, PollSet, Process, local};
 use dat_api::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use socket2::{Domain, Socket, Type};
 use zerocopy::IntoBytes;
 
-use super::frame::{ACK_WANTED, Header, kind};
-use super::pipe::{Fault, Outcome, Pipe};
-use super::{Connection, NewRequest, Requests};
+use super::connection::Connection;
+use super::requests::{NewRequest, Requests};
 use crate::completions::CompletionQueue;
-use crate::memory::{Grant, KeyCache, KeyTable, Registration, Span};
+use crate::frame::{ACK_WANTED, Header, kind};
+use crate::keys::{Grant, KeyCache, KeyTable, Registration};
+use crate::pipe::{Fault, Outcome, Pipe};
 use crate::receives::{ReceiveQueue, Receives};
-use crate::shm::{Mapping, Peer, SharedPipe, Side};
-use crate::sockets::SocketSet;
+use crate::shm::{Peer, SharedPipe, Side};
 use crate::tcp::TcpPipe;
 
-pub fn seeded(cases: u32) -> Config {
+fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0xda71), failure_persistence: None, ..Config::default() }
 }
 
@@ -28,31 +28,19 @@ pub fn seeded(cases: u32) -> Config {
 const GUARD: usize = 64;
 
 trait TestPipe: Pipe + Sized {
-    fn pair(fetches: bool) -> [Self; 2];
+    fn pair() -> [Self; 2];
     fn refresh(&mut self) {}
-
-    fn post(&mut self, connection: &mut Connection, request: &NewRequest) {
-        connection.queue_request(request);
-    }
-
-    fn turn(&mut self, connection: &mut Connection) -> Outcome<u32> {
-        self.refresh();
-        connection.turn(self, false).map(|turn| turn.steps)
-    }
+    fn refuse_fetches(&self) {}
 }
 
-fn socket_pair() -> [PrivateFd<Socket>; 2] {
-    <[Socket; 2]>::from(Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap()).map(PrivateFd::new)
-}
-
-fn tcp_pipe(socket: PrivateFd<Socket>) -> TcpPipe {
+fn tcp_pipe(socket: Stream) -> TcpPipe {
     socket.set_send_buffer_size(20_000).unwrap();
-    TcpPipe::new(socket, Arc::new(SocketSet::new().unwrap()), 0).unwrap()
+    TcpPipe::new(socket, Arc::new(PollSet::new().unwrap()), 0).unwrap()
 }
 
 impl TestPipe for TcpPipe {
-    fn pair(_: bool) -> [Self; 2] {
-        socket_pair().map(tcp_pipe)
+    fn pair() -> [Self; 2] {
+        local::pair().unwrap().map(tcp_pipe)
     }
 
     fn refresh(&mut self) {
@@ -61,28 +49,17 @@ impl TestPipe for TcpPipe {
 }
 
 impl TestPipe for SharedPipe {
-    fn pair(fetches: bool) -> [Self; 2] {
+    fn pair() -> [Self; 2] {
         let (_, fd) = Mapping::<crate::shm::Segment>::create().unwrap();
-        let mut sides = [Side::Active, Side::Passive].into_iter();
-        socket_pair().map(|socket| {
-            let peer = Peer { bell: Mapping::create().unwrap().0, channel: 0, process: std::process::id() as i32 };
-            let pipe = Self::new(Mapping::open(&fd).unwrap(), sides.next().unwrap(), peer, socket);
-            if fetches { pipe } else { pipe.refusing_loans_unannounced() }
+        let (mut sides, process) = ([Side::Active, Side::Passive].into_iter(), Process(std::process::id() as i32));
+        local::pair().unwrap().map(|socket| {
+            let peer = Peer { doorbell: Mapping::create().unwrap().0, channel: 0, process };
+            Self::new(Mapping::open(&fd).unwrap(), sides.next().unwrap(), peer, socket)
         })
     }
 
-    fn post(&mut self, connection: &mut Connection, request: &NewRequest) {
-        if !connection.post_express::<true>(self, request) && !connection.post_express::<false>(self, request) {
-            connection.queue_request(request);
-        }
-    }
-
-    fn turn(&mut self, connection: &mut Connection) -> Outcome<u32> {
-        if connection.only_listens() && self.has_frame() && connection.take_express::<true>(self)? {
-            self.flush();
-            return Ok(1);
-        }
-        connection.turn_shared(self, false).map(|turn| turn.steps)
+    fn refuse_fetches(&self) {
+        Self::refuse_fetches(self);
     }
 }
 
@@ -111,7 +88,7 @@ impl<P: TestPipe> End<P> {
         let [requests, receives] = [(); 2].map(|()| Arc::new(CompletionQueue::new(Owner(0), Arc::default())));
         let connection = Connection::new(
             Requests::new(64, 2, 64).unwrap(),
-            Receives::Own(ReceiveQueue::default()),
+            Receives::new(ReceiveQueue::default(), None, None),
             KeyCache::new(table, 1, 1),
             1,
             [requests.clone(), receives.clone()],
@@ -127,7 +104,7 @@ impl<P: TestPipe> End<P> {
         self.memory[GUARD + offset..][..length as usize].to_vec()
     }
 
-    /// A range in two pieces if its length is odd, and otherwise in one, which the short cuts take.
+    /// A range in two pieces if its length is odd, and otherwise in one.
     fn segments(&self, offset: usize, length: u32) -> Vec<Segment> {
         let pieces = [(0, length / 3), (length / 3, length - length / 3), (0, length)];
         let segment = |&(start, segment_length): &(u32, u32)| Segment {
@@ -147,21 +124,19 @@ impl<P: TestPipe> End<P> {
             ..Header::control(kind, 0)
         };
         let segments = self.segments(local, length);
-        self.pipe.post(
-            &mut self.connection,
-            &NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] },
-        );
+        let request = NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] };
+        self.connection.post(&mut self.pipe, request).unwrap();
     }
 
     fn post_receive(&mut self, id: u64, offset: usize, length: u32) {
         let segments = self.segments(offset, length);
-        let Receives::Own(queue) = &mut self.connection.receives else { unreachable!() };
-        queue.push(id, &segments);
+        self.connection.receives.own.push(id, &segments);
         self.connection.retry_receive();
     }
 
     fn turn(&mut self) -> Outcome<u32> {
-        self.pipe.turn(&mut self.connection)
+        self.pipe.refresh();
+        self.connection.turn(&mut self.pipe, false).map(|turn| turn.steps)
     }
 }
 
@@ -175,12 +150,16 @@ fn exchange<P: TestPipe>(fetches: bool, operations: &[(usize, u8, u32)], schedul
         operations.iter().scan(0, |end, it| Some(std::mem::replace(end, *end + it.2 as usize))).collect();
     let size = operations.iter().map(|it| it.2 as usize).sum::<usize>() + 1;
     let mut seeds = [0x11, 0xc3].into_iter();
-    let mut ends = P::pair(fetches).map(|pipe| End::new(pipe, size, seeds.next().unwrap()));
+    let mut ends = P::pair().map(|pipe| End::new(pipe, size, seeds.next().unwrap()));
     let mut expected = Vec::new();
     for (id, (&(from, kind, length), &offset)) in operations.iter().zip(&offsets).enumerate() {
         let target = (ends[1 - from].address(offset), ends[1 - from].region.key);
         expected.push(ends[if kind == kind::READ { 1 - from } else { from }].bytes(offset, length));
         ends[from].post(id as u64, kind, offset, length, target);
+    }
+    if !fetches {
+        ends[1].turn().unwrap();
+        ends.iter().for_each(|end| end.pipe.refuse_fetches());
     }
     let mut schedule = schedule.iter().copied();
     let needs_receive = |kind| matches!(kind, kind::SEND | kind::WRITE_IMMEDIATE);
@@ -216,7 +195,7 @@ fn wild_frame() -> impl Strategy<Value = (u8, u8, [u32; 4], i64, bool)> {
 
 /// Feeds frames that a hostile peer might make to an end with work of every kind posted.
 fn withstand<P: TestPipe>(frames: &[(u8, u8, [u32; 4], i64, bool)]) {
-    let [pipe, mut hostile] = P::pair(false);
+    let [pipe, mut hostile] = P::pair();
     let mut end = End::new(pipe, 256, 0);
     let before = end.memory.clone();
     for (id, kind) in [kind::READ, kind::SEND, kind::READ].into_iter().enumerate() {
@@ -235,9 +214,10 @@ fn withstand<P: TestPipe>(frames: &[(u8, u8, [u32; 4], i64, bool)]) {
         };
         hostile.refresh();
         if hostile.begin(&header) == Ok(true) {
-            let length = if header.is_lent() { 0 } else { header.length.get() as usize };
-            let _ = hostile.write(Span::source(&[0xee; 4096][..length]));
-            hostile.commit();
+            match header.is_rendezvous() {
+                true => hostile.offer(&header, Segment::default()),
+                false => _ = hostile.write(&header, 0, [0xee; 4096][..header.length.get() as usize].into()),
+            }
             hostile.flush();
         }
         if end.turn().is_err() {
@@ -279,7 +259,7 @@ proptest! {
         kind in 0..16u8,
         bytes in prop::collection::vec(prop_oneof![3 => Just(0), 1 => any::<u8>()], 0..300),
     ) {
-        let [ours, theirs] = socket_pair();
+        let [ours, theirs] = local::pair().unwrap();
         let mut end = End::new(tcp_pipe(ours), 256, 0);
         let before = end.memory.clone();
         theirs.send(&[&[kind], &bytes[..]].concat()).unwrap();
@@ -291,7 +271,7 @@ proptest! {
 
 #[test]
 fn a_write_has_the_documented_bytes() {
-    let [ours, theirs] = socket_pair();
+    let [ours, theirs] = local::pair().unwrap();
     let mut end = End::new(tcp_pipe(ours), 8, 0);
     end.post(0, kind::WRITE, 0, 2, (0x1122, 0x33));
     end.turn().unwrap();
@@ -303,7 +283,7 @@ fn a_write_has_the_documented_bytes() {
 
 #[test]
 fn a_refused_write_fails_after_the_work_before_it_and_changes_nothing() {
-    let [mut sender, mut target] = SharedPipe::pair(true).map(|pipe| End::new(pipe, 100_000, 0));
+    let [mut sender, mut target] = SharedPipe::pair().map(|pipe| End::new(pipe, 100_000, 0));
     sender.memory.fill(7);
     let (start, key) = (target.address(0), target.region.key);
     let before = target.memory.clone();
@@ -319,4 +299,26 @@ fn a_refused_write_fails_after_the_work_before_it_and_changes_nothing() {
         [(0, DAT_DTO_SUCCESS), (1, DAT_DTO_ERR_REMOTE_ACCESS), (2, DAT_DTO_ERR_FLUSHED)]
     );
     assert!(target.memory == before);
+}
+
+#[test]
+fn memory_on_offer_is_not_read_once_it_is_freed() {
+    for (kind, status) in [(kind::WRITE, DAT_DTO_ERR_LOCAL_PROTECTION), (kind::READ, DAT_DTO_ERR_REMOTE_ACCESS)] {
+        let [mut owner, mut other] = SharedPipe::pair().map(|pipe| End::new(pipe, 100_000, 0));
+        owner.connection.keys.set_exposure(Some(owner.pipe.rendezvous.clone()));
+        let (before, targets) = (other.memory.clone(), [&other, &owner].map(|it| (it.address(0), it.region.key)));
+        if kind == kind::WRITE { &mut owner } else { &mut other }.post(
+            0,
+            kind,
+            0,
+            100_000,
+            targets[usize::from(kind == kind::READ)],
+        );
+        owner.turn().unwrap();
+        std::mem::swap(&mut owner.region, &mut End::new(TcpPipe::pair().into_iter().next().unwrap(), 1, 0).region);
+        owner.memory.fill(0xff);
+        (0..3).for_each(|_| _ = (other.turn(), owner.turn()));
+        assert!(other.memory == before);
+        assert_eq!([drained(&owner.requests), drained(&other.requests)].concat(), [(0, status)]);
+    }
 }

@@ -1,12 +1,10 @@
 //! The pipe to a peer on this host: a ring in shared memory each way, and one copy for long payloads.
 
-mod bell;
-mod fetch;
-mod mapping;
+mod doorbell;
 mod pipe;
+mod rendezvous;
 mod segment;
 
-pub use bell::{Bell, MAX_CHANNELS};
-pub use mapping::Mapping;
+pub use doorbell::{Doorbell, MAX_CHANNELS};
 pub use pipe::{Peer, SharedPipe};
-pub use segment::{SLOT_PAYLOAD, Segment, Side};
+pub use segment::{Segment, Side};

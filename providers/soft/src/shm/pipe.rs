@@ -1,31 +1,31 @@
 //! Frames through the rings. All positions are our own; what the peer wrote is copied out, then checked.
 
+use std::sync::Arc;
 use std::sync::atomic::{Ordering::*, fence};
 
-use dapl_core::os::PrivateFd;
+use dapl_core::transport;
+use dapl_os::net::{self, Stream};
+use dapl_os::{Backoff, Mapping, Process, Source, Target};
 use dat_api::{settings, trace};
-use socket2::Socket;
-use zerocopy::IntoBytes;
 
-use super::segment::{DATA, Ring, Rings, SLOT_PAYLOAD, SLOTS, Segment, Share, Side, Slot};
-use super::{Bell, Mapping, fetch};
-use crate::memory::Span;
-use crate::protocol::frame::Header;
-use crate::protocol::pipe::{Arrival, Fault, Outcome, Pipe};
-use crate::sockets;
+use super::doorbell::Doorbell;
+use super::rendezvous::{self, Fetched, Rendezvous};
+use super::segment::{DATA, Ring, Rings, SLOT_PAYLOAD, SLOTS, Segment, Side, Slot};
+use crate::frame::Header;
+use crate::keys::{Exposure, KeyCache};
+use crate::pipe::{Fault, Outcome, Pipe};
 
 /// From here on, one copy by the kernel beats two of ours.
-const LEAST_TO_LEND: u32 = 24 << 10;
+const LEAST_TO_OFFER: u32 = 24 << 10;
 /// Bounds how long one fetch keeps its thread.
-const MOST_TO_LEND: u32 = 2 << 20;
+const MOST_TO_OFFER: u32 = 2 << 20;
 const LINE: u32 = 64;
 
 /// The other end, as the handshake found it.
 pub struct Peer {
-    pub bell: Mapping<Bell>,
+    pub doorbell: Mapping<Doorbell>,
     pub channel: u16,
-    /// 0 if it is in a namespace that we cannot see.
-    pub process: libc::pid_t,
+    pub process: Process,
 }
 
 /// A place in a ring.
@@ -41,338 +41,180 @@ impl Position {
         &ring.slots[(self.frames % u64::from(SLOTS)) as usize]
     }
 
-    /// Where a payload goes, and where the data ring's position is after it. A payload never wraps.
+    /// Where in the data ring this frame's payload starts and ends, if it is there. A payload never wraps.
     #[inline(always)]
-    fn place_for(self, length: u32) -> (Cursor, u32) {
-        if length as usize <= SLOT_PAYLOAD {
-            return (Cursor::Slot(0), self.bytes);
-        }
-        let (length, to_end) = (length.next_multiple_of(LINE), DATA - self.bytes % DATA);
-        let start = if length > to_end { self.bytes.wrapping_add(to_end) } else { self.bytes };
-        (Cursor::Data((start % DATA) as usize), start.wrapping_add(length))
+    fn extent(self, frame: &Header) -> Option<(u32, u32)> {
+        (frame.length.get() as usize > SLOT_PAYLOAD && !frame.is_rendezvous()).then(|| {
+            let (length, to_end) = (frame.length.get().next_multiple_of(LINE), DATA - self.bytes % DATA);
+            let start = if length > to_end { self.bytes.wrapping_add(to_end) } else { self.bytes };
+            (start, start.wrapping_add(length))
+        })
     }
-}
 
-/// Where the rest of the current frame's payload is.
-#[derive(Clone, Copy)]
-enum Cursor {
-    Slot(usize),
-    Data(usize),
-    Lent(u64),
-}
-
-impl Cursor {
-    /// The next `length` bytes, unless they are lent.
     #[inline(always)]
-    fn take<'a>(&mut self, ring: &'a Ring, position: Position, length: usize) -> Result<Span<'a>, u64> {
-        let (whole, offset) = match self {
-            Self::Slot(offset) => (position.slot(ring).payload.span(), offset),
-            Self::Data(offset) => (ring.data.span(), offset),
-            Self::Lent(address) => return Err(std::mem::replace(address, address.wrapping_add(length as u64))),
-        };
-        *offset += length;
-        Ok(whole.part(*offset - length, length))
+    fn payload<'a>(self, ring: &'a Ring, frame: &Header, offset: u32, length: usize) -> Target<'a> {
+        match self.extent(frame) {
+            Some((start, _)) => ring.data.span().part((start % DATA + offset) as usize, length),
+            None => self.slot(ring).payload.span().part(offset as usize, length),
+        }
+    }
+
+    #[inline(always)]
+    fn after(self, frame: &Header) -> Self {
+        Self { frames: self.frames + 1, bytes: self.extent(frame).map_or(self.bytes, |(_, end)| end) }
     }
 }
 
 pub struct SharedPipe {
     rings: Rings,
     written: Position,
-    writing: Cursor,
-    /// Of the frame being written. It goes in last, since the peer polls its line.
-    header: Header,
     /// What the peer had consumed when we last looked.
     freed_slots: u32,
     freed_bytes: u32,
     /// The peer has not been told of something.
     has_news: bool,
     read: Position,
-    reading: Cursor,
     /// What the peer knows of `read`.
     published_bytes: u32,
-    /// What each of our slots last lent.
-    loans: Vec<(u64, u32)>,
-    lends: bool,
+    offers: bool,
     helps: bool,
-    fetch: fn(libc::pid_t, &Share, u32, u64, Span) -> std::io::Result<u8>,
+    pub rendezvous: Arc<Rendezvous>,
     peer: Peer,
     /// Carries nothing but wake-ups, and its end tells of the peer's.
-    pub socket: PrivateFd<Socket>,
+    pub socket: Stream,
 }
 
 impl SharedPipe {
-    pub fn new(segment: Mapping<Segment>, side: Side, peer: Peer, socket: PrivateFd<Socket>) -> Self {
-        let lends = settings::SOFT_CROSS_MEMORY.value() != 0;
-        let helps = lends && peer.process != 0;
-        let pipe = Self {
-            rings: Rings::new(segment, side),
-            written: Position::default(),
-            writing: Cursor::Slot(0),
-            header: Header::default(),
-            freed_slots: 0,
-            freed_bytes: 0,
-            has_news: false,
-            read: Position::default(),
-            reading: Cursor::Slot(0),
-            published_bytes: 0,
-            loans: vec![(0, 0); SLOTS as usize],
-            lends,
-            helps,
-            fetch: fetch::fetch,
+    pub fn new(segment: Mapping<Segment>, side: Side, peer: Peer, socket: Stream) -> Self {
+        let (rings, offers) =
+            (Rings::new(segment, side), settings::SOFT_CROSS_MEMORY.value() != 0 && peer.process.is_visible());
+        rings.inbound().status.copies_only.store((!offers).into(), Relaxed);
+        let rendezvous = Arc::new(Rendezvous::new(rings.clone(), peer.process));
+        let (written, read, freed_slots, freed_bytes, has_news, published_bytes) = Default::default();
+        Self {
+            rings,
+            written,
+            freed_slots,
+            freed_bytes,
+            has_news,
+            read,
+            published_bytes,
+            offers,
+            helps: offers,
+            rendezvous,
             peer,
             socket,
-        };
-        pipe.inbound().status.copies_only.store((!helps).into(), Relaxed);
-        pipe
-    }
-
-    /// As when a system call filter lets us try to fetch, and then says no.
-    #[cfg(test)]
-    pub fn refusing_loans_unannounced(mut self) -> Self {
-        self.fetch = |_, _, _, _, _| Err(std::io::Error::from_raw_os_error(libc::EPERM));
-        self
-    }
-
-    #[inline(always)]
-    fn outbound(&self) -> &Ring {
-        self.rings.outbound()
-    }
-
-    #[inline(always)]
-    fn inbound(&self) -> &Ring {
-        self.rings.inbound()
+        }
     }
 
     /// Says whether we poll this ring without being told to. After `false`, look at it once more.
     pub fn set_watched(&self, watched: bool) {
-        self.inbound().status.watched.store(watched.into(), SeqCst);
+        self.rings.inbound().status.watched.store(watched.into(), SeqCst);
         fence(SeqCst);
     }
 
-    /// Takes back all that we lent, before the consumer hears that it is free again.
-    pub fn close(&self) {
-        self.inbound().status.closed.store(1, SeqCst);
-    }
-
-    /// How many of our requests a peer that is gone had finished.
-    pub fn last_done(&self) -> u32 {
-        self.outbound().done.0.load(Acquire)
-    }
-
-    #[inline(always)]
-    pub fn has_offer(&self) -> bool {
-        fetch::is_offered(&self.outbound().share)
-    }
-
-    /// Copies half of what the peer is fetching from us, if it is at that now.
-    #[inline(always)]
-    pub fn help(&mut self) -> bool {
-        let offered = self.has_offer() && self.helps;
-        if offered {
-            self.take_offer();
+    /// Ends the peer's access, before the consumer hears that its memory is free again. Returns how many of our
+    /// requests the peer had finished.
+    pub fn close(&self) -> u32 {
+        self.rings.inbound().status.closed.store(1, SeqCst);
+        let mut backoff = Backoff::default();
+        while self.rendezvous.revoke(None) {
+            backoff.pause();
         }
-        offered
-    }
-
-    #[inline(never)]
-    fn take_offer(&mut self) {
-        self.helps = fetch::help(self.peer.process, &self.outbound().share, |slot, source, length| {
-            let (start, lent) = self.loans[(slot % SLOTS) as usize];
-            source
-                .checked_sub(start)
-                .and_then(|offset| offset.checked_add(length))
-                .is_some_and(|end| end <= lent.into())
-        });
-    }
-
-    /// Whether one more slot is free, and the data ring up to `end`.
-    #[inline(always)]
-    fn has_room(&mut self, end: u32) -> bool {
-        let fits = |pipe: &Self| {
-            (pipe.written.frames as u32).wrapping_sub(pipe.freed_slots) < SLOTS
-                && end.wrapping_sub(pipe.freed_bytes) <= DATA
-        };
-        fits(self) || {
-            let consumed = &self.outbound().consumed;
-            (self.freed_slots, self.freed_bytes) = (consumed.slots.load(Acquire), consumed.bytes.load(Acquire));
-            fits(self)
-        }
+        self.rings.outbound().done.0.load(Acquire)
     }
 
     #[inline(always)]
-    fn has_slot(&mut self) -> bool {
-        (self.written.frames as u32).wrapping_sub(self.freed_slots) < SLOTS || self.has_room(self.written.bytes)
-    }
-
-    /// Writes a whole frame, if there is room.
-    #[inline(always)]
-    pub fn put(&mut self, header: Header, payload: Span) -> bool {
-        if payload.len() > SLOT_PAYLOAD {
-            if !self.put_long(payload) {
-                return false;
-            }
-        } else if self.has_slot() {
-            self.written.slot(self.outbound()).payload.span().part(0, payload.len()).copy_short_from(payload);
-        } else {
-            return false;
-        }
-        self.publish(header);
-        true
-    }
-
-    #[inline(never)]
-    fn put_long(&mut self, payload: Span) -> bool {
-        self.reserve(payload.len() as u32).is_some_and(|cursor| {
-            self.writing = cursor;
-            self.write(payload).is_ok()
-        })
-    }
-
-    /// Takes a slot, and room for a payload of this length.
-    #[inline(always)]
-    fn reserve(&mut self, length: u32) -> Option<Cursor> {
-        let (cursor, end) = self.written.place_for(length);
-        self.has_room(end).then(|| {
-            self.written.bytes = end;
-            cursor
-        })
+    pub fn has_input(&self) -> bool {
+        self.has_frame() || rendezvous::is_offered(&self.rings.outbound().share)
     }
 
     #[inline(always)]
-    fn publish(&mut self, header: Header) {
-        let slot = self.written.slot(self.outbound());
-        slot.header.iter().zip(header.to_words()).for_each(|(place, word)| place.store(word, Relaxed));
-        slot.stamp.store(self.written.frames + 1, Release);
-        self.written.frames += 1;
-        self.has_news = true;
-    }
-
-    #[inline(always)]
-    pub fn has_frame(&self) -> bool {
-        let slot = self.read.slot(self.inbound());
+    fn has_frame(&self) -> bool {
+        let slot = self.read.slot(self.rings.inbound());
         // The slot's second line then crosses beside the first, and not after it.
         slot.payload.span().prefetch(SLOT_PAYLOAD - 1);
         slot.stamp.load(Acquire) == self.read.frames + 1
     }
 
     #[inline(always)]
-    fn arrived_header(&self) -> Header {
-        Header::from_words(self.read.slot(self.inbound()).header.each_ref().map(|word| word.load(Relaxed)))
-    }
-
-    /// After `has_frame`: that frame, if it is a whole message in the ring. It stays there until `pass`.
-    #[inline(always)]
-    pub fn peek_message<const IN_SLOT: bool>(&self) -> Option<(Header, Span<'_>)> {
-        let header = self.arrived_header();
-        let length = header.length.get();
-        let most = if IN_SLOT { SLOT_PAYLOAD as u32 } else { Self::MAX_PAYLOAD };
-        if length > most || header.is_lent() || header.total != header.length {
-            return None;
-        }
-        let ring = self.inbound();
-        let payload = match self.read.place_for(length).0 {
-            Cursor::Data(offset) => ring.data.span().part(offset, length as usize),
-            _ => self.read.slot(ring).payload.span().part(0, length as usize),
-        };
-        Some((header, payload))
+    fn has_room(&self, frame: &Header) -> bool {
+        (self.written.frames as u32).wrapping_sub(self.freed_slots) < SLOTS
+            && self.written.extent(frame).is_none_or(|(_, end)| end.wrapping_sub(self.freed_bytes) <= DATA)
     }
 
     #[inline(always)]
-    pub fn pass(&mut self, length: u32) {
-        if length as usize > SLOT_PAYLOAD {
-            self.read.bytes = self.read.place_for(length).1;
-            return self.release();
-        }
-        self.read.frames += 1;
-        if self.read.frames.is_multiple_of((SLOTS / 4).into()) {
-            self.publish_consumption();
-        }
+    fn publish(&mut self, frame: &Header) {
+        let (slot, next) = (self.written.slot(self.rings.outbound()), self.written.after(frame));
+        slot.header.iter().zip(frame.to_words()).for_each(|(place, word)| place.store(word, Relaxed));
+        slot.stamp.store(next.frames, Release);
+        (self.written, self.has_news) = (next, true);
     }
 
     #[inline(never)]
     fn publish_consumption(&mut self) {
-        let consumed = &self.inbound().consumed;
+        let consumed = &self.rings.inbound().consumed;
         consumed.bytes.store(self.read.bytes, Release);
         consumed.slots.store(self.read.frames as u32, Release);
         (self.published_bytes, self.has_news) = (self.read.bytes, true);
     }
 
     #[inline(never)]
-    fn ring_bell(&self) {
-        if self.peer.bell.ring(self.peer.channel) {
+    fn ring_doorbell(&self) {
+        if self.peer.doorbell.ring(self.peer.channel) {
             // A full socket holds wake-ups enough, and a closed one is found by the event thread.
-            let _ = sockets::send(&self.socket, &[Span::source(&[0]).iovec()]);
-        }
-    }
-
-    #[inline(never)]
-    fn fetch(&mut self, source: u64, piece: Span) -> Outcome<Arrival> {
-        let ring = self.inbound();
-        let fetched = match ring.status.copies_only.load(Relaxed) {
-            0 => (self.fetch)(self.peer.process, &ring.share, self.read.frames as u32, source, piece),
-            _ => return Ok(Arrival::Unfetchable),
-        };
-        fence(SeqCst);
-        if self.outbound().status.closed.load(Relaxed) != 0 {
-            return Err(Fault::Closed);
-        }
-        match fetched.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)) {
-            Ok(last) => {
-                piece.part(piece.len() - 1, 1).land_from(Span::source(&[last]));
-                Ok(Arrival::Bytes(piece.len()))
-            }
-            Err(libc::ESRCH) => Err(Fault::Closed),
-            Err(errno @ libc::ETIMEDOUT) => Err(Fault::Os(errno)),
-            // Forbidden, or memory that the kernel will not lend. The ring will do, or find the fault's owner.
-            Err(errno) => {
-                trace!(trace::EP, "cross-memory reads fail (errno {errno}); long messages go through the ring");
-                ring.status.copies_only.store(1, SeqCst);
-                Ok(Arrival::Unfetchable)
-            }
+            let _ = net::send(&self.socket, &[0], Source::EMPTY);
         }
     }
 }
 
 impl Pipe for SharedPipe {
+    const SHORT: u32 = SLOT_PAYLOAD as u32;
     const MAX_PAYLOAD: u32 = 16 << 10;
     const ACK_PATIENCE: u8 = 1;
 
     #[inline(always)]
-    fn begin(&mut self, header: &Header) -> Outcome<bool> {
-        let Some(cursor) = self.reserve(if header.is_lent() { 0 } else { header.length.get() }) else {
-            return Ok(false);
-        };
-        (self.writing, self.header) = (cursor, *header);
-        Ok(true)
+    fn begin(&mut self, frame: &Header) -> Outcome<bool> {
+        Ok(self.has_room(frame) || {
+            std::hint::cold_path();
+            let consumed = &self.rings.outbound().consumed;
+            (self.freed_slots, self.freed_bytes) = (consumed.slots.load(Acquire), consumed.bytes.load(Acquire));
+            self.has_room(frame)
+        })
     }
 
+    /// The header goes in last, since the peer polls its line.
     #[inline(always)]
-    fn write(&mut self, piece: Span) -> Outcome<usize> {
-        if let Ok(place) = self.writing.take(self.rings.outbound(), self.written, piece.len()) {
-            place.copy_from(piece);
+    fn write(&mut self, frame: &Header, offset: u32, piece: Source) -> Outcome<u32> {
+        self.written.payload(self.rings.outbound(), frame, offset, piece.len()).copy_from(piece);
+        if offset + piece.len() as u32 == frame.length.get() {
+            self.publish(frame);
         }
-        Ok(piece.len())
+        Ok(piece.len() as u32)
     }
 
     #[inline(always)]
-    fn commit(&mut self) {
-        self.publish(self.header);
+    fn offerable(&self, length: u32) -> u32 {
+        let offers =
+            length >= LEAST_TO_OFFER && self.offers && self.rings.outbound().status.copies_only.load(Relaxed) == 0;
+        if offers { length.min(MOST_TO_OFFER) } else { 0 }
+    }
+
+    fn offer(&mut self, frame: &Header, payload: transport::Segment) {
+        self.rendezvous.note_offer(self.written.frames as u32, payload);
+        self.written
+            .payload(self.rings.outbound(), frame, 0, 8)
+            .copy_from(payload.virtual_address.to_ne_bytes()[..].into());
+        self.publish(frame);
     }
 
     #[inline(always)]
-    fn lendable(&self, length: u32) -> u32 {
-        let lends = length >= LEAST_TO_LEND && self.lends && self.outbound().status.copies_only.load(Relaxed) == 0;
-        if lends { length.min(MOST_TO_LEND) } else { 0 }
-    }
-
-    fn lend(&mut self, header: &Header, payload: Span) -> bool {
-        let begun = self.begin(header) == Ok(true);
-        if begun {
-            self.loans[(self.written.frames % u64::from(SLOTS)) as usize] = (payload.address(), payload.len() as u32);
-            let _ = self.write(Span::source(&payload.address().to_ne_bytes()));
-            self.commit();
+    fn help(&mut self, keys: &mut KeyCache) -> bool {
+        let offered = rendezvous::is_offered(&self.rings.outbound().share) && self.helps;
+        if offered {
+            self.helps = self.rendezvous.help(keys);
         }
-        begun
+        offered
     }
 
     #[inline(always)]
@@ -381,8 +223,8 @@ impl Pipe for SharedPipe {
             self.has_news = false;
             // The peer stops watching and then looks at the ring, so one of us sees the other.
             fence(SeqCst);
-            if self.outbound().status.watched.load(Relaxed) == 0 {
-                self.ring_bell();
+            if self.rings.outbound().status.watched.load(Relaxed) == 0 {
+                self.ring_doorbell();
             }
         }
         true
@@ -390,31 +232,39 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn next(&mut self) -> Outcome<Option<Header>> {
+        let slot = self.read.slot(self.rings.inbound());
         if !self.has_frame() {
             return Ok(None);
         }
-        let header = self.arrived_header();
-        let length = header.length.get();
-        if header.is_lent() && length <= MOST_TO_LEND {
-            let mut address = 0u64;
-            Span::destination(address.as_mut_bytes())
-                .copy_from(self.read.slot(self.inbound()).payload.span().part(0, 8));
-            self.reading = Cursor::Lent(address);
-        } else if length <= Self::MAX_PAYLOAD {
-            (self.reading, self.read.bytes) = self.read.place_for(length);
-        } else {
-            return Err(Fault::Violation("a frame is longer than the ring allows"));
-        }
-        Ok(Some(header))
+        let frame = Header::from_words(slot.header.each_ref().map(|word| word.load(Relaxed)));
+        let fits = frame.length <= Self::MAX_PAYLOAD || (frame.is_rendezvous() && frame.length <= MOST_TO_OFFER);
+        if fits { Ok(Some(frame)) } else { Err(Fault::Violation("a frame is longer than the ring allows")) }
     }
 
     #[inline(always)]
-    fn read(&mut self, piece: Span) -> Outcome<Arrival> {
-        match self.reading.take(self.rings.inbound(), self.read, piece.len()) {
-            Ok(source) => piece.land_from(source),
-            Err(address) => return self.fetch(address, piece),
+    fn read(&mut self, frame: &Header, offset: u32, piece: Target) -> Outcome<u32> {
+        piece.land_from(self.read.payload(self.rings.inbound(), frame, offset, piece.len()).source());
+        Ok(piece.len() as u32)
+    }
+
+    fn fetch(&mut self, frame: &Header, offset: u32, piece: Target, key: u32) -> Outcome<Option<u32>> {
+        let (ring, mut address) = (self.rings.inbound(), [0; 8]);
+        if ring.status.copies_only.load(Relaxed) != 0 {
+            return Ok(None);
         }
-        Ok(Arrival::Bytes(piece.len()))
+        Target::from(&mut address[..]).copy_from(self.read.payload(ring, frame, 0, 8).source());
+        let source = u64::from_ne_bytes(address).wrapping_add(offset.into());
+        Ok(match self.rendezvous.fetch(self.read.frames as u32, source, piece, key)? {
+            Fetched::All => Some(piece.len() as u32),
+            Fetched::Later => Some(0),
+            Fetched::Revoked => None,
+            // The ring will do, or find the fault's owner.
+            Fetched::Failed(error) => {
+                trace!(trace::EP, "cross-memory reads fail ({error}); long messages go through the ring");
+                ring.status.copies_only.store(1, SeqCst);
+                None
+            }
+        })
     }
 
     fn discard(&mut self, length: u32) -> Outcome<u32> {
@@ -422,17 +272,26 @@ impl Pipe for SharedPipe {
     }
 
     #[inline(always)]
-    fn release(&mut self) {
-        self.read.frames += 1;
+    fn release(&mut self, frame: &Header) {
+        let is_long = self.read.extent(frame).is_some();
+        self.read = self.read.after(frame);
         // A writer waits only when most of a ring is used, so hearing of each quarter is enough.
-        let bytes = self.read.bytes.wrapping_sub(self.published_bytes);
-        if self.read.frames.is_multiple_of((SLOTS / 4).into()) || bytes >= DATA / 4 {
+        let has_freed_data = is_long && self.read.bytes.wrapping_sub(self.published_bytes) >= DATA / 4;
+        if has_freed_data || self.read.frames.is_multiple_of((SLOTS / 4).into()) {
             self.publish_consumption();
         }
     }
 
     #[inline(always)]
     fn note_done(&mut self, done: u32) {
-        self.inbound().done.0.store(done, Release);
+        self.rings.inbound().done.0.store(done, Release);
+    }
+}
+
+#[cfg(test)]
+impl SharedPipe {
+    /// As when a fetch has been refused, and the peer has yet to see that.
+    pub fn refuse_fetches(&self) {
+        self.rings.inbound().status.copies_only.store(1, SeqCst);
     }
 }

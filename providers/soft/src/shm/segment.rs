@@ -1,15 +1,15 @@
-//! The memory that the two ends of a connection share. Changing it needs a new handshake version.
+//! The memory that the two ends of a connection share. Moving a field needs a new handshake version.
 //!
 //! Words that different processes write, or that change at different rates, have cache lines of their own.
 
 use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use std::ptr::NonNull;
+use dapl_os::{Mapping, RemoteRange, Shared, Target};
 
-use super::mapping::{Mapping, Shared};
-use crate::memory::Span;
-use crate::protocol::frame::HEADER;
+use crate::frame::HEADER;
 
 pub const SLOTS: u32 = 256;
 /// Payloads up to this long travel in the slot itself.
@@ -27,9 +27,9 @@ pub struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
 
 impl<const N: usize> Bytes<N> {
     #[inline(always)]
-    pub fn span(&self) -> Span<'_> {
+    pub fn span(&self) -> Target<'_> {
         // SAFETY: the bytes are in a cell, and borrowed.
-        unsafe { Span::new(self.0.get().cast(), N) }
+        unsafe { Target::new(self.0.get().cast(), N) }
     }
 }
 
@@ -38,18 +38,18 @@ pub struct Slot {
     /// The frame's number, from 1. It is stored last.
     pub stamp: AtomicU64,
     pub header: [AtomicU64; HEADER / 8],
-    /// For a lent frame, the payload's address.
+    /// For a rendezvous, the payload's address.
     pub payload: Bytes<SLOT_PAYLOAD>,
 }
 
 /// What the reader tells the writer now and then.
 #[repr(C, align(128))]
 pub struct Status {
-    /// Not 0 while the reader polls the ring itself, so that the writer need not ring the bell.
+    /// Not 0 while the reader polls the ring itself, so that the writer need not ring the doorbell.
     pub watched: AtomicU32,
     /// Not 0 once the reader cannot fetch from the writer's memory.
     pub copies_only: AtomicU32,
-    /// Not 0 once the reader has stopped. What it had lent on its own ring is then void.
+    /// Not 0 once the reader has stopped. What it had offered on its own ring is then void.
     pub closed: AtomicU32,
 }
 
@@ -63,17 +63,25 @@ pub struct Consumed {
 #[repr(C, align(128))]
 pub struct Done(pub AtomicU32);
 
-/// The reader's offer to the writer to copy one half of a lent payload.
+/// A rendezvous in progress. A peer that knows only the fields up to `destination` leaves the others zero.
 #[repr(C, align(128))]
 pub struct Share {
+    /// Of the reader's offer to the writer to copy one half.
     pub state: AtomicU32,
     pub helper_thread: AtomicU32,
-    /// The slot that the payload was lent in.
+    /// The slot that the payload was offered in.
     pub slot: AtomicU32,
+    /// Not 0 while the reader copies from `sources`.
+    pub reader_thread: AtomicU32,
+    /// That half, in the writer's memory and in the reader's.
     pub source: AtomicU64,
-    /// An `iovec` in the reader's memory. The helper hands the kernel this very one, so emptying it revokes it.
-    pub destination: [AtomicU64; 2],
+    pub destination: RemoteRange,
+    pub sources: [RemoteRange; 2],
+    /// A bit for each slot whose offer is void.
+    pub revoked: [AtomicU64; SLOTS as usize / 64],
 }
+
+const _: () = assert!(size_of::<Share>() == 128 && std::mem::offset_of!(Share, destination) == 24);
 
 /// One direction.
 #[repr(C)]
@@ -96,19 +104,22 @@ unsafe impl Sync for Segment {}
 unsafe impl Shared for Segment {}
 
 /// A segment as one end sees it.
+#[derive(Clone)]
 pub struct Rings {
     outbound: NonNull<Ring>,
     inbound: NonNull<Ring>,
-    _segment: Mapping<Segment>,
+    _segment: Arc<Mapping<Segment>>,
 }
 
 // SAFETY: the pointers lead into the mapping, which goes with them and which any thread may use.
 unsafe impl Send for Rings {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Rings {}
 
 impl Rings {
     pub fn new(segment: Mapping<Segment>, side: Side) -> Self {
         let [outbound, inbound] = [side as usize, 1 - side as usize].map(|writer| NonNull::from(&segment.0[writer]));
-        Self { outbound, inbound, _segment: segment }
+        Self { outbound, inbound, _segment: Arc::new(segment) }
     }
 
     #[inline(always)]

@@ -13,7 +13,7 @@ use std::time::Duration;
 use dapl_core::connector::OpenFailure;
 use dapl_core::os::{self, Ready, Watcher};
 use dapl_core::transport::*;
-use dapl_core::{Arena, Error, Result};
+use dapl_core::{Error, Result};
 use dat_api::*;
 
 pub(crate) use self::completion::{Channel, CompletionQueue};
@@ -118,12 +118,6 @@ impl Transport for Verbs {
 
     /// About what the interrupt and the two thread switches of a sleep cost.
     const SPIN: Duration = Duration::from_micros(20);
-
-    #[inline(always)]
-    fn arena() -> &'static Arena<Self> {
-        static ARENA: Arena<Verbs> = Arena::new();
-        &ARENA
-    }
 
     fn info(&self) -> &DeviceInfo {
         &self.info

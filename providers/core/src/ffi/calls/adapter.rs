@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use dat_api::*;
 
-use crate::adapter::{Adapter, Ia, Purpose};
-use crate::arena::Handle;
-use crate::connector::Provider;
-use crate::error::require;
+use crate::connections::service_point::ServicePoint;
 use crate::ffi::argument::Pointer;
-use crate::ffi::{RegistryEntry, note_open};
-use crate::objects::Kind;
-use crate::transport::Transport;
-use crate::{Error, Result, attributes};
+use crate::ffi::registry::{entry_named, note_open};
+use crate::handles::{ARENA, Handle, Kind};
+use crate::ia::attributes;
+use crate::ia::open::{Ia, Purpose};
+use crate::seams::connector::Provider;
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::Adapter;
 
 pub(super) fn open<P: Provider>(name: &CStr, purpose: Purpose) -> Result<Arc<Adapter<P::Transport>>> {
     trace::configure_provider(P::NAME);
-    let entry = RegistryEntry::named(name).ok_or(Error::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED))?;
+    let entry = entry_named(name).ok_or(Error::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED))?;
     note_open(entry, None);
     Ia::open::<P>(entry, purpose).map_err(|failure| {
         let error = Error(failure.status);
@@ -51,15 +52,16 @@ fn async_evd_handle<T: Transport>(adapter: &Adapter<T>) -> DAT_EVD_HANDLE {
 
 /// A structure is filled if its mask is not empty, and then it must be there.
 pub(super) fn describe_adapter<T: Transport>(
-    adapter: &Adapter<T>,
+    ia: Handle,
     (ia_mask, ia_attr): (DAT_IA_ATTR_MASK, Pointer<DAT_IA_ATTR>),
     (provider_mask, provider_attr): (DAT_PROVIDER_ATTR_MASK, Pointer<DAT_PROVIDER_ATTR>),
 ) -> Result<()> {
+    let ia = Ia::<T>::lock(ia)?;
     if ia_mask != 0 {
-        ia_attr.place(4)?.write(attributes::of_adapter(adapter));
+        ia_attr.place(4)?.write(attributes::of_adapter(&ia.adapter));
     }
     if provider_mask != 0 {
-        provider_attr.place(6)?.write(attributes::of_provider(adapter));
+        provider_attr.place(6)?.write(attributes::of_provider(&ia.adapter, &ia.named_attributes));
     }
     Ok(())
 }
@@ -72,9 +74,8 @@ pub fn dat_ia_query<T: Transport>(
     provider_mask: DAT_PROVIDER_ATTR_MASK,
     provider_attr: Pointer<DAT_PROVIDER_ATTR>,
 ) -> Result<()> {
-    let adapter = Ia::<T>::lock(ia)?.adapter_to_query();
-    async_evd.offer(async_evd_handle(&adapter));
-    describe_adapter(&adapter, (ia_mask, ia_attr), (provider_mask, provider_attr))
+    async_evd.offer(async_evd_handle(&Ia::<T>::lock(ia)?.adapter));
+    describe_adapter::<T>(ia, (ia_mask, ia_attr), (provider_mask, provider_attr))
 }
 
 pub(super) fn is_graceful(flags: DAT_CLOSE_FLAGS) -> Result<bool> {
@@ -96,19 +97,23 @@ pub fn dat_ia_ha_related<P: Provider>(ia: Handle, name: Pointer<c_char>, related
 
 const NO_SUCH_HANDLE: Error = Error::handle(DAT_NO_SUBTYPE);
 
+#[expect(clippy::extra_unused_type_parameters)]
 pub fn dat_set_consumer_context<T: Transport>(handle: Handle, context: u64) -> Result<()> {
-    T::arena().lock_any(handle).ok_or(NO_SUCH_HANDLE)?.context = context;
+    ARENA.lock_any(handle).ok_or(NO_SUCH_HANDLE)?.context = context;
     Ok(())
 }
 
+#[expect(clippy::extra_unused_type_parameters)]
 pub fn dat_get_consumer_context<T: Transport>(handle: Handle, out: Pointer<DAT_CONTEXT>) -> Result<()> {
-    let context = T::arena().lock_any(handle).ok_or(NO_SUCH_HANDLE)?.context;
+    let context = ARENA.lock_any(handle).ok_or(NO_SUCH_HANDLE)?.context;
     out.place(2)?.write(DAT_CONTEXT { as_64: context });
     Ok(())
 }
 
 pub fn dat_get_handle_type<T: Transport>(handle: Handle, out: Pointer<DAT_HANDLE_TYPE>) -> Result<()> {
-    let handle_type = T::arena().lock_any(handle).ok_or(NO_SUCH_HANDLE)?.object.handle_type()?;
+    let tag = ARENA.lock_any(handle).map(|entry| entry.tag()).filter(|tag| *tag < DAT_HANDLE_TYPE_EXTENSION_BASE);
+    let role = ServicePoint::<T>::lock(handle).ok().map(|point| point.role.handle_type());
+    let handle_type = role.or(tag).ok_or(NO_SUCH_HANDLE)?;
     out.place(2)?.write(handle_type);
     Ok(())
 }

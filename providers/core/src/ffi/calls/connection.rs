@@ -6,26 +6,26 @@ use std::sync::Arc;
 use dat_api::*;
 
 use super::adapter::is_graceful;
-use super::{answer, create};
-use crate::adapter::{Adapter, Ia};
-use crate::arena::Handle;
-use crate::connection::Destination;
-use crate::connection::request::ConnectionRequest;
-use crate::connection::service_point::{Role, ServicePoint};
-use crate::error::require;
+use crate::connections::control::Control;
+use crate::connections::establish::Destination;
+use crate::connections::request::ConnectionRequest;
+use crate::connections::service_point::{Role, ServicePoint};
 use crate::ffi::argument::{Count, Pointer};
-use crate::objects::Kind;
+use crate::ffi::registry::answer;
+use crate::handles::{Handle, Kind};
+use crate::ia::open::Ia;
 use crate::objects::endpoint::Endpoint;
-use crate::transport::Transport;
-use crate::{Error, Result};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::Adapter;
 
 fn listen<T: Transport>(ia: Handle, qualifier: Option<u64>, evd: Handle, role: Role) -> Result<(Handle, u64)> {
-    Ia::<T>::adapter(ia)?.control().create_service_point(qualifier, evd, role)
+    Control::of(&Ia::<T>::adapter(ia)?).create_service_point(qualifier, evd, role)
 }
 
 fn stop_listening<T: Transport>(handle: Handle, handle_type: DAT_HANDLE_TYPE) -> Result<()> {
-    let adapter = ServicePoint::<T>::lock_as(handle, handle_type)?.outlet.adapter.clone();
-    adapter.control().free_service_point(handle)
+    let adapter = ServicePoint::<T>::lock_as(handle, handle_type)?.evd.adapter.clone();
+    Control::of(&adapter).free_service_point(handle)
 }
 
 fn public(flags: DAT_PSP_FLAGS) -> Result<Role> {
@@ -39,7 +39,7 @@ pub fn dat_psp_create<T: Transport>(
     flags: DAT_PSP_FLAGS,
     out: Pointer<DAT_PSP_HANDLE>,
 ) -> Result<()> {
-    create(out, 5, || Ok(listen::<T>(ia, Some(qualifier), evd, public(flags)?)?.0))
+    out.create(5, || Ok(listen::<T>(ia, Some(qualifier), evd, public(flags)?)?.0))
 }
 
 pub fn dat_psp_create_any<T: Transport>(
@@ -50,7 +50,7 @@ pub fn dat_psp_create_any<T: Transport>(
     out: Pointer<DAT_PSP_HANDLE>,
 ) -> Result<()> {
     let qualifier = qualifier.place(2)?;
-    create(out, 5, || {
+    out.create(5, || {
         let (handle, chosen) = listen::<T>(ia, None, evd, public(flags)?)?;
         qualifier.write(chosen);
         Ok(handle)
@@ -61,9 +61,9 @@ pub fn dat_psp_query<T: Transport>(psp: Handle, _mask: u32, out: Pointer<DAT_PSP
     answer!(
         out,
         ServicePoint::<T>::lock_as(psp, DAT_HANDLE_TYPE_PSP).map(|point| DAT_PSP_PARAM {
-            ia_handle: point.outlet.adapter.handle().raw(),
+            ia_handle: point.evd.adapter.handle().raw(),
             conn_qual: point.qualifier,
-            evd_handle: point.outlet.handle.raw(),
+            evd_handle: point.evd.handle.raw(),
             psp_flags: if let Role::Public(flags) = point.role { flags } else { 0 },
         })?
     )
@@ -80,16 +80,16 @@ pub fn dat_rsp_create<T: Transport>(
     evd: Handle,
     out: Pointer<DAT_RSP_HANDLE>,
 ) -> Result<()> {
-    create(out, 5, || Ok(listen::<T>(ia, Some(qualifier), evd, Role::Reserved(ep))?.0))
+    out.create(5, || Ok(listen::<T>(ia, Some(qualifier), evd, Role::Reserved(ep))?.0))
 }
 
 pub fn dat_rsp_query<T: Transport>(rsp: Handle, _mask: u32, out: Pointer<DAT_RSP_PARAM>) -> Result<()> {
     answer!(
         out,
         ServicePoint::<T>::lock_as(rsp, DAT_HANDLE_TYPE_RSP).map(|point| DAT_RSP_PARAM {
-            ia_handle: point.outlet.adapter.handle().raw(),
+            ia_handle: point.evd.adapter.handle().raw(),
             conn_qual: point.qualifier,
-            evd_handle: point.outlet.handle.raw(),
+            evd_handle: point.evd.handle.raw(),
             ep_handle: if let Role::Reserved(endpoint) = point.role { endpoint } else { Handle::NULL }.raw(),
         })?
     )
@@ -109,13 +109,13 @@ pub fn dat_csp_create<T: Transport>(
     let adapter = Ia::<T>::adapter(ia)?;
     require(adapter.connector.socket_addresses, Error::NOT_SUPPORTED)?;
     let (comm, address) = (*comm.get(2)?, address.address(3)?);
-    let stream = comm.type_ == libc::SOCK_STREAM && matches!(comm.protocol, 0 | libc::IPPROTO_TCP);
+    let stream = comm.type_ == adapter.comm().type_ && [0, adapter.comm().protocol].contains(&comm.protocol);
     require(stream && comm.domain == adapter.address.family(), Error::new(DAT_COMM_NOT_SUPPORTED, DAT_NO_SUBTYPE))?;
     let qualifier = Destination::common(address)?.qualifier;
     let [wanted, own] = [address, adapter.address].map(|address| address.socket_address().map(|socket| socket.ip()));
     let ours = wanted == own || wanted.is_some_and(|ip| ip.is_unspecified());
     require(ours, Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE))?;
-    create(out, 5, || match listen::<T>(ia, Some(qualifier), evd, Role::Common(comm, address)) {
+    out.create(5, || match listen::<T>(ia, Some(qualifier), evd, Role::Common(comm, address)) {
         Err(error) if error.is(DAT_CONN_QUAL_IN_USE) => Err(Error::new(DAT_PORT_IN_USE, DAT_NO_SUBTYPE)),
         outcome => Ok(outcome?.0),
     })
@@ -125,10 +125,10 @@ pub fn dat_csp_query<T: Transport>(csp: Handle, _mask: u32, out: Pointer<DAT_CSP
     let point = ServicePoint::<T>::lock_as(csp, DAT_HANDLE_TYPE_CSP)?;
     let Role::Common(comm, address) = &point.role else { return Err(Error::handle(DAT_INVALID_HANDLE_CSP)) };
     let param = DAT_CSP_PARAM {
-        ia_handle: point.outlet.adapter.handle().raw(),
+        ia_handle: point.evd.adapter.handle().raw(),
         comm: std::ptr::from_ref(comm).cast_mut(),
         address_ptr: address.as_ptr(),
-        evd_handle: point.outlet.handle.raw(),
+        evd_handle: point.evd.handle.raw(),
     };
     drop(point);
     answer!(out, param)
@@ -149,15 +149,15 @@ pub fn dat_cr_query<T: Transport>(cr: Handle, _mask: u32, out: Pointer<DAT_CR_PA
 }
 
 pub fn dat_cr_accept<T: Transport>(cr: Handle, ep: Handle, size: Count, data: Pointer<c_void>) -> Result<()> {
-    adapter_of_request::<T>(cr)?.control().accept(cr, ep, data.bytes(size, 4)?)
+    Control::of(&adapter_of_request::<T>(cr)?).accept(cr, ep, data.bytes(size, 4)?)
 }
 
 pub fn dat_cr_reject<T: Transport>(cr: Handle, size: Count, data: Pointer<c_void>) -> Result<()> {
-    adapter_of_request::<T>(cr)?.control().reject(cr, data.bytes(size, 3)?)
+    Control::of(&adapter_of_request::<T>(cr)?).reject(cr, data.bytes(size, 3)?)
 }
 
 pub fn dat_cr_handoff<T: Transport>(cr: Handle, qualifier: DAT_CONN_QUAL) -> Result<()> {
-    adapter_of_request::<T>(cr)?.control().hand_off(cr, qualifier)
+    Control::of(&adapter_of_request::<T>(cr)?).hand_off(cr, qualifier)
 }
 
 pub fn dat_ep_connect<T: Transport>(
@@ -174,7 +174,7 @@ pub fn dat_ep_connect<T: Transport>(
     let to = Destination { address: address.address(2)?, qualifier };
     require(flags <= DAT_CONNECT_MULTIPATH_REQUIRED_FLAG, Error::argument(8))?;
     require(qos == DAT_QOS_BEST_EFFORT && flags != DAT_CONNECT_MULTIPATH_REQUIRED_FLAG, Error::NOT_SUPPORTED)?;
-    adapter.control().connect(ep, to, timeout, data.bytes(size, 6)?, 5)
+    Control::of(&adapter).connect(ep, to, timeout, data.bytes(size, 6)?, 5)
 }
 
 pub fn dat_ep_dup_connect<T: Transport>(
@@ -187,7 +187,7 @@ pub fn dat_ep_dup_connect<T: Transport>(
 ) -> Result<()> {
     let (adapter, to) = (Endpoint::<T>::adapter_of(ep)?, Destination::of::<T>(model)?);
     require(qos == DAT_QOS_BEST_EFFORT, Error::NOT_SUPPORTED)?;
-    adapter.control().connect(ep, to, timeout, data.bytes(size, 5)?, 4)
+    Control::of(&adapter).connect(ep, to, timeout, data.bytes(size, 5)?, 4)
 }
 
 pub fn dat_ep_common_connect<T: Transport>(
@@ -199,9 +199,9 @@ pub fn dat_ep_common_connect<T: Transport>(
 ) -> Result<()> {
     let adapter = Endpoint::<T>::adapter_of(ep)?;
     require(adapter.connector.socket_addresses, Error::NOT_SUPPORTED)?;
-    adapter.control().connect(ep, Destination::common(address.address(2)?)?, timeout, data.bytes(size, 5)?, 4)
+    Control::of(&adapter).connect(ep, Destination::common(address.address(2)?)?, timeout, data.bytes(size, 5)?, 4)
 }
 
 pub fn dat_ep_disconnect<T: Transport>(ep: Handle, flags: DAT_CLOSE_FLAGS) -> Result<()> {
-    Endpoint::<T>::adapter_of(ep)?.control().disconnect(ep, is_graceful(flags)?)
+    Control::of(&Endpoint::<T>::adapter_of(ep)?).disconnect(ep, is_graceful(flags)?)
 }

@@ -2,17 +2,16 @@
 
 use dat_api::*;
 
-use super::{answer, create};
-use crate::adapter::Ia;
-use crate::arena::Handle;
-use crate::error::require;
+use crate::connections::control::Control;
 use crate::ffi::argument::Pointer;
-use crate::objects::Kind;
+use crate::ffi::registry::answer;
+use crate::handles::{Handle, Kind};
+use crate::ia::open::Ia;
 use crate::objects::endpoint::Endpoint;
 use crate::objects::endpoint_setup::{Attributes, PartHandles};
 use crate::objects::srq::Srq;
-use crate::transport::Transport;
-use crate::{Error, Result};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
 
 /// `position` is that of the attributes; the handle's place follows.
 fn create_endpoint<T: Transport>(
@@ -27,7 +26,10 @@ fn create_endpoint<T: Transport>(
         true => Attributes::standard(&adapter),
         false => Attributes::check(&adapter, attributes.get(position)?, Error::argument(position))?,
     };
-    create(out, position + 1, || Endpoint::create(&adapter, handles, attributes))
+    out.create(position + 1, || {
+        let handle = Endpoint::create(&adapter, handles, attributes)?;
+        Endpoint::<T>::watch_attribute_watermark(handle).map(|()| handle)
+    })
 }
 
 pub fn dat_ep_create<T: Transport>(
@@ -62,7 +64,8 @@ pub fn dat_ep_query<T: Transport>(ep: Handle, _mask: u64, out: Pointer<DAT_EP_PA
 }
 
 pub fn dat_ep_modify<T: Transport>(ep: Handle, mask: DAT_EP_PARAM_MASK, param: Pointer<DAT_EP_PARAM>) -> Result<()> {
-    Endpoint::<T>::modify(ep, mask, param.get(3)?)
+    Endpoint::<T>::modify(ep, mask, param.get(3)?)?;
+    Endpoint::<T>::watch_attribute_watermark(ep)
 }
 
 pub fn dat_ep_get_status<T: Transport>(
@@ -83,7 +86,7 @@ pub fn dat_ep_reset<T: Transport>(ep: Handle) -> Result<()> {
 }
 
 pub fn dat_ep_free<T: Transport>(ep: Handle) -> Result<()> {
-    Endpoint::<T>::adapter_of(ep)?.control().free_endpoint(ep)
+    Control::of(&Endpoint::<T>::adapter_of(ep)?).free_endpoint(ep)
 }
 
 /// Messages arrive in order, so the span is the number of buffers.
@@ -109,7 +112,7 @@ pub fn dat_srq_create<T: Transport>(
     attributes: Pointer<DAT_SRQ_ATTR>,
     out: Pointer<DAT_SRQ_HANDLE>,
 ) -> Result<()> {
-    create(out, 4, || Srq::<T>::create(ia, pz, attributes.get(3)?))
+    out.create(4, || Srq::<T>::create(Ia::adapter(ia)?, pz, attributes.get(3)?))
 }
 
 pub fn dat_srq_query<T: Transport>(srq: Handle, _mask: u32, out: Pointer<DAT_SRQ_PARAM>) -> Result<()> {

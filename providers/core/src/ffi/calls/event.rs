@@ -4,18 +4,16 @@ use std::time::Instant;
 
 use dat_api::*;
 
-use super::{answer, create};
-use crate::agents::Agent;
-use crate::arena::Handle;
-use crate::error::require;
 use crate::ffi::argument::Pointer;
-use crate::objects::Kind;
+use crate::ffi::registry::answer;
+use crate::handles::{Handle, Kind, Locked};
+use crate::ia::open::Ia;
 use crate::objects::cno::Cno;
 use crate::objects::evd::Evd;
-use crate::objects::wait::{Awaited, Deadline};
-use crate::os::Sleep;
-use crate::transport::Transport;
-use crate::{Error, Result};
+use crate::objects::wait::{self, Awaited, Round};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::agents::Agent;
 
 pub fn dat_evd_create<T: Transport>(
     ia: Handle,
@@ -24,7 +22,7 @@ pub fn dat_evd_create<T: Transport>(
     flags: DAT_EVD_FLAGS,
     out: Pointer<DAT_EVD_HANDLE>,
 ) -> Result<()> {
-    create(out, 5, || Evd::<T>::create(ia, length, cno, flags))
+    out.create(5, || Evd::<T>::create(Ia::adapter(ia)?, length, cno, flags))
 }
 
 pub fn dat_evd_query<T: Transport>(evd: Handle, _mask: u32, out: Pointer<DAT_EVD_PARAM>) -> Result<()> {
@@ -53,7 +51,7 @@ pub fn dat_evd_clear_unwaitable<T: Transport>(evd: Handle) -> Result<()> {
 
 #[inline(always)]
 pub fn dat_evd_dequeue<T: Transport>(evd: Handle, event: Pointer<DAT_EVENT>) -> Result<()> {
-    Evd::<T>::lock(evd)?.dequeue(event.cast().place(2)?)
+    Evd::<T>::lock(evd)?.dequeue(event.event(2)?)
 }
 
 /// One round of the wait. `resumed` is set after a sleep.
@@ -64,15 +62,15 @@ pub fn dat_evd_wait<T: Transport>(
     threshold: DAT_COUNT,
     event: Pointer<DAT_EVENT>,
     more: Pointer<DAT_COUNT>,
-) -> Result<Option<Sleep>> {
+) -> Round {
     let resumed = resumed.replace(()).is_some();
     let evd = if resumed { Evd::<T>::lock_again(evd) } else { Evd::<T>::lock(evd) }?;
-    let out = Awaited { event: event.cast().place(4)?, more: more.place(5)?.write(0) };
+    let out = Awaited { event: event.event(4)?, more: more.place(5)?.write(0) };
     if resumed { evd.resume_wait(out) } else { evd.wait(timeout, threshold, out) }
 }
 
 pub fn abandon_evd_wait<T: Transport>(evd: Handle) -> Result<()> {
-    Evd::<T>::lock(evd).map(|evd| evd.abandon_wait())
+    Locked::<Evd<T>>::abandon_wait(evd)
 }
 
 pub fn dat_evd_resize<T: Transport>(evd: Handle, length: DAT_COUNT) -> Result<()> {
@@ -91,13 +89,13 @@ pub fn dat_evd_free<T: Transport>(evd: Handle) -> Result<()> {
 }
 
 pub fn dat_cno_create<T: Transport>(ia: Handle, agent: Option<Agent>, out: Pointer<DAT_CNO_HANDLE>) -> Result<()> {
-    create(out, 3, || Cno::<T>::create(ia, agent, None))
+    out.create(3, || Cno::<T>::create(Ia::adapter(ia)?, agent, None))
 }
 
 pub fn dat_cno_fd_create<T: Transport>(ia: Handle, fd: Pointer<DAT_FD>, out: Pointer<DAT_CNO_HANDLE>) -> Result<()> {
     let fd = fd.place(2)?;
-    create(out, 3, || {
-        let (descriptor, handle) = Cno::<T>::create_with_descriptor(ia)?;
+    out.create(3, || {
+        let (descriptor, handle) = Cno::<T>::create_with_descriptor(Ia::adapter(ia)?)?;
         fd.write(descriptor);
         Ok(handle)
     })
@@ -113,18 +111,19 @@ pub fn dat_cno_query<T: Transport>(cno: Handle, _mask: u32, out: Pointer<DAT_CNO
 
 /// One round of the wait. `deadline` is set after a sleep.
 pub fn dat_cno_wait<T: Transport>(
-    deadline: &mut Option<Deadline>,
+    deadline: &mut Option<Option<Instant>>,
     cno: Handle,
     timeout: DAT_TIMEOUT,
     evd: Pointer<DAT_EVD_HANDLE>,
-) -> Result<Option<Sleep>> {
-    let cno = if deadline.is_some() { Cno::<T>::end_sleep(cno) } else { Cno::<T>::lock(cno) }?;
-    let deadline = *deadline.get_or_insert_with(|| Deadline::after(Instant::now(), timeout));
-    Cno::wait(cno, deadline, evd.place(3)?.write(DAT_HANDLE_NULL))
+) -> Round {
+    let cno = if deadline.is_some() { Cno::<T>::lock_again(cno) } else { Cno::<T>::lock(cno) }?;
+    let deadline = *deadline.get_or_insert_with(|| wait::deadline(Instant::now(), timeout));
+    cno.wait(deadline, evd.place(3)?.write(DAT_HANDLE_NULL))
 }
 
+/// A CNO keeps no record of its waiters.
 pub fn abandon_cno_wait<T: Transport>(cno: Handle) -> Result<()> {
-    Cno::<T>::end_sleep(cno).map(drop)
+    Cno::<T>::lock(cno).map(drop)
 }
 
 pub fn dat_cno_trigger<T: Transport>(cno: Handle, evd: Pointer<DAT_EVD_HANDLE>) -> Result<()> {

@@ -5,17 +5,15 @@ use std::ffi::c_char;
 use dat_api::*;
 
 use super::adapter::{describe_adapter, open};
-use super::transfer::{remote, work};
-use crate::adapter::{Ia, Purpose};
-use crate::arena::Handle;
-use crate::connection::datagram::Route;
-use crate::connector::Provider;
-use crate::error::require;
-use crate::ffi::argument::{Arguments, FromC, Pointer, SegmentRoom};
-use crate::objects::endpoint::Endpoint;
-use crate::objects::{Kind, post};
-use crate::transport::{Operation, Remote, Segment, Transport};
-use crate::{Error, Result, statistics};
+use super::transfer::remote;
+use crate::ffi::argument::{Arguments, FromC, Pointer};
+use crate::handles::{Handle, Kind};
+use crate::ia::open::{Ia, Purpose};
+use crate::ia::statistics::{self, Reading};
+use crate::objects::{endpoint::Endpoint, post::Work, zone::Route};
+use crate::seams::connector::Provider;
+use crate::seams::transport::{Operation, Remote, Segment, Transport};
+use crate::seams::{Error, Result, require};
 
 pub fn dat_handle_extendedop<P: Provider>(handle: Handle, op: DAT_EXTENDED_OP, list: Pointer<VaList>) -> Result<()> {
     trace!(trace::EXTENSION, "{} on {:#x}", names::DAT_IB_OP.of(op).unwrap_or("an unknown operation"), handle.0);
@@ -33,7 +31,7 @@ fn open_query<P: Provider>(name: &Pointer<c_char>, arguments: &mut Arguments) ->
     let (ia_attributes, provider_attributes) =
         ((arguments.word(), arguments.pointer()), (arguments.word(), arguments.pointer()));
     let adapter = open::<P>(name.text(3)?, Purpose::Query)?;
-    describe_adapter(&adapter, ia_attributes, provider_attributes)
+    describe_adapter::<P::Transport>(adapter.handle(), ia_attributes, provider_attributes)
         .inspect_err(|_| _ = Ia::<P::Transport>::close(adapter.handle(), false))?;
     out.write(adapter.handle().raw());
     Ok(())
@@ -53,8 +51,9 @@ fn operate<T: Transport>(handle: Handle, op: DAT_EXTENDED_OP, arguments: &mut Ar
         DAT_IB_RDMA_WRITE_IMMED_OP => write_with_immediate::<T>(handle, arguments),
         DAT_IB_UD_SEND_OP => send_datagram::<T>(handle, arguments),
         DAT_IB_UD_AH_FREE_OP => {
-            let address = arguments.pointer::<DAT_IB_ADDR_HANDLE>();
-            Route::<T>::free(handle, address.get(3)?.ah.into())
+            let route = arguments.pointer::<DAT_IB_ADDR_HANDLE>().get(3)?.ah.into();
+            let zone = Endpoint::<T>::lock(handle)?.zone().cloned();
+            zone.ok_or(Error::state(DAT_INVALID_STATE_EP_PZ))?.free_route(route)
         }
         // A connector lets go of an exchange by itself, so there is nothing left to free.
         DAT_IB_UD_CM_FREE_OP => {
@@ -63,10 +62,10 @@ fn operate<T: Transport>(handle: Handle, op: DAT_EXTENDED_OP, arguments: &mut Ar
         DAT_IB_QUERY_COUNTERS_OP => {
             let (counter, out, reset) = (arguments.int(), arguments.pointer::<u64>(), arguments.int() != 0);
             out.get(4)?;
-            out.fill(&statistics::read::<T>(handle, counter, reset)?.values, 4)
+            out.fill(&read_counters::<T>(handle, counter, reset)?.values, 4)
         }
         DAT_IB_PRINT_COUNTERS_OP => {
-            statistics::read::<T>(handle, arguments.int(), arguments.int() != 0).map(|reading| reading.print())
+            read_counters::<T>(handle, arguments.int(), arguments.int() != 0).map(|reading| reading.print())
         }
         DAT_IB_START_COUNTERS_OP => statistics::start(&*Ia::<T>::adapter(handle)?, arguments.int()),
         DAT_IB_STOP_COUNTERS_OP => statistics::stop(&*Ia::<T>::adapter(handle)?, arguments.int()),
@@ -96,28 +95,37 @@ fn atomic<T: Transport>(
     require(local.segment_length >= SIZE, Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE))?;
     let segments = [Segment { segment_length: SIZE, ..local }];
     let operation = operation(remote(&target, &segments, position + 2)?);
-    post::request(endpoint, &work(kind, cookie, flags, position + 3)?, operation, &segments)
+    endpoint.post(Work::new(kind, cookie, flags, position + 3)?, operation, &segments)
 }
 
 fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
     let (count, local, cookie) = (arguments.count(), arguments.pointer::<Segment>(), arguments.word());
     let (target, immediate, flags) = (arguments.pointer(), arguments.int(), arguments.int());
-    let room = &mut SegmentRoom::uninit();
-    let (endpoint, segments) = (Endpoint::<T>::lock(handle)?, local.segments(count, 4, room)?);
+    let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
-    let operation = Operation::WriteWithImmediate(remote(&target, segments, 6)?, immediate);
-    post::request(endpoint, &work(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments)
+    local.segments(count, 4, |segments| {
+        let operation = Operation::WriteWithImmediate(remote(&target, segments?, 6)?, immediate);
+        endpoint.post(Work::new(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments?)
+    })
 }
 
 fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
     let (count, local) = (arguments.count(), arguments.pointer::<Segment>());
     let (address, cookie, flags) = (arguments.pointer::<DAT_IB_ADDR_HANDLE>(), arguments.word(), arguments.int());
-    let route = address.get(5).ok().and_then(|address| Some((Route::<T>::get(address.ah.into())?, address.qpn)));
+    let route =
+        address.get(5).and_then(|to| Route::<T>::lock(to.ah.into()).map(|it| (it.route.clone(), it.zone, to.qpn)));
     let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.connector.datagrams, Error::NOT_SUPPORTED)?;
-    let ((route, zone), queue_number) = route.ok_or(Error::argument(5))?;
+    let (route, zone, queue_number) = route.or(Err(Error::argument(5)))?;
     require(endpoint.parts.handles.pz == zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
     let operation = Operation::SendDatagram(&*route, queue_number);
-    let room = &mut SegmentRoom::uninit();
-    post::request(endpoint, &work(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?, operation, local.segments(count, 4, room)?)
+    let work = Work::new(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?;
+    local.segments(count, 4, |segments| endpoint.post(work, operation, segments?))
+}
+
+fn read_counters<T: Transport>(handle: Handle, counter: u32, reset: bool) -> Result<Reading> {
+    match Ia::<T>::lock(handle) {
+        Ok(ia) => statistics::of_adapter(&ia.adapter, counter, reset),
+        Err(_) => statistics::of_object::<T>(handle, counter, reset),
+    }
 }

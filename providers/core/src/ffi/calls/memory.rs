@@ -2,19 +2,19 @@
 
 use dat_api::*;
 
-use super::{answer, create};
-use crate::adapter::Ia;
-use crate::arena::Handle;
 use crate::ffi::argument::{Count, Pointer};
-use crate::objects::Kind;
+use crate::ffi::registry::answer;
+use crate::handles::{Handle, Kind};
+use crate::ia::open::Ia;
 use crate::objects::lmr::{Lmr, Memory};
-use crate::objects::rmr::{Bind, Rmr};
-use crate::objects::zone::Pz;
-use crate::transport::{Segment, Transport};
-use crate::{Error, Result};
+use crate::objects::post::Work;
+use crate::objects::rmr::Rmr;
+use crate::objects::zone::{Pz, Zone};
+use crate::seams::transport::{Segment, Transport};
+use crate::seams::{Error, Result};
 
 pub fn dat_pz_create<T: Transport>(ia: Handle, out: Pointer<DAT_PZ_HANDLE>) -> Result<()> {
-    create(out, 2, || Pz::<T>::create(ia))
+    out.create(2, || Pz::<T>::create(Ia::adapter(ia)?))
 }
 
 pub fn dat_pz_query<T: Transport>(pz: Handle, _mask: u32, out: Pointer<DAT_PZ_PARAM>) -> Result<()> {
@@ -55,8 +55,8 @@ pub fn dat_lmr_create<T: Transport>(
         _ => return Err(Error::argument(2)),
     };
     check_addressing(va_type, 7)?;
-    create(out, 8, || {
-        let (handle, keys, range) = Lmr::<T>::create(ia, memory, pz, privileges)?;
+    out.create(8, || {
+        let (handle, keys, range) = Lmr::<T>::create(Zone::of(&Ia::adapter(ia)?, pz)?, memory, privileges)?;
         lmr_context.offer(keys.local);
         rmr_context.offer(keys.remote);
         registered_length.offer(range.end - range.start);
@@ -72,7 +72,7 @@ pub fn dat_lmr_query<T: Transport>(lmr: Handle, _mask: u32, out: Pointer<DAT_LMR
 pub fn dat_lmr_free<T: Transport>(lmr: Handle) -> Result<()> {
     match Lmr::<T>::lock(lmr) {
         // MPI's registration cache does this from `free` in a child of `fork`, and aborts the job on an error.
-        Err(_) if T::arena().is_inherited::<Lmr<T>>(lmr) => Ok(()),
+        Err(_) if Lmr::<T>::is_inherited(lmr) => Ok(()),
         locked => Lmr::free(locked?),
     }
 }
@@ -86,11 +86,11 @@ pub fn dat_lmr_sync_rdma_read<T: Transport>(ia: Handle, segments: Pointer<Segmen
 pub use dat_lmr_sync_rdma_read as dat_lmr_sync_rdma_write;
 
 pub fn dat_rmr_create<T: Transport>(pz: Handle, out: Pointer<DAT_RMR_HANDLE>) -> Result<()> {
-    create(out, 2, || Rmr::<T>::create(pz, DAT_RMR_SCOPE_PZ))
+    out.create(2, || Rmr::<T>::create(pz, DAT_RMR_SCOPE_PZ))
 }
 
 pub fn dat_rmr_create_for_ep<T: Transport>(pz: Handle, out: Pointer<DAT_RMR_HANDLE>) -> Result<()> {
-    create(out, 2, || Rmr::<T>::create(pz, DAT_RMR_SCOPE_EP))
+    out.create(2, || Rmr::<T>::create(pz, DAT_RMR_SCOPE_EP))
 }
 
 pub fn dat_rmr_query<T: Transport>(rmr: Handle, _mask: u32, out: Pointer<DAT_RMR_PARAM>) -> Result<()> {
@@ -110,7 +110,8 @@ pub fn dat_rmr_bind<T: Transport>(
 ) -> Result<()> {
     check_addressing(va_type, 5)?;
     let (range, context) = (range.read(3)?, context.place(9)?);
-    context.write(Rmr::<T>::bind(rmr, &Bind { lmr, range, privileges, endpoint, cookie, flags })?);
+    let work = Work::new(DAT_DTO_BIND_MW, cookie, flags, 8)?;
+    context.write(Rmr::<T>::bind(rmr, lmr, range, privileges, endpoint, work)?);
     Ok(())
 }
 

@@ -2,23 +2,11 @@
 
 use dat_api::*;
 
-use crate::arena::Handle;
-use crate::error::require;
-use crate::ffi::argument::{Count, Pointer, SegmentRoom};
-use crate::objects::Kind;
-use crate::objects::endpoint::Endpoint;
-use crate::objects::post::{self, COMPLETION_FLAGS, Work};
-use crate::objects::rmr::Rmr;
-use crate::objects::srq::Srq;
-use crate::transport::{Operation, Remote, Segment, Transport};
-use crate::{Error, Result};
-
-/// `position` is that of the flags.
-#[inline(always)]
-pub(super) fn work(kind: DAT_DTOS, cookie: u64, flags: DAT_COMPLETION_FLAGS, position: u32) -> Result<Work> {
-    require(flags & !COMPLETION_FLAGS == 0, Error::argument(position))?;
-    Ok(Work::new(kind, cookie, flags))
-}
+use crate::ffi::argument::{Count, Pointer};
+use crate::handles::{Handle, Kind};
+use crate::objects::{endpoint::Endpoint, post::Work, rmr::Rmr, srq::Srq};
+use crate::seams::transport::{Operation, Remote, Segment, Transport};
+use crate::seams::{Error, Result, require};
 
 /// As in OFED, the local segments alone give the length, and with none the remote triplet may be null.
 #[inline(always)]
@@ -38,9 +26,14 @@ pub fn dat_ep_post_send<T: Transport>(
     cookie: u64,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    let endpoint = Endpoint::<T>::lock(ep)?;
-    let room = &mut SegmentRoom::uninit();
-    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.segments(count, 3, room)?)
+    local.segments(
+        count,
+        3,
+        #[inline(always)]
+        move |segments| {
+            Endpoint::<T>::lock(ep)?.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, segments?)
+        },
+    )
 }
 
 pub fn dat_ep_post_send_with_invalidate<T: Transport>(
@@ -55,8 +48,7 @@ pub fn dat_ep_post_send_with_invalidate<T: Transport>(
     let endpoint = Endpoint::<T>::lock(ep)?;
     require(invalidate == DAT_FALSE || endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let operation = if invalidate == DAT_FALSE { Operation::Send } else { Operation::SendWithInvalidate(key) };
-    let room = &mut SegmentRoom::uninit();
-    post::request(endpoint, &work(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.segments(count, 3, room)?)
+    local.segments(count, 3, |segments| endpoint.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, operation, segments?))
 }
 
 #[inline(always)]
@@ -67,9 +59,12 @@ pub fn dat_ep_post_recv<T: Transport>(
     cookie: u64,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    let endpoint = Endpoint::<T>::lock(ep)?;
-    let room = &mut SegmentRoom::uninit();
-    post::receive(endpoint, &work(DAT_DTO_RECEIVE, cookie, flags, 5)?, local.segments(count, 3, room)?)
+    local.segments(
+        count,
+        3,
+        #[inline(always)]
+        move |segments| Endpoint::<T>::lock(ep)?.post_receive(Work::new(DAT_DTO_RECEIVE, cookie, flags, 5)?, segments?),
+    )
 }
 
 #[inline(always)]
@@ -81,10 +76,16 @@ pub fn dat_ep_post_rdma_write<T: Transport>(
     target: Pointer<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    let room = &mut SegmentRoom::uninit();
-    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.segments(count, 3, room)?);
-    let operation = Operation::Write(remote(&target, segments, 5)?);
-    post::request(endpoint, &work(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
+    local.segments(
+        count,
+        3,
+        #[inline(always)]
+        move |segments| {
+            let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, segments?);
+            let operation = Operation::Write(remote(&target, segments, 5)?);
+            endpoint.post(Work::new(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
+        },
+    )
 }
 
 #[inline(always)]
@@ -96,10 +97,16 @@ pub fn dat_ep_post_rdma_read<T: Transport>(
     source: Pointer<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    let room = &mut SegmentRoom::uninit();
-    let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, local.segments(count, 3, room)?);
-    let operation = Operation::Read(remote(&source, segments, 5)?);
-    post::request(endpoint, &work(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
+    local.segments(
+        count,
+        3,
+        #[inline(always)]
+        move |segments| {
+            let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, segments?);
+            let operation = Operation::Read(remote(&source, segments, 5)?);
+            endpoint.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
+        },
+    )
 }
 
 pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
@@ -112,10 +119,9 @@ pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
     let endpoint = Endpoint::<T>::lock(ep)?;
     let segments = [Rmr::sink(&endpoint.adapter, &sink.read(2)?)?];
     let operation = Operation::Read(remote(&source, &segments, 4)?);
-    post::request(endpoint, &work(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, &segments)
+    endpoint.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, &segments)
 }
 
 pub fn dat_srq_post_recv<T: Transport>(srq: Handle, count: Count, local: Pointer<Segment>, cookie: u64) -> Result<()> {
-    let room = &mut SegmentRoom::uninit();
-    Srq::<T>::lock(srq)?.post(local.segments(count, 3, room)?, cookie)
+    local.segments(count, 3, |segments| Srq::<T>::lock(srq)?.post(segments?, cookie))
 }

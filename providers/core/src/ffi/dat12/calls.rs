@@ -3,19 +3,35 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::{from_ref, null, null_mut};
+use std::sync::OnceLock;
 
 use dat_api::*;
 
-use super::dat2;
 use super::structures::{self, LocalSegment, RemoteSegment};
-use crate::error::require;
 use crate::ffi::argument::{Count, Pointer};
-use crate::objects::Kind;
-use crate::objects::lmr::Lmr;
-use crate::objects::rmr::Rmr;
-use crate::objects::zone::Zone;
-use crate::transport::{MAX_SEGMENTS, Transport};
-use crate::{Error, Result};
+use crate::handles::Kind;
+use crate::objects::{lmr::Lmr, rmr::Rmr, zone::Zone};
+use crate::seams::transport::{MAX_SEGMENTS, Transport};
+use crate::seams::{Error, Result, require};
+
+pub struct Table(pub DAT_PROVIDER);
+// SAFETY: its two pointers are null, and the rest are functions.
+unsafe impl Send for Table {}
+// SAFETY: as above.
+unsafe impl Sync for Table {}
+
+/// A library has one provider, so it has one set of 2.0 functions.
+pub static DAT2: OnceLock<Table> = OnceLock::new();
+
+/// Calls a slot of the 2.0 table, which checks the handles and whatever was not translated.
+macro_rules! dat2 {
+    ($slot:ident($($argument:expr),*)) => {{
+        let function = DAT2.get().and_then(|table| table.0.$slot).ok_or(Error::NOT_SUPPORTED)?;
+        // SAFETY: each pointer is to a local of the translator, or is the consumer's own for the same argument.
+        let status = unsafe { function($($argument),*) };
+        if status == DAT_SUCCESS { Ok(()) } else { Err(Error(status)) }
+    }};
+}
 
 type Local = Pointer<LocalSegment>;
 type Remote = Pointer<RemoteSegment>;
@@ -211,9 +227,9 @@ synchronisations! {
 
 /// 1.2 names the LMR only by its key, and 2.0 wants its handle. Searching here keeps registration free of an index.
 fn lmr_with_key<T: Transport>(rmr: DAT_HANDLE, key: DAT_LMR_CONTEXT) -> Result<DAT_LMR_HANDLE> {
-    let pz = Rmr::<T>::lock(rmr)?.query().pz_handle;
+    let pz = Rmr::<T>::lock(rmr.into())?.query().pz_handle;
     let zone = Zone::<T>::get(pz.into())?;
-    let mut lmrs = T::arena().handles_of::<Lmr<T>>(&zone.adapter).into_iter();
+    let mut lmrs = Lmr::<T>::all(&zone.adapter.group).into_iter();
     let found = lmrs.find(|&lmr| Lmr::<T>::lock(lmr).is_ok_and(|lmr| lmr.0.keys.local == key));
     found.map(|lmr| lmr.raw()).ok_or(Error::argument(2))
 }

@@ -2,7 +2,7 @@
 
 use dat_api::*;
 
-use crate::{Error, Result};
+use crate::seams::{Error, Result};
 
 const TOO_LONG: Error = Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE);
 

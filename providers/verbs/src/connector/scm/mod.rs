@@ -6,29 +6,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use dapl_cm::scm::{Action, Session, tcp_port};
 use dapl_cm::{End, MAX_MESSAGE_LENGTH, Message, Op};
+use dapl_core::acceptor::{Acceptor, Admission};
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
+use dapl_core::os::net::Stream;
 use dapl_core::os::{self, Interest, Ready, Watcher};
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
-use self::socket::{LocalAddress, Stream};
+use self::socket::LocalAddress;
 use super::handshake::{self, Handshake};
 use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, Recalls, ended, explain_end, listen_failure};
 use crate::Verbs;
 use crate::device::Device;
 
 const INLINE_SIZE: u32 = 200;
-/// Accepted sockets that have not brought a whole request. One more closes the oldest.
-const MAX_HALF_OPEN: usize = 128;
-/// Sockets accepted from one listener before others get their turn.
-const ACCEPT_BATCH: usize = 32;
-/// How long a listener rests when there is no descriptor to accept with.
-const REST: Duration = Duration::from_millis(100);
 
 pub struct Scm {
     local: LocalAddress,
@@ -55,11 +51,8 @@ impl Connectors<Verbs> for Scm {
         }
         Ok(Box::new(Sockets {
             address,
-            last_token: 0,
-            listeners: BTreeMap::new(),
-            qualifiers: BTreeMap::new(),
+            acceptor: Acceptor::new(opening.watcher.clone()),
             links: BTreeMap::new(),
-            half_open: BTreeSet::new(),
             timers: BTreeSet::new(),
             warned_of_stranger: false,
             watcher: opening.watcher,
@@ -75,13 +68,6 @@ impl Connectors<Verbs> for Scm {
 
 fn info(address: Ipv4Addr) -> ConnectorInfo {
     handshake::info(IpAddr::V4(address).into(), true)
-}
-
-struct Listener {
-    socket: Stream,
-    qualifier: u64,
-    /// The last accept failed, and that has been said.
-    starved: bool,
 }
 
 struct Link {
@@ -111,14 +97,11 @@ impl std::fmt::Display for Link {
     }
 }
 
-/// Listeners and links draw their tokens from one count, and a link's token is its id.
+/// A link's token is its id.
 struct Sockets {
     address: Ipv4Addr,
-    last_token: u64,
-    listeners: BTreeMap<u64, Listener>,
-    qualifiers: BTreeMap<u64, u64>,
+    acceptor: Acceptor,
     links: BTreeMap<u64, Link>,
-    half_open: BTreeSet<u64>,
     timers: BTreeSet<(Instant, u64)>,
     warned_of_stranger: bool,
     watcher: Watcher,
@@ -128,8 +111,8 @@ struct Sockets {
 
 impl Sockets {
     fn watch(&mut self, socket: &Stream, interest: Interest) -> io::Result<u64> {
-        self.last_token += 1;
-        self.watcher.add(socket, self.last_token, interest).map(|()| self.last_token)
+        let LinkId(id) = self.acceptor.new_link();
+        self.watcher.add(socket, id, interest).map(|()| id)
     }
 
     /// Runs `step` on a link, then closes it or keeps it as its session says.
@@ -141,55 +124,26 @@ impl Sockets {
         }
         self.timers.extend(link.timer.map(|due| (due, id)));
         if link.session.is_closed() {
-            self.half_open.remove(&id);
+            self.acceptor.settle(LinkId(id));
             self.watcher.remove(&link.socket);
         } else {
             self.links.insert(id, link);
         }
     }
 
-    fn accept_sockets(&mut self, token: u64, now: Instant, reports: &mut Reports<Verbs>) {
-        for _ in 0..ACCEPT_BATCH {
-            let Some(listener) = self.listeners.get_mut(&token) else { return };
-            let (socket, peer) = match socket::accept(&listener.socket) {
-                Ok(accepted) => accepted,
-                Err(error)
-                    if matches!(
-                        error.raw_os_error(),
-                        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS)
-                    ) =>
-                {
-                    return self.rest(token, &error, now);
-                }
-                Err(_) => return,
-            };
-            let qualifier = listener.qualifier;
-            listener.starved = false;
-            let Ok(id) = self.watch(&socket, Interest::Read) else { continue };
-            self.links.insert(id, Link::new(socket, Session::answer(now), peer, qualifier, None));
-            self.half_open.insert(id);
-            self.with_link(id, |this, link| this.read(id, link, reports));
-            if self.half_open.len() > MAX_HALF_OPEN {
-                self.close_oldest_half_open();
+    fn admit(&mut self, admission: Admission, reports: &mut Reports<Verbs>) {
+        match admission {
+            Admission::Caller { link: LinkId(id), socket, address: Some(SocketAddr::V4(peer)), qualifier } => {
+                self.links.insert(id, Link::new(socket, Session::answer(), peer, qualifier, None));
+                self.with_link(id, |this, link| this.read(id, link, reports));
             }
+            Admission::Caller { link, .. } => self.acceptor.settle(link),
+            Admission::Overdue(LinkId(id)) => self.with_link(id, |this, link| {
+                this.read(id, link, reports);
+                let action = link.session.evict();
+                this.act(id, link, action, reports);
+            }),
         }
-    }
-
-    fn close_oldest_half_open(&mut self) -> bool {
-        self.half_open.pop_first().map(|oldest| self.release(LinkId(oldest))).is_some()
-    }
-
-    /// With no descriptor left, a stranger makes room. Else requests wait in the kernel's backlog.
-    fn rest(&mut self, token: u64, error: &io::Error, now: Instant) {
-        if self.close_oldest_half_open() {
-            return;
-        }
-        let Some(listener) = self.listeners.get_mut(&token) else { return };
-        if !std::mem::replace(&mut listener.starved, true) {
-            trace!(trace::ERROR, "requests for qualifier {} must wait: {}", listener.qualifier, os::explain(error));
-        }
-        let _ = self.watcher.change(&listener.socket, token, Interest::Paused);
-        self.timers.insert((now + REST, token));
     }
 
     /// Follows up a connect, which is over unless `outcome` is false.
@@ -261,7 +215,7 @@ impl Sockets {
             Some(Action::Requested(request)) => {
                 trace!(trace::CM, "{link} asks to connect {} in version {}", request.terms.queue, request.version);
                 handshake::count(&self.counters, Op::Request, &request.terms, false);
-                self.half_open.remove(&id);
+                self.acceptor.settle(LinkId(id));
                 if let Some(SocketAddr::V4(named)) = Address(request.second_address).socket_address() {
                     link.peer_adapter = IpAddr::V4(*named.ip()).into();
                 }
@@ -335,19 +289,12 @@ impl Connector<Verbs> for Sockets {
             trace!(trace::ERROR, "scm cannot listen for qualifier {qualifier}, which would be TCP port 0");
             return Err(BAD_QUALIFIER);
         }
-        let watched = socket::listen(address).and_then(|socket| Ok((self.watch(&socket, Interest::Read)?, socket)));
-        let (token, socket) = watched.map_err(|error| listen_failure(qualifier, address, &error))?;
-        self.listeners.insert(token, Listener { socket, qualifier, starved: false });
-        self.qualifiers.insert(qualifier, token);
-        Ok(())
+        let listening = socket::listen(address).and_then(|socket| self.acceptor.listen(qualifier, socket));
+        listening.map_err(|error| listen_failure(qualifier, address, &error))
     }
 
     fn unlisten(&mut self, qualifier: u64) {
-        if let Some(listener) = self.qualifiers.remove(&qualifier).and_then(|token| self.listeners.remove(&token)) {
-            self.watcher.remove(&listener.socket);
-            // A close alone leaves the port taken while a child that is just starting has a copy.
-            let _ = listener.socket.shutdown(std::net::Shutdown::Both);
-        }
+        self.acceptor.unlisten(qualifier);
     }
 
     fn connect(
@@ -423,7 +370,6 @@ impl Connector<Verbs> for Sockets {
 
     fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Reports<Verbs>) {
         for &Ready { token: id, writable, .. } in ready {
-            self.accept_sockets(id, now, reports);
             self.with_link(id, |this, link| {
                 if link.recall_at.is_some() {
                     // The socket has failed, and this news of it is stale.
@@ -435,11 +381,12 @@ impl Connector<Verbs> for Sockets {
                 }
             });
         }
+        self.acceptor.hear(ready, now);
+        while let Some(admission) = self.acceptor.admit(now) {
+            self.admit(admission, reports);
+        }
         while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
             self.timers.pop_first();
-            if let Some(listener) = self.listeners.get(&id) {
-                let _ = self.watcher.change(&listener.socket, id, Interest::Read);
-            }
             self.with_link(id, |this, link| {
                 if link.recall_at.take().is_some() {
                     return this.redial(id, link, reports);
@@ -453,6 +400,6 @@ impl Connector<Verbs> for Sockets {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|timer| timer.0)
+        self.timers.first().map(|timer| timer.0).into_iter().chain(self.acceptor.deadline()).min()
     }
 }

@@ -1,0 +1,73 @@
+//! Memory that we map ourselves.
+
+use std::io;
+use std::ops::Deref;
+use std::os::fd::AsRawFd;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+
+use super::fork::PrivateFd;
+
+/// Addresses that read as zeros for the life of the process, and cost no memory until they are committed.
+pub struct Reserved(pub std::ops::Range<usize>);
+
+impl Reserved {
+    pub fn new(length: usize) -> io::Result<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: a new anonymous mapping touches nothing else.
+        let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), length, ProtFlags::READ, flags) }? as usize;
+        Ok(Self(start..start + length))
+    }
+
+    /// Makes these whole pages writable.
+    pub fn commit(&self, address: usize, length: usize) -> io::Result<()> {
+        assert!(self.0.start <= address && address + length <= self.0.end);
+        // SAFETY: the pages are ours, and only gain a right.
+        Ok(unsafe { mm::mprotect(address as _, length, MprotectFlags::READ | MprotectFlags::WRITE) }?)
+    }
+}
+
+/// A layout that can live in memory which a peer may write at any time.
+///
+/// # Safety
+/// Any bits are a valid value, and every field is an atomic or in an `UnsafeCell`.
+pub unsafe trait Shared: Sync {}
+
+/// Anonymous shared memory. It has no name, goes only over a socket, and vanishes with its last user.
+pub struct Mapping<V: Shared>(MmapRaw, std::marker::PhantomData<V>);
+
+impl<V: Shared> Mapping<V> {
+    /// Zeroed memory, and the descriptor to share it by.
+    pub fn create() -> io::Result<(Self, PrivateFd)> {
+        let fd = PrivateFd::new(fs::memfd_create(c"dapl-soft", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        fs::ftruncate(&*fd, size_of::<V>() as u64)?;
+        fs::fcntl_add_seals(&*fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::map(&fd)?, fd))
+    }
+
+    /// Memory that a peer made. It must be unable to shrink, or the peer could make us fault.
+    pub fn open(fd: &PrivateFd) -> io::Result<Self> {
+        let sealed = fs::fcntl_get_seals(&**fd)?.contains(SealFlags::SHRINK);
+        if !sealed || fs::fstat(&**fd)?.st_size != size_of::<V>() as i64 {
+            return Err(io::Error::other("its shared memory is not sealed at the right size"));
+        }
+        Self::map(fd)
+    }
+
+    fn map(fd: &PrivateFd) -> io::Result<Self> {
+        let memory = MmapOptions::new().len(size_of::<V>()).map_raw(fd.as_raw_fd())?;
+        memory.advise(Advice::DontFork).map(|()| Self(memory, std::marker::PhantomData))
+    }
+}
+
+impl<V: Shared> Deref for Mapping<V> {
+    type Target = V;
+
+    #[inline(always)]
+    fn deref(&self) -> &V {
+        // SAFETY: the mapping is page-aligned, long enough and cannot shrink, and `V` allows others to write it.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}

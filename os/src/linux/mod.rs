@@ -1,0 +1,27 @@
+//! Linux. System calls go through rustix, which makes none of them a cancellation point.
+
+pub mod cancel;
+mod error;
+mod fork;
+mod futex;
+mod interfaces;
+mod library;
+pub mod local;
+pub mod log;
+mod mapping;
+pub mod net;
+mod poll;
+mod process;
+mod protection;
+mod thread;
+
+pub use error::{check, explain, is_bad_address, is_shortage, is_transient};
+pub use fork::{PrivateFd, close_in_children, in_child_of_fork, keep_in_children};
+pub use futex::{Signal, Sleep};
+pub use interfaces::{Interface, Ipv4Table, default_route_interfaces, host_name, hosts_file, interfaces};
+pub use library::Library;
+pub use mapping::{Mapping, Reserved, Shared};
+pub use poll::{EventFd, Interest, PollSet, Ready};
+pub use process::{Process, RemoteRange, exists, is_privileged, limit, open_for_reading};
+pub use protection::{Mappings, Protection};
+pub use thread::Thread;

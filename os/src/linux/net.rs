@@ -1,0 +1,120 @@
+//! Stream sockets. None blocks, raises `SIGPIPE`, or survives in a child.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::{MaybeUninit, transmute};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+pub use socket2::TcpKeepalive;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::error::check;
+use super::fork::PrivateFd;
+use crate::span::{Source, Target};
+
+pub type Stream = PrivateFd<Socket>;
+
+/// The socket type and the protocol of TCP.
+pub const TCP: (i32, i32) = (libc::SOCK_STREAM, libc::IPPROTO_TCP);
+
+pub(super) fn socket(domain: Domain) -> io::Result<Stream> {
+    Socket::new(domain, Type::STREAM.nonblocking(), None).map(PrivateFd::new)
+}
+
+/// A listener passes its options on to what it accepts. With `SO_REUSEADDR` on all, no connection holds up a listener.
+pub fn tcp(address: SocketAddr, keepalive: &TcpKeepalive, patience: Option<Duration>) -> io::Result<Stream> {
+    let socket = socket(Domain::for_address(address))?;
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(keepalive)?;
+    patience.map_or(Ok(()), |_| socket.set_tcp_user_timeout(patience)).map(|()| socket)
+}
+
+pub fn listen(socket: Stream, address: impl Into<SockAddr>) -> io::Result<Stream> {
+    socket.bind(&address.into())?;
+    // The kernel lowers this to `net.core.somaxconn`.
+    socket.listen(65535).map(|()| socket)
+}
+
+/// The kernel keeps a silent caller to itself for a second, where it costs us no descriptor.
+pub fn defer_accept(listener: &Stream) -> io::Result<()> {
+    let seconds = std::ptr::from_ref(&1i32).cast();
+    // SAFETY: the kernel reads the four bytes during the call.
+    check(unsafe { libc::setsockopt(listener.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, seconds, 4) })
+        .map(drop)
+}
+
+/// With the peer's address, unless the socket is a local one.
+pub fn accept(listener: &Stream) -> io::Result<(Stream, Option<SocketAddr>)> {
+    let (socket, peer) = listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+    Ok((PrivateFd::new(socket), peer.as_socket()))
+}
+
+/// Starts to connect. The socket is writable when that is over.
+pub fn dial(socket: &Stream, peer: SocketAddr) -> io::Result<()> {
+    socket
+        .connect(&peer.into())
+        .or_else(|it| if it.raw_os_error() == Some(libc::EINPROGRESS) { Ok(()) } else { Err(it) })
+}
+
+/// `None` where the call would have to wait.
+pub(super) fn outcome<V>(result: rustix::io::Result<V>) -> io::Result<Option<V>> {
+    if let Err(Errno::AGAIN | Errno::INTR) = result { Ok(None) } else { Ok(Some(result?)) }
+}
+
+/// Sends `own` and then `more`. Returns how much of both went.
+pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
+    let (flags, pieces) = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL, [Source::from(own), more]);
+    let sent = if more.is_empty() {
+        rustix::net::send(&**socket, own, flags)
+    } else {
+        // SAFETY: both types have the layout of `iovec`, and only the kernel follows them.
+        let pieces = unsafe { transmute::<&[Source], &[IoSlice]>(&pieces[usize::from(own.is_empty())..]) };
+        rustix::net::sendmsg(&**socket, pieces, &mut Default::default(), flags)
+    };
+    outcome(sent).map(Option::unwrap_or_default)
+}
+
+/// Receives into `first` and then `own`. `Some(0)` is the end of the stream.
+pub fn receive(socket: &Stream, first: Target, own: &mut [u8]) -> io::Result<Option<usize>> {
+    if first.is_empty() {
+        return outcome(rustix::net::recv(&**socket, own, RecvFlags::DONTWAIT).map(|(length, _)| length));
+    }
+    // SAFETY: both types have the layout of `iovec`, only the kernel follows them, and a target may be written.
+    let mut pieces = unsafe { transmute::<[Target; 2], [IoSliceMut; 2]>([first, own.into()]) };
+    let received = rustix::net::recvmsg(&**socket, &mut pieces, &mut Default::default(), RecvFlags::DONTWAIT);
+    outcome(received.map(|message| message.bytes))
+}
+
+/// Drops some of what has come. Returns whether the stream goes on.
+pub fn drain(socket: &Stream) -> bool {
+    let mut scratch = [MaybeUninit::uninit(); 16 << 10];
+    matches!(outcome(rustix::net::recv(&**socket, &mut scratch, RecvFlags::DONTWAIT)), Ok(None | Some((_, 1..))))
+}
+
+/// A question about a socket, and then its answer. It holds only the socket's number, so the answer may be stale.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Probe(libc::pollfd);
+
+impl Probe {
+    pub const READY: Self = Self(libc::pollfd { fd: -1, events: 0, revents: 0 });
+
+    pub fn new(socket: &Stream, wants_room: bool) -> Self {
+        let events = libc::POLLIN | if wants_room { libc::POLLOUT } else { 0 };
+        Self(libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 })
+    }
+
+    pub fn ask(probes: &mut [Self]) {
+        let mut no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the list and the time are valid for the call, and there is no signal mask.
+        unsafe { libc::syscall(libc::SYS_ppoll, probes.as_mut_ptr(), probes.len(), &mut no_time, 0usize, 0usize) };
+    }
+
+    pub fn is_ready(self) -> bool {
+        self.0.fd < 0 || self.0.revents != 0
+    }
+}

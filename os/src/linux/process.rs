@@ -1,0 +1,106 @@
+//! This process, and others on its host.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use rustix::fs::{Access, Mode, OFlags};
+use rustix::process::{Pid, test_kill_process};
+
+use super::error::check;
+use crate::span::{Source, Target};
+
+/// Asks less of the kernel than [`Path::exists`].
+pub fn exists(path: &str) -> bool {
+    rustix::fs::access(path, Access::EXISTS).is_ok()
+}
+
+/// Does not wait for a FIFO that nobody writes, but reads wait for a writer that does exist.
+pub fn open_for_reading(path: &Path) -> io::Result<File> {
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file.into())
+}
+
+/// The soft limit on a resource, or `None` if there is none.
+pub fn limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is a valid place for the result. `prlimit` sees past a preloaded `getrlimit`.
+    unsafe { libc::prlimit(0, resource, std::ptr::null(), &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+/// Whether this program has rights that its caller lacks, as by set-user-ID.
+pub fn is_privileged() -> bool {
+    // SAFETY: it only reads the process's auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// Memory of another process, as an `iovec`. The kernel reads it as a copy starts, so in shared memory that process
+/// can revoke it from a thread that has yet to get there.
+#[derive(Default)]
+#[repr(C)]
+pub struct RemoteRange {
+    pub address: AtomicU64,
+    pub length: AtomicU64,
+}
+
+impl RemoteRange {
+    pub fn set(&self, address: u64, length: usize) {
+        self.address.store(address, SeqCst);
+        self.length.store(length as u64, SeqCst);
+    }
+
+    pub fn revoke(&self) {
+        self.length.store(0, SeqCst);
+    }
+}
+
+/// Its id is 0 if it is in a namespace that we cannot see.
+#[derive(Clone, Copy, Default)]
+pub struct Process(pub i32);
+
+impl Process {
+    pub fn is_visible(self) -> bool {
+        self.0 != 0
+    }
+
+    pub fn current_thread() -> u32 {
+        rustix::thread::gettid().as_raw_pid() as u32
+    }
+
+    /// Returns how much it copied, or `None` if the process is gone.
+    pub fn read(self, local: &[Target], remote: &[RemoteRange]) -> io::Result<Option<usize>> {
+        let (ours, theirs) = (local.as_ptr().cast(), remote.as_ptr().cast());
+        // SAFETY: both types have the layout of `iovec`. Targets may be written, and the kernel checks the others.
+        match check(unsafe { libc::process_vm_readv(self.0, ours, local.len() as _, theirs, remote.len() as _, 0) }) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+            copied => Ok(Some(copied? as usize)),
+        }
+    }
+
+    pub fn write(self, local: Source, remote: &RemoteRange) -> io::Result<usize> {
+        let (ours, theirs) = ((&raw const local).cast(), std::ptr::from_ref(remote).cast());
+        // SAFETY: both types have the layout of `iovec`, and the kernel writes only to the other process.
+        check(unsafe { libc::process_vm_writev(self.0, ours, 1, theirs, 1, 0) }).map(|copied| copied as usize)
+    }
+
+    /// False if the thread is stopped, asleep or gone, and so in no copy. It allocates nothing.
+    pub fn may_be_copying(self, thread: u32) -> bool {
+        let state = |path: std::fmt::Arguments| {
+            let (mut name, mut text) = ([0; 64], [0; 128]);
+            (&mut name[..]).write_fmt(path).ok()?;
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+            let file = rustix::fs::open(CStr::from_bytes_until_nul(&name).ok()?, flags, Mode::empty()).ok()?;
+            let length = rustix::io::read(file, &mut text).ok()?;
+            text.get(text[..length].iter().rposition(|byte| *byte == b')')? + 2).copied()
+        };
+        let lives = || Pid::from_raw(self.0).is_some_and(|process| test_kill_process(process).is_ok());
+        super::cancel::hold(|| match state(format_args!("/proc/{}/task/{thread}/stat", self.0)) {
+            Some(state) => matches!(state, b'R' | b'D'),
+            None => lives() && state(format_args!("/proc/{}/stat", self.0)) != Some(b'Z'),
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! Asks the kernel whether memory is there before we promise to touch it. Nothing is pinned or changed.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use super::fork::PrivateFd;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protection {
+    None,
+    Read,
+    ReadWrite,
+}
+
+/// The argument of `PROCMAP_QUERY`, as far as we use it.
+#[repr(C)]
+#[derive(Default)]
+struct Query {
+    size: u64,
+    query_flags: u64,
+    address: u64,
+    start: u64,
+    end: u64,
+    flags: u64,
+    unused: [u64; 7],
+}
+
+const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 17);
+const READABLE: u64 = 1;
+const WRITABLE: u64 = 2;
+
+/// Our own `/proc/self/maps`, on a kernel that answers queries on it (6.11 and later).
+pub struct Mappings(Option<PrivateFd<File>>);
+
+impl Mappings {
+    pub fn open() -> Self {
+        let mappings = Self(File::open("/proc/self/maps").ok().map(PrivateFd::new));
+        let answers = mappings.query(std::ptr::from_ref(&mappings) as u64).is_some();
+        if answers { mappings } else { Self(None) }
+    }
+
+    fn query(&self, address: u64) -> Option<Query> {
+        let mut query = Query { size: size_of::<Query>() as u64, address, ..Query::default() };
+        // SAFETY: the structure is as long as it says, and asks for no names to be stored.
+        (unsafe { libc::ioctl(self.0.as_ref()?.as_raw_fd(), PROCMAP_QUERY, &mut query) } == 0).then_some(query)
+    }
+
+    /// What all of a range that is not empty allows.
+    pub fn protection(&self, range: Range<u64>) -> Protection {
+        if self.0.is_none() {
+            return probe(range);
+        }
+        let (mut address, mut least) = (range.start, Protection::ReadWrite);
+        while address < range.end {
+            let Some(mapping) = self.query(address).filter(|it| it.flags & READABLE != 0) else {
+                return Protection::None;
+            };
+            if mapping.flags & WRITABLE == 0 {
+                least = Protection::Read;
+            }
+            address = mapping.end;
+        }
+        least
+    }
+}
+
+/// For older kernels, where reading the whole map would cost more than a large message: the range must have no
+/// hole, and its first and last pages stand for the rest.
+fn probe(range: Range<u64>) -> Protection {
+    // SAFETY: the call has no requirements.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let first = range.start & !(page - 1);
+    // SAFETY: an asynchronous `msync` does nothing but look for holes.
+    if unsafe { libc::syscall(libc::SYS_msync, first, range.end - first, libc::MS_ASYNC) } != 0 {
+        return Protection::None;
+    }
+    probe_word(range.start & !3).min(probe_word((range.end - 1) & !3))
+}
+
+fn probe_word(address: u64) -> Protection {
+    let futex = |operation: i32, first: u64, value: i32| {
+        // SAFETY: the kernel checks the address. Nobody is requeued, and adding 0 atomically changes nothing.
+        let result = unsafe {
+            libc::syscall(libc::SYS_futex, first, operation | libc::FUTEX_PRIVATE_FLAG, 0, 0, address, value)
+        };
+        result >= 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+    };
+    // The comparison is never true, so no waiter of the consumer's wakes.
+    let add_zero = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_EQ, 0x7a5);
+    if futex(libc::FUTEX_WAKE_OP, std::ptr::from_ref(&add_zero) as u64, add_zero) {
+        Protection::ReadWrite
+    } else if futex(libc::FUTEX_CMP_REQUEUE, address, 0) {
+        Protection::Read
+    } else {
+        Protection::None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_methods_tell_writable_read_only_and_missing_memory_apart() {
+        const PIECE: usize = 1 << 16;
+        let mut memory = memmap2::MmapMut::map_anon(3 * PIECE).unwrap();
+        memory[8] = 9;
+        let start = memory.as_ptr() as u64;
+        let piece = |index: u64| start + index * PIECE as u64;
+        // SAFETY: the pieces are our own, and only the first is touched afterwards.
+        unsafe {
+            assert_eq!(libc::mprotect(piece(1) as _, PIECE, libc::PROT_READ), 0);
+            assert_eq!(libc::mprotect(piece(2) as _, PIECE, libc::PROT_NONE), 0);
+        }
+        for mappings in [Mappings::open(), Mappings(None)] {
+            assert_eq!(mappings.protection(start + 9..piece(1)), Protection::ReadWrite);
+            assert_eq!(mappings.protection(start..piece(1) + 1), Protection::Read);
+            assert_eq!(mappings.protection(start..piece(2) + 1), Protection::None);
+            assert_eq!(mappings.protection(4096..8192), Protection::None);
+        }
+        assert_eq!(memory[8], 9);
+    }
+}

@@ -1,0 +1,189 @@
+//! How connections end. Whatever the cause, all posted work has its completion before the event says so.
+
+use std::time::{Duration, Instant};
+
+use dapl_os::Backoff;
+use dat_api::*;
+
+use super::control::Control;
+use crate::handles::{Handle, Kind};
+use crate::objects::completion;
+use crate::objects::endpoint::{Draining, Endpoint};
+use crate::objects::evd::{Evd, Watch};
+use crate::objects::rmr::Rmr;
+use crate::seams::transport::Transport;
+use crate::seams::{Result, require};
+use crate::shared::event::Event;
+
+/// A graceful disconnect becomes abrupt when no request has completed for this long.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a stopped device gets to flush its work before we do it.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
+
+impl<T: Transport> Control<'_, T> {
+    pub fn disconnect(&mut self, handle: Handle, graceful: bool) -> Result<()> {
+        let mut endpoint = Endpoint::<T>::lock(handle)?;
+        // Datagram endpoints have no connection to end.
+        if endpoint.is_datagram() || endpoint.state() == DAT_EP_STATE_DISCONNECTED {
+            return Ok(());
+        }
+        require(!endpoint.links.is_empty(), endpoint.wrong_state())?;
+        endpoint.counters.count(DCNT_EP_DISCONNECT);
+        if graceful && endpoint.draining.is_some() {
+            return Ok(());
+        }
+        let evd = endpoint.parts.request_evd.clone().filter(|_| graceful && !endpoint.requests.is_empty());
+        let Some(evd) = evd else {
+            drop(endpoint);
+            self.end(handle, DAT_CONNECTION_EVENT_DISCONNECTED, &[]);
+            return Ok(());
+        };
+        endpoint.mark_requests();
+        endpoint.draining = Some(Draining { _watch: Watch::new(&evd), left: endpoint.requests.len() });
+        endpoint.set_state(DAT_EP_STATE_DISCONNECT_PENDING);
+        self.set_deadline(&mut endpoint, Some(Instant::now() + DRAIN_PATIENCE));
+        drop(endpoint);
+        Evd::<T>::refresh(evd.handle);
+        drop(evd);
+        self.finish_if_drained(handle);
+        Ok(())
+    }
+
+    pub fn finish_if_drained(&mut self, handle: Handle) {
+        if Endpoint::<T>::lock(handle).is_ok_and(|it| it.draining.is_some() && it.requests.is_empty()) {
+            self.end(handle, DAT_CONNECTION_EVENT_DISCONNECTED, &[]);
+        }
+    }
+
+    pub(super) fn time_out(&mut self, handle: Handle) {
+        let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return };
+        let (peer, qualifier, left) = (endpoint.peer, endpoint.remote_qualifier, endpoint.requests.len());
+        let number = match &mut endpoint.draining {
+            Some(draining) if left < draining.left => {
+                draining.left = left;
+                return self.set_deadline(&mut endpoint, Some(Instant::now() + DRAIN_PATIENCE));
+            }
+            Some(_) => {
+                let seconds = DRAIN_PATIENCE.as_secs();
+                trace!(
+                    trace::WARN,
+                    "{peer} took none of the last {left} requests in {seconds} s; disconnecting without them"
+                );
+                DAT_CONNECTION_EVENT_DISCONNECTED
+            }
+            None => {
+                self.adapter.counters.count(DCNT_IA_CM_ERR_TIMEOUT);
+                trace!(
+                    trace::WARN,
+                    "connecting to {peer}, qualifier {qualifier}, timed out; check that the peer runs, \
+                     answers its requests and uses the same provider"
+                );
+                DAT_CONNECTION_EVENT_TIMED_OUT
+            }
+        };
+        drop(endpoint);
+        self.end(handle, number, &[]);
+    }
+
+    /// Stops the endpoint and tells the consumer, unless that has happened.
+    pub fn end(&mut self, handle: Handle, number: DAT_EVENT_NUMBER, private_data: &[u8]) {
+        if !self.stop(handle) {
+            return;
+        }
+        let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return };
+        let broken = endpoint.failed && number == DAT_CONNECTION_EVENT_DISCONNECTED;
+        let number = if broken { DAT_CONNECTION_EVENT_BROKEN } else { number };
+        trace!(trace::CM, "endpoint {:#x}: {}", handle.0, names::DAT_EVENT_NUMBER.of(number).unwrap_or_default());
+        // An ESTABLISHED event that is still queued points at the old data.
+        if !private_data.is_empty() {
+            endpoint.private_data.set(private_data);
+        }
+        let data = if private_data.is_empty() { &[] } else { endpoint.private_data.get() };
+        let (event, handles) = (Event::connection(number, handle, data), endpoint.parts.handles);
+        drop(endpoint);
+        // This is how an SRQ's consumer learns that the endpoint will take no more buffers.
+        if handles.srq != Handle::NULL {
+            Evd::deliver_asynchronous(
+                self.adapter,
+                Event::asynchronous(DAT_ASYNC_ERROR_EP_BROKEN, handle, DAT_EP_OTHER_ERROR),
+            );
+        }
+        Evd::<T>::deliver(handles.connection_evd, event);
+    }
+
+    /// Halts the queue pair, tells the peer and flushes. Returns whether there was anything to stop.
+    fn stop(&mut self, handle: Handle) -> bool {
+        let Some(mut endpoint) = Endpoint::<T>::lock(handle).ok().filter(|endpoint| !endpoint.halted) else {
+            return false;
+        };
+        endpoint.mark_requests();
+        endpoint.halted = true;
+        endpoint.draining = None;
+        endpoint.set_state(DAT_EP_STATE_DISCONNECT_PENDING);
+        self.set_deadline(&mut endpoint, None);
+        if let Ok(queue_pair) = endpoint.queue_pair() {
+            self.adapter.transport().halt(queue_pair);
+        }
+        let windows = std::mem::take(&mut endpoint.windows);
+        if let Some(zone) = endpoint.zone() {
+            windows.into_iter().for_each(|key| _ = Rmr::invalidate(zone, key));
+        }
+        let links = std::mem::take(&mut endpoint.links);
+        drop(endpoint);
+        for link in links {
+            self.state.links.remove(&link);
+            if let Ok(connector) = self.connector() {
+                connector.release(link);
+            }
+        }
+        flush::<T>(handle).is_ok()
+    }
+
+    pub fn free_endpoint(&mut self, handle: Handle) -> Result<()> {
+        let endpoint = Endpoint::<T>::lock(handle)?;
+        require(!endpoint.is_spoken_for(), endpoint.wrong_state())?;
+        drop(endpoint);
+        self.destroy_endpoint(handle);
+        Ok(())
+    }
+
+    pub fn destroy_endpoint(&mut self, handle: Handle) {
+        self.stop(handle);
+        if let Ok(endpoint) = Endpoint::<T>::lock(handle) {
+            self.adapter.counters.count(DCNT_IA_EP_FREE);
+            drop(endpoint.remove());
+            trace!(trace::EP, "endpoint {:#x} is freed", handle.0);
+        }
+    }
+}
+
+/// Waits for the transport's last completions, which alone can tell which suppressed requests succeeded.
+fn flush<T: Transport>(handle: Handle) -> Result<()> {
+    let (give_up, mut backoff) = (Instant::now() + FLUSH_PATIENCE, Backoff::default());
+    let mut endpoint = loop {
+        let late = Instant::now() >= give_up;
+        Endpoint::<T>::catch_up(handle, true)?;
+        let endpoint = Endpoint::<T>::lock(handle)?;
+        // No marker follows suppressed datagrams, so they may never give a completion.
+        let sent =
+            if endpoint.is_datagram() { endpoint.requests.is_all_suppressed() } else { endpoint.requests.is_empty() };
+        if late || (sent && endpoint.receives.is_empty()) {
+            break endpoint;
+        }
+        drop(endpoint);
+        backoff.pause();
+    };
+    let handles = endpoint.parts.handles;
+    let mut forgotten: Vec<_> =
+        std::iter::from_fn(|| endpoint.requests.pop()).map(|it| (handles.request_evd, it)).collect();
+    forgotten.extend(std::iter::from_fn(|| endpoint.receives.pop()).map(|it| (handles.receive_evd, it)));
+    drop(endpoint);
+    for (evd, posted) in forgotten {
+        if let Some(event) = completion::flushed(handle, &posted) {
+            Evd::<T>::lock(evd)?.push(event);
+        }
+    }
+    Endpoint::<T>::lock(handle)?.set_state(DAT_EP_STATE_DISCONNECTED);
+    Ok(())
+}

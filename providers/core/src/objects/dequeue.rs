@@ -1,0 +1,158 @@
+//! Taking events out of an EVD, and whatever else makes it look at the transport's completions.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use dat_api::*;
+
+use super::cno::Cno;
+use super::completion::{hand_over, translate};
+use super::evd::{CONSUMER_STREAMS, Evd};
+use crate::handles::{Handle, Kind, Locked, unused};
+use crate::seams::transport::Transport;
+use crate::seams::{Error, Result, require};
+use crate::shared::adapter::{Adapter, Deferred};
+use crate::shared::event::Event;
+
+impl<T: Transport> Evd<T> {
+    pub fn create(adapter: Arc<Adapter<T>>, length: DAT_COUNT, cno: Handle, flags: DAT_EVD_FLAGS) -> Result<Handle> {
+        let length = Self::check_length(&adapter, length)?;
+        require(flags != 0 && flags & !CONSUMER_STREAMS == 0, Error::argument(4))?;
+        let cno = cno.given().map(|cno| Cno::link(&adapter, cno)).transpose()?;
+        adapter.counters.count(DCNT_IA_EVD_CREATE);
+        Self::make(&adapter, length, cno, flags).inspect(|handle| Self::refresh(*handle))
+    }
+
+    #[inline(always)]
+    pub fn dequeue(&mut self, out: &mut Event) -> Result<()> {
+        require(self.waiter.is_none(), Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
+        self.transport().progress(self.link.completions.as_ref());
+        if self.take(out) {
+            self.counters.count(DCNT_EVD_DEQUEUE_FOUND);
+            return Ok(());
+        }
+        self.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
+        Err(self.nothing(DAT_QUEUE_EMPTY))
+    }
+
+    /// Gives out the oldest event, if there is one.
+    #[inline(always)]
+    fn take(&mut self, out: &mut Event) -> bool {
+        if self.queue.is_empty() {
+            let Some(completions) = &self.link.completions else { return false };
+            let Some(completion) = self.transport().poll(completions) else { return false };
+            if translate::<T>(completion, None, out) {
+                out.0.evd_handle = self.link.handle.raw();
+                return true;
+            }
+        }
+        std::hint::cold_path();
+        self.take_queued(out)
+    }
+
+    /// The same, by way of our own queue.
+    #[inline(never)]
+    pub(super) fn take_queued(&mut self, out: &mut Event) -> bool {
+        self.absorb(1);
+        let Some((event, shared_receive)) = self.pop() else { return false };
+        shared_receive.into_iter().for_each(hand_over::<T>);
+        *out = event;
+        true
+    }
+
+    /// Moves completions to our own queue until that holds `limit` events.
+    pub fn absorb(&mut self, limit: u32) {
+        while self.queued() < limit
+            && let Some(completions) = &self.link.completions
+            && let Some(completion) = self.transport().poll(completions)
+        {
+            let (mut shared_receive, mut event) = (None, Event::new(0));
+            if translate::<T>(completion, Some(&mut shared_receive), &mut event) {
+                self.enqueue(event, shared_receive);
+            }
+        }
+    }
+
+    /// Catches up with the transport for whoever waits, watches or wants to be notified.
+    pub fn refresh(handle: Handle) {
+        let Ok(mut evd) = Self::lock(handle) else { return };
+        let wanted = if evd.link.watchers.load(Relaxed) > 0 {
+            evd.backlog_limit()
+        } else if let Some(waiter) = evd.waiter.as_ref().filter(|waiter| waiter.asleep) {
+            waiter.threshold
+        } else if evd.enabled && evd.cno.is_some() {
+            1
+        } else {
+            return;
+        };
+        evd.counters.count(DCNT_EVD_DTO_CALLBACK);
+        evd.arm();
+        evd.absorb(wanted);
+        evd.announce();
+    }
+
+    /// Takes out what the transport has, so that endpoints know what is still outstanding. Only the end of a
+    /// connection may do so `without_limit`.
+    pub fn catch_up(handle: Handle, without_limit: bool) {
+        let Ok(mut evd) = Self::lock(handle) else { return };
+        evd.transport().progress(None);
+        let (before, limit) = (evd.queued(), if without_limit { u32::MAX } else { evd.backlog_limit() });
+        evd.absorb(limit);
+        if evd.queued() > before {
+            evd.announce();
+        }
+    }
+
+    pub fn has_events(handle: Handle) -> bool {
+        Self::lock(handle).is_ok_and(|mut evd| {
+            evd.absorb(1);
+            evd.queued() > 0
+        })
+    }
+
+    pub fn set_enabled(handle: Handle, enabled: bool) -> Result<()> {
+        Self::lock(handle)?.enabled = enabled;
+        Self::refresh(handle);
+        Ok(())
+    }
+
+    pub fn set_cno(handle: Handle, cno: Handle) -> Result<()> {
+        let adapter = Self::lock(handle)?.link.adapter.clone();
+        let cno = cno.given().map(|cno| Cno::link(&adapter, cno)).transpose()?;
+        Self::lock(handle)?.cno = cno;
+        Self::refresh(handle);
+        Ok(())
+    }
+
+    pub fn free(evd: Locked<Self>) -> Result<()> {
+        require(evd.link.flags & DAT_EVD_ASYNC_FLAG == 0, Error::state(DAT_INVALID_STATE_EVD_ASYNC))?;
+        unused(&evd.link, DAT_INVALID_STATE_EVD_IN_USE)?;
+        let adapter = evd.link.adapter.clone();
+        adapter.counters.count(DCNT_IA_EVD_FREE);
+        for request in evd.queue.iter().filter_map(|queued| queued.0.request()) {
+            adapter.defer(Deferred::Refuse(request));
+        }
+        let receives: Vec<_> = evd.queue.iter().filter_map(|queued| queued.1).collect();
+        drop(evd.remove());
+        receives.into_iter().for_each(hand_over::<T>);
+        Ok(())
+    }
+}
+
+impl<T: Transport> Locked<Evd<T>> {
+    pub fn resize(&mut self, length: DAT_COUNT) -> Result<()> {
+        let length = Evd::check_length(&self.link.adapter, length)?;
+        let threshold = self.waiter.as_ref().map_or(0, |waiter| waiter.threshold);
+        require(threshold <= length, Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
+        if length < self.length {
+            self.absorb(length + 1);
+            self.announce();
+            require(self.queued() <= length, Error::state(DAT_INVALID_STATE_EVD_IN_USE))?;
+        }
+        let more = length.saturating_sub(self.queued()) as usize;
+        self.queue.try_reserve_exact(more).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
+        self.grow_completions(length)?;
+        self.length = length;
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! Listening sockets, for the connectors that take requests on streams, and the limits on callers that say nothing.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::time::{Duration, Instant};
+
+use dapl_os::net::{self, Stream};
+use dapl_os::{Interest, Ready, Watcher};
+use dat_api::trace;
+
+use super::connector::LinkId;
+
+/// Callers that have not brought a whole request: how many we keep, dropping the oldest, and for how long.
+const MAX_HALF_OPEN: usize = 256;
+const REQUEST_TIME: Duration = Duration::from_secs(10);
+/// Callers taken from one listener before others get their turn.
+const BATCH: usize = 32;
+/// How long a listener rests when we cannot accept. Its callers wait in the kernel meanwhile.
+const REST: Duration = Duration::from_millis(100);
+
+pub enum Admission {
+    /// The socket is watched for reading, with the link as its token. A local socket has no address.
+    Caller { link: LinkId, socket: Stream, address: Option<SocketAddr>, qualifier: u64 },
+    /// Take one more look at this half-open link, and drop it unless its request is there.
+    Overdue(LinkId),
+}
+
+pub struct Acceptor {
+    /// Each socket and its qualifier, by token.
+    listeners: BTreeMap<u64, (Stream, u64)>,
+    tokens: BTreeMap<u64, Vec<u64>>,
+    /// Listeners that are ready, and how many more callers each may give now.
+    ready: Vec<(u64, usize)>,
+    resting: Vec<u64>,
+    resume_at: Option<Instant>,
+    /// The last accept failed, and that has been said.
+    failing: bool,
+    /// Oldest first, with their deadlines.
+    half_open: BTreeMap<LinkId, Instant>,
+    last_token: u64,
+    watcher: Watcher,
+}
+
+impl Acceptor {
+    pub fn new(watcher: Watcher) -> Self {
+        let (listeners, tokens, ready, resting, half_open) = Default::default();
+        Self { listeners, tokens, ready, resting, resume_at: None, failing: false, half_open, last_token: 0, watcher }
+    }
+
+    /// Links and listeners share the watcher's tokens.
+    pub fn new_link(&mut self) -> LinkId {
+        self.last_token += 1;
+        LinkId(self.last_token)
+    }
+
+    /// A qualifier may have several sockets. If one cannot be watched, it keeps none.
+    pub fn listen(&mut self, qualifier: u64, socket: Stream) -> io::Result<()> {
+        let LinkId(token) = self.new_link();
+        self.watcher.add(&socket, token, Interest::Read).inspect_err(|_| self.unlisten(qualifier))?;
+        self.listeners.insert(token, (socket, qualifier));
+        self.tokens.entry(qualifier).or_default().push(token);
+        Ok(())
+    }
+
+    pub fn unlisten(&mut self, qualifier: u64) {
+        let tokens = self.tokens.remove(&qualifier).unwrap_or_default();
+        for (socket, _) in tokens.iter().filter_map(|token| self.listeners.remove(token)) {
+            self.watcher.remove(&socket);
+            // A close alone leaves the port taken while a child that is just starting has a copy.
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// The link has brought its request, or is gone.
+    pub fn settle(&mut self, link: LinkId) {
+        self.half_open.remove(&link);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.half_open.values().next().copied().into_iter().chain(self.resume_at).min()
+    }
+
+    /// Starts a turn. Call [`Acceptor::admit`] until it gives nothing, acting on each answer in between.
+    pub fn hear(&mut self, ready: &[Ready], now: Instant) {
+        self.ready.extend(ready.iter().filter(|it| self.listeners.contains_key(&it.token)).map(|it| (it.token, BATCH)));
+        if self.resume_at.take_if(|time| *time <= now).is_some() {
+            std::mem::take(&mut self.resting).into_iter().for_each(|token| self.watch(token, Interest::Read));
+        }
+    }
+
+    fn watch(&self, token: u64, interest: Interest) {
+        self.listeners.get(&token).inspect(|(socket, _)| _ = self.watcher.change(socket, token, interest));
+    }
+
+    fn drop_oldest(&mut self) -> Option<Admission> {
+        self.half_open.pop_first().map(|(link, _)| Admission::Overdue(link))
+    }
+
+    pub fn admit(&mut self, now: Instant) -> Option<Admission> {
+        if self.half_open.len() > MAX_HALF_OPEN || self.half_open.values().next().is_some_and(|due| *due <= now) {
+            return self.drop_oldest();
+        }
+        loop {
+            let (token, left) = self.ready.pop()?;
+            let Some(&(ref listener, qualifier)) = self.listeners.get(&token).filter(|_| left > 0) else { continue };
+            match net::accept(listener) {
+                Ok((socket, address)) => {
+                    let link = self.new_link();
+                    self.ready.push((token, left - 1));
+                    self.failing = false;
+                    if self.watcher.add(&socket, link.0, Interest::Read).is_ok() {
+                        self.half_open.insert(link, now + REQUEST_TIME);
+                        return Some(Admission::Caller { link, socket, address, qualifier });
+                    }
+                }
+                Err(error) if !dapl_os::is_shortage(&error) => {}
+                // A silent caller makes room.
+                Err(_) if !self.half_open.is_empty() => return self.drop_oldest(),
+                Err(error) => {
+                    if !std::mem::replace(&mut self.failing, true) {
+                        trace!(
+                            trace::ERROR,
+                            "requests for qualifier {qualifier} must wait: {}",
+                            dapl_os::explain(&error)
+                        );
+                    }
+                    self.watch(token, Interest::Paused);
+                    self.resting.push(token);
+                    self.resume_at.get_or_insert(now + REST);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! A failed call's status code.
+
+use dat_api::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Error(pub DAT_RETURN);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub const NOT_SUPPORTED: Self = Self::new(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE);
+
+    pub const fn new(kind: DAT_RETURN_TYPE, subtype: DAT_RETURN_SUBTYPE) -> Self {
+        Self(error(kind, subtype))
+    }
+
+    pub const fn handle(subtype: DAT_RETURN_SUBTYPE) -> Self {
+        Self::new(DAT_INVALID_HANDLE, subtype)
+    }
+
+    /// The argument at this position, counted from 1, is wrong.
+    pub const fn argument(position: u32) -> Self {
+        let subtype = if position <= 10 { DAT_INVALID_ARG1 + position - 1 } else { DAT_NO_SUBTYPE };
+        Self::new(DAT_INVALID_PARAMETER, subtype)
+    }
+
+    pub const fn state(subtype: DAT_RETURN_SUBTYPE) -> Self {
+        Self::new(DAT_INVALID_STATE, subtype)
+    }
+
+    pub const fn resources(subtype: DAT_RETURN_SUBTYPE) -> Self {
+        Self::new(DAT_INSUFFICIENT_RESOURCES, subtype)
+    }
+
+    pub const fn is(self, kind: DAT_RETURN_TYPE) -> bool {
+        self.0 & DAT_TYPE_MASK == kind
+    }
+}
+
+/// Fails with `error` unless the condition holds.
+#[inline(always)]
+pub(crate) fn require(condition: bool, error: Error) -> Result<()> {
+    if !condition {
+        std::hint::cold_path();
+        return Err(error);
+    }
+    Ok(())
+}
+
+/// Checks a count from C against its range, and says what the limit is if it is too large.
+pub(crate) fn within(what: &str, asked: DAT_COUNT, least: u32, most: u32, error: Error) -> Result<u32> {
+    let count = u32::try_from(asked).map_err(|_| error)?;
+    if count > most {
+        trace!(trace::ERROR, "{what}: {count} were asked for, and the limit is {most}");
+    }
+    require((least..=most).contains(&count), error)?;
+    Ok(count)
+}

@@ -1,0 +1,12 @@
+//! What providers and the core agree on.
+
+pub mod acceptor;
+mod address;
+pub mod connector;
+pub mod counters;
+mod error;
+pub mod transport;
+
+pub use address::Address;
+pub use error::{Error, Result};
+pub(crate) use error::{require, within};

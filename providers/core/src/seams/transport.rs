@@ -1,0 +1,290 @@
+//! The seam to whatever moves bytes. It is shaped like verbs, dispatched statically, and knows no DAT handle.
+//!
+//! Resources are released by `Drop`. The core drops a resource before those that it was made from, and the
+//! transport last. Dropping a [`Transport::Region`] may happen inside the consumer's `free`, on a thread that is
+//! already in a call of ours: it must take no lock under which memory is ever allocated or freed.
+
+use std::time::Duration;
+
+use dapl_os::{Ready, Watcher};
+use dat_api::*;
+
+use super::error::Result;
+
+/// A piece of registered local memory. It has the layout of `ibv_sge`, so lists pass through uncopied.
+pub type Segment = DAT_LMR_TRIPLET;
+
+/// The most segments that the core passes in one request.
+pub const MAX_SEGMENTS: usize = 32;
+
+/// The core's name for the owner of a queue, which a transport hands back in a [`Notice`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Owner(pub usize);
+
+bitflags::bitflags! {
+    /// What registered memory may be used for. Local reads are always allowed.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
+        const REMOTE_READ = DAT_MEM_PRIV_REMOTE_READ_FLAG;
+        const REMOTE_WRITE = DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+        const REMOTE_ATOMIC = DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
+    }
+}
+
+/// What a device is and can do. The core checks every request against it.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceInfo {
+    pub name: String,
+    pub vendor: String,
+    pub hardware_version: (u32, u32),
+    pub firmware_version: (u32, u32),
+    pub port: u8,
+    /// `ACTIVE`, `DOWN` and so on.
+    pub port_status: &'static str,
+    pub node_guid: [u8; 8],
+    pub gid: [u8; 16],
+    pub mtu: u32,
+    pub max_queue_pairs: u32,
+    /// Requests or receives on one queue pair. The core keeps two for itself, and applies `DAPL_WR_MAX`.
+    pub max_queue_depth: u32,
+    pub max_segments: u32,
+    pub max_read_segments: u32,
+    pub max_reads_in: u32,
+    pub max_reads_out: u32,
+    pub max_completion_queues: u32,
+    pub max_completions: u32,
+    pub max_regions: u32,
+    pub max_region_size: u64,
+    pub max_domains: u32,
+    pub max_message_size: u32,
+    /// 0 where there are no shared receive queues.
+    pub max_shared_queues: u32,
+    pub max_shared_depth: u32,
+    pub max_shared_segments: u32,
+    pub atomics: bool,
+    /// Covers both [`Operation::WriteWithImmediate`] and [`Operation::SendWithInvalidate`].
+    pub immediate_data: bool,
+    /// Whether a window can be tied to one queue pair.
+    pub queue_pair_windows: bool,
+    /// Whether the sink of an RDMA read needs remote write access, as on iWARP.
+    pub read_needs_remote_write: bool,
+    /// Whether a queue pair can fail with no other sign than that its work is flushed.
+    pub fails_silently: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
+    pub local: u32,
+    pub remote: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Connected,
+    Datagram,
+}
+
+/// A new queue pair. It takes receives at once, and a datagram one takes sends at once too.
+pub struct QueuePairSpec<'a, T: Transport> {
+    pub owner: Owner,
+    pub service: Service,
+    pub domain: &'a T::Domain,
+    /// The two may be the same queue.
+    pub request_completions: &'a T::CompletionQueue,
+    pub receive_completions: &'a T::CompletionQueue,
+    pub shared_receives: Option<&'a T::SharedQueue>,
+    /// At least 1. A transport that needs several entries for one request adds those itself.
+    pub max_requests: u32,
+    /// May be 0.
+    pub max_receives: u32,
+    pub max_request_segments: u32,
+    pub max_receive_segments: u32,
+    pub max_reads_in: u32,
+    pub max_reads_out: u32,
+}
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+pub enum Operation<'a, T: Transport> {
+    Send,
+    /// A send that carries a key to [`Received::Invalidate`]; the receiving core then drops that window.
+    SendWithInvalidate(u32),
+    /// With no segments it touches nothing and its key is not checked: the core uses that as a marker.
+    Write(Remote),
+    /// The value travels in the sender's byte order.
+    WriteWithImmediate(Remote, u32),
+    Read(Remote),
+    FetchAndAdd(Remote, u64),
+    CompareAndSwap {
+        target: Remote,
+        compare: u64,
+        swap: u64,
+    },
+    /// Makes the window's key good no later than the next request starts, and completes like any request.
+    Bind(&'a T::Window),
+    /// To this queue number, by this route.
+    SendDatagram(&'a T::Route, u32),
+}
+
+pub struct Request<'a, T: Transport> {
+    /// Never `u64::MAX`, and bit 63 is clear: a transport may use such ids for entries of its own.
+    pub id: u64,
+    pub operation: Operation<'a, T>,
+    /// Within the queue pair's limit. Some may be empty; no other starts in the first page of memory.
+    pub segments: &'a [Segment],
+    /// The sum of the segments' lengths.
+    pub length: u32,
+    /// Without it, success gives no completion. Failure always gives exactly one.
+    pub signalled: bool,
+    pub solicited: bool,
+    /// Wait for earlier reads and atomics first.
+    pub fenced: bool,
+}
+
+/// What a successful completion brought.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Received {
+    /// It is a request's, and the core knows what that was.
+    Nothing,
+    Plain,
+    /// A write with immediate data used up the receive.
+    Immediate(u32),
+    /// From [`Operation::SendWithInvalidate`].
+    Invalidate(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    /// The core checks it, and ignores one that it has no work for.
+    pub id: u64,
+    pub status: DAT_DTO_COMPLETION_STATUS,
+    /// Read only for a successful receive.
+    pub length: u32,
+    /// Read only for a receive from a shared queue.
+    pub queue_number: u32,
+    pub received: Received,
+}
+
+/// Something that happened outside any call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// An armed completion queue got a completion, and is no longer armed.
+    Completions(Owner),
+    CompletionsOverflowed(Owner),
+    /// The queue pair with this number failed. The core halts it and ends its connection.
+    QueuePairFailed(Owner, u32),
+    /// The peer of the queue pair with this number hung up, on a transport that sees that itself.
+    PeerClosed(Owner, u32),
+    /// A shared queue fell below its armed limit.
+    SharedQueueLow(Owner),
+    SharedQueueFailed(Owner),
+    PortDown,
+    DeviceFailed,
+}
+
+pub trait Transport: Send + Sync + Sized + 'static {
+    type Domain: Send + Sync;
+    type Region: Send + Sync;
+    /// Remote access to part of a region under a key of its own, until it is dropped.
+    type Window: Send + Sync;
+    type CompletionQueue: Send + Sync;
+    type SharedQueue: Send + Sync;
+    type QueuePair: Send + Sync;
+    /// The way to one datagram peer.
+    type Route: Send + Sync;
+
+    /// How long a waiter polls before it sleeps.
+    const SPIN: Duration;
+
+    fn info(&self) -> &DeviceInfo;
+
+    /// The running total that the device keeps for a `DCNT_IA_LNK_*` or `DCNT_IA_DIAG_*` counter, if it has one.
+    fn device_counter(&self, _counter: DAT_IA_COUNTERS) -> Option<u64> {
+        None
+    }
+
+    fn create_domain(&self) -> Result<Self::Domain>;
+
+    /// The range is not empty and does not wrap, but may not be mapped. Memory that turns out to be read-only is
+    /// registered for reading alone, since MPI asks for every privilege even to send.
+    fn register(
+        &self,
+        domain: &Self::Domain,
+        address: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<(Self::Region, Keys)>;
+
+    /// The range lies within a live region of the domain. With `only_for`, no other queue pair may use the remote
+    /// key. The core posts [`Operation::Bind`] next. The local key lets an RDMA read land in the range.
+    fn create_window(
+        &self,
+        domain: &Self::Domain,
+        address: u64,
+        length: u64,
+        access: Access,
+        only_for: Option<&Self::QueuePair>,
+    ) -> Result<(Self::Window, Keys)>;
+
+    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<Self::CompletionQueue>;
+
+    /// Only ever grows the queue, and keeps what it holds. Never runs beside `poll` on the same queue.
+    fn grow_completion_queue(&self, queue: &Self::CompletionQueue, entries: u32) -> Result<()>;
+
+    /// The oldest completion. The core polls a queue from one thread at a time.
+    fn poll(&self, queue: &Self::CompletionQueue) -> Option<Completion>;
+
+    /// Asks for one [`Notice::Completions`] at the next completion. The core polls again afterwards.
+    fn arm(&self, queue: &Self::CompletionQueue);
+
+    fn create_shared_queue(
+        &self,
+        owner: Owner,
+        domain: &Self::Domain,
+        entries: u32,
+        segments: u32,
+    ) -> Result<Self::SharedQueue>;
+
+    /// Only ever grows the queue.
+    fn grow_shared_queue(&self, queue: &Self::SharedQueue, entries: u32) -> Result<()>;
+
+    /// Asks for one [`Notice::SharedQueueLow`] when fewer than `limit` receives are left; 0 withdraws that.
+    fn arm_shared_queue(&self, queue: &Self::SharedQueue, limit: u32) -> Result<()>;
+
+    fn post_shared_receive(&self, queue: &Self::SharedQueue, id: u64, segments: &[Segment]) -> Result<()>;
+
+    fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<Self::QueuePair>;
+
+    fn queue_number(queue_pair: &Self::QueuePair) -> u32;
+
+    /// The core posts to a queue pair from one thread at a time, and never more than it has room for. Sends and
+    /// writes up to the inline size are copied during the call.
+    fn post(&self, queue_pair: &Self::QueuePair, request: &Request<Self>) -> Result<()>;
+
+    fn post_receive(&self, queue_pair: &Self::QueuePair, id: u64, segments: &[Segment]) -> Result<()>;
+
+    /// Stops the queue pair for good, in any state and without waiting for the peer. Whatever is posted completes
+    /// soon after, as flushed. The core posts nothing more, and itself flushes what a device forgets.
+    fn halt(&self, queue_pair: &Self::QueuePair);
+
+    /// Lets a transport with no device move traffic on the caller's time. Every DAT call that polls makes it,
+    /// and names the queue that it takes one completion from next, if it does.
+    #[inline(always)]
+    fn progress(&self, _polled: Option<&Self::CompletionQueue>) {}
+
+    /// The calling thread stops polling to sleep until an event comes.
+    fn before_sleep(&self) {}
+
+    /// The event thread starts. The watcher's descriptors show up in [`Transport::service`].
+    fn start(&self, watcher: Watcher) -> Result<()>;
+
+    /// Runs on the event thread each time that it wakes, and must not block. Returns how soon to run again even
+    /// if no descriptor is ready.
+    fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration>;
+}

@@ -1,0 +1,192 @@
+//! An adapter's listeners, its handshakes and their timers.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use dapl_cm::Refusal;
+use dapl_cm::soft::{self, MAX_PRIVATE_DATA, Session, Terms};
+use dapl_core::acceptor::{Acceptor, Admission};
+use dapl_core::connector::*;
+use dapl_core::transport::Service;
+use dapl_core::{Address, Error, Result};
+use dapl_os::{Ready, local, net};
+use dat_api::*;
+
+use super::handshake::{End, Handshake, Host, Step, local_name, patience, tcp};
+use crate::device::{Device, QueuePair, Route};
+use crate::engine::Engine;
+use crate::params::Params;
+
+pub struct SoftConnector {
+    handshakes: HashMap<LinkId, Handshake>,
+    timers: BTreeSet<(Instant, LinkId)>,
+    acceptor: Acceptor,
+    host: Arc<Host>,
+}
+
+fn shortage(what: &str, error: &io::Error) -> Error {
+    trace!(trace::ERROR, "cannot {what}: {}", dapl_os::explain(error));
+    Error::resources(DAT_RESOURCE_DEVICE)
+}
+
+impl SoftConnector {
+    pub fn new(params: Params, engine: Arc<Engine>, Opening { watcher, counters, .. }: Opening) -> Self {
+        let (acceptor, host) = (Acceptor::new(watcher.clone()), Arc::new(Host { params, engine, watcher, counters }));
+        Self { handshakes: HashMap::new(), timers: BTreeSet::new(), acceptor, host }
+    }
+
+    fn end_and_terms(&self, local: &LocalEnd<Device>, private_data: &[u8]) -> Result<(End, Terms)> {
+        let end = match &*local.queue_pair {
+            QueuePair::Connected(channel, _) => End::Connected(channel.clone()),
+            QueuePair::Datagram(queue) => End::Route(Arc::new(Route::new(&self.host.engine)?), queue.number),
+        };
+        let datagram_queue = if let End::Route(_, number) = end { Some(number) } else { None };
+        let (channel, address) = (end.channel().index, Address::from(self.host.params.address).0);
+        Ok((end, Terms { channel, address, datagram_queue, private_data: private_data.into() }))
+    }
+
+    /// Takes a step and all that follows from it, then drops the handshake or keeps it as its session says.
+    fn step(&mut self, link: LinkId, reports: &mut Reports<Device>, first: impl FnOnce(&mut Handshake) -> Step) {
+        let Some(handshake) = self.handshakes.get_mut(&link) else { return };
+        let mut step = first(handshake);
+        while let Some(action) = step.unwrap_or_else(|trouble| handshake.session.fail(trouble, Instant::now())) {
+            self.acceptor.settle(link);
+            step = handshake.act(action, reports);
+        }
+        if let Some(old) = std::mem::replace(&mut handshake.timer, handshake.session.deadline()) {
+            self.timers.remove(&(old, link));
+        }
+        self.timers.extend(handshake.timer.map(|due| (due, link)));
+        if handshake.session.is_closed() {
+            self.handshakes.remove(&link);
+        }
+    }
+
+    fn admit(&mut self, admission: Admission, now: Instant, reports: &mut Reports<Device>) {
+        match admission {
+            Admission::Caller { link, socket, address, qualifier } => {
+                let peer = address.unwrap_or(self.host.params.address);
+                let mut handshake = Handshake::new(self.host.clone(), link, Session::answer(qualifier), peer);
+                handshake.process = address.is_none().then(|| local::peer(&socket)).flatten();
+                handshake.socket = Some(socket);
+                // Another user's own library sees the same, and calls again over TCP.
+                if address.is_none() && handshake.process.is_none() {
+                    return self.acceptor.settle(link);
+                }
+                self.handshakes.insert(link, handshake);
+                self.step(link, reports, Handshake::hear);
+            }
+            Admission::Overdue(link) => self.step(link, reports, |it| Ok(it.hear()?.or_else(|| it.session.evict(now)))),
+        }
+    }
+}
+
+impl Connector<Device> for SoftConnector {
+    fn info(&self) -> ConnectorInfo {
+        ConnectorInfo {
+            address: self.host.params.address.into(),
+            max_request_data: MAX_PRIVATE_DATA,
+            max_reply_data: MAX_PRIVATE_DATA,
+            max_reject_data: MAX_PRIVATE_DATA,
+            datagrams: true,
+            socket_addresses: true,
+        }
+    }
+
+    fn listen(&mut self, qualifier: u64) -> Result<()> {
+        let Params { address, shared_memory, .. } = self.host.params;
+        let mut open = || {
+            // First, so that a caller who finds the port can count on finding this too.
+            let local = shared_memory.then(|| local::listen(&local_name(address, qualifier))).transpose()?;
+            let port = tcp(address, qualifier).and_then(|(socket, address)| net::listen(socket, address))?;
+            local.into_iter().chain([port]).try_for_each(|socket| self.acceptor.listen(qualifier, socket))
+        };
+        open().map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => Error::new(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE),
+            _ => shortage(&format!("listen on {}, TCP port {}", address.ip(), soft::tcp_port(qualifier)), &error),
+        })?;
+        self.host.counters.count(DCNT_IA_CM_LISTEN);
+        Ok(())
+    }
+
+    fn unlisten(&mut self, qualifier: u64) {
+        self.acceptor.unlisten(qualifier);
+    }
+
+    fn connect(
+        &mut self,
+        local: LocalEnd<Device>,
+        peer: &Address,
+        qualifier: u64,
+        private_data: &[u8],
+        reports: &mut Reports<Device>,
+    ) -> Result<LinkId> {
+        let mut address =
+            peer.socket_address().ok_or(Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED))?;
+        // A scope is a number on the node that made it; a link-local peer is on our own link.
+        if let (SocketAddr::V6(theirs), SocketAddr::V6(ours)) = (&mut address, self.host.params.address) {
+            theirs.set_scope_id(ours.scope_id());
+        }
+        // In its mixed mode, Intel MPI leaves the upper half of a connection's qualifier unset. Devices ignore that half.
+        let is_mixed = local.service == Service::Connected && !self.host.engine.datagram_queues.is_empty();
+        let qualifier = if is_mixed { qualifier & u64::from(u32::MAX) } else { qualifier };
+        let ((end, terms), link) = (self.end_and_terms(&local, private_data)?, self.acceptor.new_link());
+        let mut handshake = Handshake::new(self.host.clone(), link, Session::dial(qualifier, terms), address);
+        handshake.end = Some(end);
+        let step = handshake.dial().map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
+        self.handshakes.insert(link, handshake);
+        self.step(link, reports, |_| step);
+        Ok(link)
+    }
+
+    fn accept(&mut self, link: LinkId, local: LocalEnd<Device>, private_data: &[u8], reports: &mut Reports<Device>) {
+        let (Ok((end, terms)), true) = (self.end_and_terms(&local, private_data), self.handshakes.contains_key(&link))
+        else {
+            self.reject(link, Rejection::Provider, &[]);
+            return reports.push(Report::Ended { link, ending: Ending::AcceptFailed, private_data: Vec::new() });
+        };
+        self.host.counters.count(DCNT_IA_CM_REP_TX);
+        self.step(link, reports, |handshake| {
+            handshake.end = Some(end);
+            let reply = handshake.session.accept(&terms, Instant::now() + patience());
+            Ok(reply.map_or(Ok(()), |reply| handshake.send(&reply, true)).map(|()| None)?)
+        });
+    }
+
+    fn reject(&mut self, link: LinkId, by: Rejection, private_data: &[u8]) {
+        let Some(handshake) = self.handshakes.get(&link) else { return };
+        let (refusal, counter) = match by {
+            Rejection::Consumer => (Refusal::Consumer(private_data), DCNT_IA_CM_USER_REJ_TX),
+            Rejection::Provider => (Refusal::Provider, DCNT_IA_CM_ERR_REJ_TX),
+        };
+        self.host.counters.count(counter);
+        // A requester that has gone needs no answer.
+        let _ = handshake.send(&soft::rejection(refusal), false);
+        self.release(link);
+    }
+
+    fn release(&mut self, link: LinkId) {
+        if let Some(due) = self.handshakes.remove(&link).and_then(|handshake| handshake.timer) {
+            self.timers.remove(&(due, link));
+        }
+    }
+
+    fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Reports<Device>) {
+        ready.iter().for_each(|it| self.step(LinkId(it.token), reports, Handshake::hear));
+        self.acceptor.hear(ready, now);
+        while let Some(admission) = self.acceptor.admit(now) {
+            self.admit(admission, now, reports);
+        }
+        while let Some(&(_, link)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            // If this process was stopped, what it waits for may be there already.
+            self.step(link, reports, |it| Ok(it.hear()?.or_else(|| it.session.expire(now))));
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.acceptor.deadline()).min()
+    }
+}

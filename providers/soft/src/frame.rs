@@ -1,0 +1,130 @@
+//! Frames: the same header on both kinds of pipe. docs/soft.md describes the protocol.
+
+use dapl_core::transport::Segment;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The most in one message, and so in one frame.
+pub const MAX_MESSAGE: u32 = 1 << 31;
+
+/// Reads and atomics that may await their responses at once.
+pub const MAX_RESPONSES: usize = 16;
+
+/// An atomic's payload: the value to add or to swap in, then the value to compare with.
+pub const OPERANDS: usize = 16;
+
+/// What a frame is. It stays an integer, since it comes from a peer.
+pub mod kind {
+    pub const SEND: u8 = 1;
+    pub const SEND_INVALIDATE: u8 = 2;
+    pub const WRITE: u8 = 3;
+    pub const WRITE_IMMEDIATE: u8 = 4;
+    pub const READ: u8 = 5;
+    pub const FETCH_ADD: u8 = 6;
+    pub const COMPARE_SWAP: u8 = 7;
+    /// Data for the read or atomic whose number is in `value`.
+    pub const RESPONSE: u8 = 8;
+    /// Only carries `done`, and perhaps asks for the peer's.
+    pub const ACK: u8 = 9;
+    /// Request number `done` failed, for the reason in `value`. The last frame.
+    pub const REFUSED: u8 = 10;
+    /// Requests are being dropped, so there is no use in sending more.
+    pub const PAUSE: u8 = 11;
+    /// Send everything again from request number `value`.
+    pub const RESEND: u8 = 12;
+    /// What follows is that repetition.
+    pub const RESTART: u8 = 13;
+    /// A response by rendezvous has been fetched; or, if `value` is 1, it must come again.
+    pub const FETCHED: u8 = 14;
+    /// On a route: for the queue whose number is in `value`.
+    pub const DATAGRAM: u8 = 15;
+    /// On a route: the sender sends no more.
+    pub const ROUTE_FREED: u8 = 16;
+
+    pub fn is_request(kind: u8) -> bool {
+        (SEND..=COMPARE_SWAP).contains(&kind)
+    }
+
+    pub fn wants_response(kind: u8) -> bool {
+        (READ..=COMPARE_SWAP).contains(&kind)
+    }
+}
+
+/// The sender waits to hear that this is done.
+pub const ACK_WANTED: u8 = 1;
+/// The payload stays in the sender's memory, to be fetched from there.
+pub const RENDEZVOUS: u8 = 2;
+
+/// The reasons in a `REFUSED` frame.
+pub const NO_ACCESS: u32 = 1;
+pub const NOT_TAKEN: u32 = 2;
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    pub kind: u8,
+    pub flags: u8,
+    pub reserved: U16,
+    /// Of this frame's payload. A long message takes several frames, whose headers differ only in this and `done`.
+    pub length: U32,
+    /// How many of the receiver's requests the sender has finished.
+    pub done: U32,
+    /// Of the whole message, or of the data to read.
+    pub total: U32,
+    pub address: U64,
+    pub key: U32,
+    /// Immediate data, a key to invalidate, or what `kind` says.
+    pub value: U32,
+}
+
+pub const HEADER: usize = size_of::<Header>();
+
+impl Header {
+    pub fn control(kind: u8, value: u32) -> Self {
+        Self { kind, value: value.into(), ..Self::default() }
+    }
+
+    /// The header as it lies in a ring. Words that are made in registers reach the peer sooner than copied bytes.
+    #[inline(always)]
+    pub fn to_words(self) -> [u64; 4] {
+        let pair = |low: u32, high: U32| u64::from(low) | u64::from(high.get()) << 32;
+        let first = u32::from(self.kind) | u32::from(self.flags) << 8;
+        [
+            pair(first, self.length),
+            pair(self.done.get(), self.total),
+            self.address.get(),
+            pair(self.key.get(), self.value),
+        ]
+    }
+
+    #[inline(always)]
+    pub fn from_words([first, second, address, last]: [u64; 4]) -> Self {
+        let (low, high) = (|word: u64| U32::new(word as u32), |word: u64| U32::new((word >> 32) as u32));
+        Self {
+            kind: first as u8,
+            flags: (first >> 8) as u8,
+            reserved: U16::ZERO,
+            length: high(first),
+            done: low(second),
+            total: high(second),
+            address: address.into(),
+            key: low(last),
+            value: high(last),
+        }
+    }
+
+    /// The memory that it names, from this offset on.
+    #[inline(always)]
+    pub fn target(&self, offset: u32, segment_length: u32) -> Segment {
+        Segment {
+            virtual_address: self.address.get().wrapping_add(offset.into()),
+            segment_length,
+            lmr_context: self.key.get(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_rendezvous(&self) -> bool {
+        self.flags & RENDEZVOUS != 0
+    }
+}

@@ -1,0 +1,209 @@
+//! The state of one reliable connection.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use dapl_core::transport::{Completion, Received};
+use dat_api::*;
+
+use super::requests::Requests;
+use crate::completions::CompletionQueue;
+use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS};
+use crate::keys::KeyCache;
+use crate::pipe::Fault;
+use crate::receives::Receives;
+
+pub(super) const READ_REVOKED: &str = "a read's region was freed before the read was answered";
+
+/// A read or an atomic of the peer's that we have yet to answer.
+#[derive(Clone, Copy)]
+pub(super) struct Response {
+    pub(super) number: u32,
+    pub(super) request: Header,
+    /// An atomic's result.
+    pub(super) old_value: Option<u64>,
+    pub(super) sent: u32,
+    /// It goes by rendezvous, so it is finished only when the peer has fetched it.
+    pub(super) offered: bool,
+}
+
+/// Whether we carry out the peer's requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Intake {
+    Open,
+    /// Dropping them for want of a receive.
+    Starved {
+        told: bool,
+    },
+    /// Dropping them until the peer starts again.
+    Restarting {
+        told: bool,
+    },
+    /// One failed. That is said, with this reason and this cause, once the earlier ones are answered.
+    Refusing {
+        reason: u32,
+        cause: &'static str,
+        told: bool,
+    },
+}
+
+/// Where an arriving frame's payload goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sink {
+    Nowhere,
+    Target,
+    Receive,
+    Operands,
+    Response,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Arriving {
+    pub(super) header: Header,
+    pub(super) sink: Sink,
+    /// Where in its message the frame starts, and how much of the frame has come.
+    pub(super) start: u32,
+    pub(super) read: u32,
+}
+
+pub struct Connection {
+    pub requests: Requests,
+    /// A frame that is partly written, and how much of it is.
+    pub(super) departing: Option<(Header, u32)>,
+    /// The peer drops our requests for now.
+    pub(super) paused: bool,
+    /// Where to start again, once the frame in progress is out.
+    pub(super) resend_from: Option<u32>,
+    /// What to tell the peer about an offered response: whether it must come again.
+    pub(super) fetched: Option<bool>,
+    /// Part of the response in progress could not be fetched.
+    pub(super) response_lost: bool,
+    /// We have asked for an acknowledgement that no request of ours would bring.
+    pub(super) probed: bool,
+
+    pub(super) arriving: Option<Arriving>,
+    pub(super) intake: Intake,
+    /// The peer's requests that we have carried out.
+    pub(super) executed: u32,
+    /// A header of a message that has more to come, and how much has come.
+    pub(super) message: Option<(Header, u32)>,
+    pub(super) operands: [u8; OPERANDS],
+    pub(super) responses: VecDeque<Response>,
+    /// Polls for which an acknowledgement that is owed may still wait.
+    pub(super) ack_owed: Option<u8>,
+
+    pub receives: Receives,
+    pub keys: KeyCache,
+    queue_number: u32,
+    request_completions: Arc<CompletionQueue>,
+    receive_completions: Arc<CompletionQueue>,
+}
+
+impl Connection {
+    pub fn new(
+        requests: Requests,
+        receives: Receives,
+        keys: KeyCache,
+        queue_number: u32,
+        [request_completions, receive_completions]: [Arc<CompletionQueue>; 2],
+    ) -> Self {
+        Self {
+            requests,
+            departing: None,
+            paused: false,
+            resend_from: None,
+            fetched: None,
+            response_lost: false,
+            probed: false,
+            arriving: None,
+            intake: Intake::Open,
+            executed: 0,
+            message: None,
+            operands: [0; _],
+            responses: VecDeque::with_capacity(MAX_RESPONSES),
+            ack_owed: None,
+            receives,
+            keys,
+            queue_number,
+            request_completions,
+            receive_completions,
+        }
+    }
+
+    #[inline(always)]
+    pub fn owes_ack(&self) -> bool {
+        self.ack_owed.is_some()
+    }
+
+    /// The peer's requests that are finished: carried out, and answered if they need an answer.
+    #[inline]
+    pub(super) fn done(&self) -> u32 {
+        self.responses.front().map_or(self.executed, |response| response.number)
+    }
+
+    /// A receive may have been posted. Returns whether a waiting message got it, so that there is news to send.
+    #[inline]
+    pub fn retry_receive(&mut self) -> bool {
+        let fed = matches!(self.intake, Intake::Starved { .. }) && self.receives.hold();
+        if fed {
+            self.intake = Intake::Restarting { told: false };
+        }
+        fed
+    }
+
+    #[inline(always)]
+    pub(super) fn complete_receive(
+        &mut self,
+        status: DAT_DTO_COMPLETION_STATUS,
+        length: u32,
+        received: Received,
+    ) -> bool {
+        let Some(id) = self.receives.own.pop() else { return false };
+        self.receive_completions.push(Completion { id, status, length, queue_number: self.queue_number, received });
+        true
+    }
+
+    #[inline]
+    pub(super) fn complete_request(&mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS) {
+        let queue_number = self.queue_number;
+        self.request_completions.push(Completion { id, status, length: 0, queue_number, received: Received::Nothing });
+    }
+
+    #[cold]
+    pub(super) fn refuse(&mut self, reason: u32, cause: &'static str) -> Sink {
+        self.intake = Intake::Refusing { reason, cause, told: false };
+        // A frame that is still arriving belongs to a later request.
+        if let Some(frame) = self.arriving.as_mut().filter(|frame| frame.sink != Sink::Response) {
+            frame.sink = Sink::Nowhere;
+        }
+        Sink::Nowhere
+    }
+
+    /// The oldest response can no longer be given, so the connection fails from its request on.
+    pub(super) fn refuse_response(&mut self) {
+        self.executed = self.done();
+        self.responses.clear();
+        self.refuse(NO_ACCESS, READ_REVOKED);
+    }
+
+    /// Flushes the requests before this one, and fails it.
+    #[cold]
+    pub(super) fn fail_request(&mut self, number: u32, status: DAT_DTO_COMPLETION_STATUS) -> Fault {
+        loop {
+            let failing = self.requests.first == number;
+            let Some(entry) = self.requests.pop() else { return Fault::RequestFailed };
+            self.complete_request(entry.id, if failing { status } else { DAT_DTO_ERR_FLUSHED });
+            if failing {
+                return Fault::RequestFailed;
+            }
+        }
+    }
+
+    /// Completes all that is posted as flushed. A shared queue keeps what we have not taken from it.
+    pub fn flush(&mut self) {
+        while let Some(request) = self.requests.pop() {
+            self.complete_request(request.id, DAT_DTO_ERR_FLUSHED);
+        }
+        while self.complete_receive(DAT_DTO_ERR_FLUSHED, 0, Received::Plain) {}
+    }
+}

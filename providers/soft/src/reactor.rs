@@ -1,0 +1,96 @@
+//! What channels need from their adapter: a way to the event thread, and somewhere to leave a closing socket.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use dapl_os::net::{self, Stream};
+use dapl_os::{Interest, Lock, PollSet};
+
+use crate::notices::Notices;
+use crate::shm::MAX_CHANNELS;
+
+/// The event thread's tokens: a channel's index, the set of TCP sockets, or a closing socket's.
+pub const SOCKET_SET: u64 = MAX_CHANNELS as u64;
+const FIRST_CLOSING: u64 = SOCKET_SET + 1;
+
+/// Closing a socket that has unread data resets it, which loses what we sent last. So we wait this long for the
+/// peer to close its end.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub struct Reactor {
+    pub notices: Arc<Notices>,
+    /// The TCP connections, which callers can poll and the event thread can sleep on.
+    pub sockets: Arc<PollSet>,
+    pub tcp_channels: AtomicU32,
+    closing: Lock<Closing>,
+    /// The places of channels that are finished, and that nobody owns.
+    pub retired: Lock<Vec<u16>>,
+}
+
+struct Closing {
+    /// By token, and so by deadline.
+    sockets: BTreeMap<u64, (Instant, Stream)>,
+    next_token: u64,
+}
+
+impl Reactor {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            notices: Arc::default(),
+            sockets: Arc::new(PollSet::new()?),
+            tcp_channels: AtomicU32::new(0),
+            closing: Lock::new(Closing { sockets: BTreeMap::new(), next_token: FIRST_CLOSING }),
+            retired: Lock::default(),
+        })
+    }
+
+    pub fn retire(&self, channel: u16) {
+        self.retired.lock().push(channel);
+        self.notices.wake_thread();
+    }
+
+    /// The event thread stops watching a socket.
+    pub fn forget(&self, socket: &Stream) {
+        self.notices.watcher().inspect(|watcher| watcher.remove(socket));
+    }
+
+    pub fn close_tcp(&self, socket: Stream, linger: bool) {
+        self.tcp_channels.fetch_sub(1, Relaxed);
+        let Some(watcher) = self.notices.watcher().filter(|_| linger && socket.shutdown(Shutdown::Write).is_ok())
+        else {
+            return;
+        };
+        let mut closing = self.closing.lock();
+        let token = closing.next_token;
+        if watcher.add(&socket, token, Interest::Read).is_ok() {
+            closing.next_token += 1;
+            closing.sockets.insert(token, (Instant::now() + LINGER, socket));
+            if closing.sockets.len() == 1 {
+                watcher.wake();
+            }
+        }
+    }
+
+    pub fn hear_closing(&self, token: u64) {
+        let sockets = &mut self.closing.lock().sockets;
+        if sockets.get(&token).is_some_and(|(_, socket)| !net::drain(socket)) {
+            sockets.remove(&token).inspect(|(_, socket)| self.forget(socket));
+        }
+    }
+
+    /// Closes those that have waited long enough. Returns how long the next has left.
+    pub fn expire_closing(&self) -> Option<Duration> {
+        let sockets = &mut self.closing.lock().sockets;
+        loop {
+            let oldest = sockets.first_entry()?;
+            match oldest.get().0.checked_duration_since(Instant::now()) {
+                Some(left) => return Some(left),
+                None => self.forget(&oldest.remove().1),
+            }
+        }
+    }
+}

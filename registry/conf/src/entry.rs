@@ -1,0 +1,122 @@
+//! One entry, and the provider that it names.
+
+use std::fmt;
+
+/// What a program must ask for, exactly, to get an entry.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub name: String,
+    pub major: u32,
+    pub minor: u32,
+    pub thread_safe: bool,
+}
+
+impl Key {
+    /// What programs ask for, in this major version of DAT.
+    pub fn usual(name: &str, major: u32) -> Key {
+        Key { name: name.into(), major, minor: if major == 1 { 2 } else { 0 }, thread_safe: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Key,
+    /// A `k` entry, for a kernel's registry.
+    pub kernel: bool,
+    pub default: bool,
+    pub library: String,
+    pub params: String,
+    /// Where it starts in the file; 0 if it was discovered.
+    pub line: usize,
+}
+
+/// The providers that this project has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provider {
+    Ucm,
+    Scm,
+    Cma,
+    Soft,
+}
+
+impl Provider {
+    pub const ALL: [Provider; 4] = [Provider::Ucm, Provider::Scm, Provider::Cma, Provider::Soft];
+
+    pub fn name(self) -> &'static str {
+        ["ucm", "scm", "cma", "soft"][self as usize]
+    }
+
+    pub fn has_datagrams(self) -> bool {
+        self != Provider::Cma
+    }
+
+    /// Its library for this major version of DAT. DAT 1.2 has no ucm.
+    pub fn library(self, major: u32) -> Option<&'static str> {
+        match (self, major) {
+            (Provider::Ucm, 2) => Some("libdaploucm.so.2"),
+            (Provider::Scm, 2) => Some("libdaploscm.so.2"),
+            (Provider::Cma, 2) => Some("libdaplofa.so.2"),
+            (Provider::Soft, 2) => Some("libdaplsoft.so.2"),
+            (Provider::Scm, 1) => Some("libdaplscm.so.1"),
+            (Provider::Cma, 1) => Some("libdaplcma.so.1"),
+            (Provider::Soft, 1) => Some("libdaplsoft.so.1"),
+            _ => None,
+        }
+    }
+}
+
+impl Entry {
+    /// Whether programs can see it.
+    pub fn is_listed(&self) -> bool {
+        self.default && !self.kernel
+    }
+
+    /// The provider that the library's name stands for, in any version and folder.
+    pub fn provider(&self) -> Option<Provider> {
+        const STEMS: [(&str, Provider); 6] = [
+            ("libdaploucm.so", Provider::Ucm),
+            ("libdaploscm.so", Provider::Scm),
+            ("libdaplscm.so", Provider::Scm),
+            ("libdaplofa.so", Provider::Cma),
+            ("libdaplcma.so", Provider::Cma),
+            ("libdaplsoft.so", Provider::Soft),
+        ];
+        let file = self.library.as_bytes().rsplit(|byte| *byte == b'/').next()?;
+        STEMS.iter().find(|(stem, _)| file.starts_with(stem.as_bytes())).map(|(_, provider)| *provider)
+    }
+
+    /// The library to load. Stock files give some DAT 1.2 entries a 2.0 library, which could not serve them.
+    pub fn library_to_load(&self) -> &str {
+        let misnamed = self.key.major == 1 && self.library.ends_with(".so.2") && !self.library.contains('/');
+        self.provider().filter(|_| misnamed).and_then(|provider| provider.library(1)).unwrap_or(&self.library)
+    }
+
+    /// Another maker's provider gets the benefit of the doubt.
+    pub fn has_datagrams(&self) -> bool {
+        self.key.major == 2 && self.provider().is_none_or(Provider::has_datagrams)
+    }
+
+    /// Whether it is for Xeon Phi cards, as a third of OFED's stock file is.
+    pub fn is_for_xeon_phi(&self) -> bool {
+        self.library.contains("libdaplomcm.so")
+    }
+}
+
+/// The entry as a line of dat.conf, with single spaces: cloud agents rewrite lines by exact match.
+impl fmt::Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Key { name, major, minor, thread_safe } = &self.key;
+        let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        let field = |text: &str| if text.contains([' ', '"', '\'', '#']) { quoted(text) } else { text.to_owned() };
+        write!(
+            out,
+            "{} {}{major}.{minor} {}threadsafe {}default {} dapl.{major}.{minor} {} \"\"",
+            field(name),
+            if self.kernel { 'k' } else { 'u' },
+            if *thread_safe { "" } else { "non" },
+            if self.default { "" } else { "non" },
+            field(&self.library),
+            quoted(&self.params),
+        )
+    }
+}

@@ -1,0 +1,6 @@
+//! State and rules that know no provider.
+
+pub mod entries;
+pub mod global;
+pub mod handles;
+pub mod status;
