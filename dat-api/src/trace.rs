@@ -74,6 +74,9 @@ pub fn configure_provider(label: &'static str) {
     LABEL.get_or_init(|| label);
     DESTINATIONS.store(settings::DBG_DEST.value() as u32, Relaxed);
     BITS.store((settings::DBG_TYPE.value() | settings::DBG_LEVEL.value()) as u32, Relaxed);
+    if enabled(API | RETURN) {
+        dapl_os::cancel::shield_all();
+    }
 }
 
 /// Reads `DAT_DBG_*` again.

@@ -6,7 +6,7 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering::*, compiler_fence};
+use std::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
 use std::time::Duration;
 
 use crate::linux::Signal;
@@ -14,7 +14,7 @@ use crate::linux::Signal;
 /// Zeroed memory is an unlocked lock.
 #[derive(Default)]
 pub struct Lock<V> {
-    held: AtomicBool,
+    held: AtomicU32,
     released: Signal,
     value: UnsafeCell<V>,
 }
@@ -30,12 +30,12 @@ pub struct Guard<'a, V> {
 
 impl<V> Lock<V> {
     pub const fn new(value: V) -> Self {
-        Self { held: AtomicBool::new(false), released: Signal::new(), value: UnsafeCell::new(value) }
+        Self { held: AtomicU32::new(0), released: Signal::new(), value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, V> {
-        if self.held.swap(true, Acquire) {
+        if !take(&self.held) {
             contend(&self.held, &self.released);
         }
         Guard { lock: self, access: std::marker::PhantomData }
@@ -43,7 +43,7 @@ impl<V> Lock<V> {
 
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, V>> {
-        (!self.held.swap(true, Acquire)).then(|| Guard { lock: self, access: std::marker::PhantomData })
+        take(&self.held).then(|| Guard { lock: self, access: std::marker::PhantomData })
     }
 
     /// Frees the lock, whoever held it.
@@ -51,19 +51,24 @@ impl<V> Lock<V> {
     /// # Safety
     /// No guard is used afterwards, as in a child of `fork`, where the holder's thread is gone.
     pub unsafe fn force_unlock(&self) {
-        self.held.store(false, Release);
+        self.held.store(0, Release);
     }
+}
+
+#[inline(always)]
+fn take(held: &AtomicU32) -> bool {
+    held.fetch_or(1, Acquire) & 1 == 0
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn contend(held: &AtomicBool, released: &Signal) {
+extern "C" fn contend(held: &AtomicU32, released: &Signal) {
     /// With no fence after a release, one that coincides with our last look may not see us. That costs this long.
     const MISSED_WAKE_UP: Duration = Duration::from_millis(1);
     let mut backoff = Backoff::default();
-    while held.load(Relaxed) || held.swap(true, Acquire) {
+    while held.load(Relaxed) != 0 || !take(held) {
         if !backoff.spin() {
-            Some(released.sleep(Some(MISSED_WAKE_UP))).filter(|_| held.load(SeqCst)).inspect(|sleep| sleep.run());
+            Some(released.sleep(Some(MISSED_WAKE_UP))).filter(|_| held.load(SeqCst) != 0).inspect(|sleep| sleep.run());
         }
     }
 }
@@ -94,7 +99,7 @@ impl Backoff {
 impl<V> Drop for Guard<'_, V> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.held.store(false, Release);
+        self.lock.held.store(0, Release);
         compiler_fence(SeqCst);
         self.lock.released.wake_all();
     }

@@ -6,7 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::*};
 
 use super::futex::Sleep;
 
@@ -121,6 +121,7 @@ extern "C" fn sleep_cancellably(
 
 /// A flag in the C library's record of each thread. The calls that read and set the flags would add a tenth to a post,
 /// so [`locate_flags`] finds them by watching what those calls change.
+#[repr(C)]
 struct Flag {
     /// From the thread pointer.
     offset: AtomicIsize,
@@ -150,19 +151,6 @@ fn word(offset: isize) -> &'static AtomicU32 {
     unsafe { AtomicU32::from_ptr(thread_pointer().wrapping_byte_offset(offset)) }
 }
 
-#[inline(always)]
-fn read(offset: isize) -> u32 {
-    cfg_select! {
-        target_arch = "x86_64" => {
-            let value;
-            // SAFETY: it is the load of `word`, in one instruction.
-            unsafe { std::arch::asm!("mov {:e}, fs:[{}]", lateout(reg) value, in(reg) offset, options(nostack, readonly)) };
-            value
-        }
-        _ => word(offset).load(Relaxed),
-    }
-}
-
 /// Call it once, as the library is loaded.
 pub fn locate_flags() {
     /// glibc's record is longer than this on every target, and has its flags early.
@@ -172,7 +160,7 @@ pub fn locate_flags() {
     let offset = |index: usize| record + 4 * index as isize;
     let read_in = |state, kind| -> [u32; WORDS] {
         Mode { state, kind }.set();
-        std::array::from_fn(|index| read(offset(index)))
+        std::array::from_fn(|index| word(offset(index)).load(Relaxed))
     };
     let mode = Mode::suspend();
     let [enabled, disabled, asynchronous] =
@@ -193,10 +181,26 @@ pub fn locate_flags() {
     mode.set();
 }
 
+/// From now on every call is said to need a shield, so that a tracer can share that detour.
+pub fn shield_all() {
+    IS_ASYNCHRONOUS.mask.store(u32::MAX, SeqCst);
+    IS_ASYNCHRONOUS.offset.store(0, SeqCst);
+}
+
 /// Whether this thread may be cancelled between any two instructions.
 #[inline(always)]
 pub fn needs_shield() -> bool {
-    read(IS_ASYNCHRONOUS.offset.load(Relaxed)) & IS_ASYNCHRONOUS.mask.load(Relaxed) != 0
+    cfg_select! {
+        // SAFETY: these are the loads of the other branch, of which the compiler makes twice as many instructions.
+        target_arch = "x86_64" => unsafe {
+            std::arch::asm!(
+                "mov rax, [rip + {0}]", "mov eax, fs:[rax]", "test eax, [rip + {0} + 8]", "jnz {1}",
+                sym IS_ASYNCHRONOUS, label { return true }, out("rax") _, options(nostack, readonly),
+            );
+            false
+        },
+        _ => word(IS_ASYNCHRONOUS.offset.load(Relaxed)).load(Relaxed) & IS_ASYNCHRONOUS.mask.load(Relaxed) != 0,
+    }
 }
 
 /// Keeps a deferred cancellation from acting at the cancellation points in `body`.

@@ -39,7 +39,7 @@ impl Provider for Soft {
     fn open(params: &str, _query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
         let params = params::Params::parse(params)?;
         let transport = device::Device::new(&params).map_err(|error| OpenFailure {
-            status: Error::resources(DAT_RESOURCE_DEVICE).0,
+            status: Error::resources(DAT_RESOURCE_DEVICE).status(),
             absent: false,
             cause: format!("cannot make the adapter's queues: {}", dapl_os::explain(&error)),
         })?;

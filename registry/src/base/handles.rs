@@ -22,8 +22,11 @@ pub struct Arena {
 static NO_ARENA: Arena = Arena { start: 0, words: 0, next: None };
 /// Every arena, as a list.
 static ARENAS: AtomicPtr<Arena> = AtomicPtr::new((&raw const NO_ARENA).cast_mut());
-/// The arena of the adapter opened last, which is the only one in most programs.
-static LIKELY: AtomicPtr<Arena> = AtomicPtr::new((&raw const NO_ARENA).cast_mut());
+/// The start of the arena of the adapter opened last, which is the only one in most programs: its last word, and the
+/// bits that no distance from that has. Until there is one, it is a single null word.
+static LIKELY_END: AtomicPtr<usize> = AtomicPtr::new((&raw const NO_ARENA.start).cast_mut());
+static LIKELY_MASK: AtomicUsize = AtomicUsize::new(usize::MAX);
+const LIKELY_BYTES: usize = 64 << 20;
 /// Set once another maker's provider has handed out handles, which could be anywhere.
 static FOREIGN_HANDLES: AtomicBool = AtomicBool::new(false);
 
@@ -39,20 +42,15 @@ impl Arena {
     }
 }
 
-#[inline(always)]
-fn arena(pointer: &AtomicPtr<Arena>) -> &'static Arena {
-    // SAFETY: both statics only ever point at `NO_ARENA` or at a leaked arena.
-    unsafe { &*pointer.load(Acquire) }
-}
-
 fn arenas() -> impl Iterator<Item = &'static Arena> {
-    std::iter::successors(Some(arena(&ARENAS)), |arena| arena.next)
+    // SAFETY: the list only ever points at `NO_ARENA` or at a leaked arena.
+    std::iter::successors(Some(unsafe { &*ARENAS.load(Acquire) }), |arena| arena.next)
 }
 
 /// Records a provider's arena. Callers are serialised by the lock on loading.
 pub fn add_arena(start: usize, bytes: usize) {
     if arenas().all(|known| known.start != start) {
-        let added = Arena { start, words: bytes / WORD, next: Some(arena(&ARENAS)) };
+        let added = Arena { start, words: bytes / WORD, next: arenas().next() };
         ARENAS.store(Box::leak(Box::new(added)), Release);
     }
 }
@@ -69,8 +67,10 @@ unsafe fn first_word(handle: DAT_HANDLE) -> *const DAT_PROVIDER {
 #[inline(always)]
 #[allow(clippy::not_unsafe_ptr_arg_deref)] // Any value is safe: only an arena is read.
 pub fn likely_table(handle: DAT_HANDLE) -> *const DAT_PROVIDER {
+    let mask = LIKELY_MASK.load(Acquire);
+    let distance = LIKELY_END.load(Relaxed).addr().wrapping_sub(handle.addr());
     // SAFETY: every word of an arena is readable for ever, and is null or a table.
-    if arena(&LIKELY).holds(handle) { unsafe { first_word(handle) } } else { std::ptr::null() }
+    if distance & mask == 0 { unsafe { first_word(handle) } } else { std::ptr::null() }
 }
 
 /// The table behind any provider's handle, else null.
@@ -107,8 +107,11 @@ pub fn adapter(handle: DAT_IA_HANDLE) -> Option<DAT_IA_HANDLE> {
 pub fn add_adapter(pointer: DAT_IA_HANDLE) -> Option<DAT_IA_HANDLE> {
     match arenas().find(|arena| arena.holds(pointer)) {
         // Calls are traced on the slow path only.
-        Some(_) if trace::enabled(trace::registry::CONSUMER_CALLS) => {}
-        Some(arena) => LIKELY.store(std::ptr::from_ref(arena).cast_mut(), Release),
+        Some(arena) if trace::enabled(trace::registry::CONSUMER_CALLS) || arena.words * WORD < LIKELY_BYTES => {}
+        Some(arena) => {
+            LIKELY_END.store((arena.start + LIKELY_BYTES - WORD) as _, Relaxed);
+            LIKELY_MASK.store(!(LIKELY_BYTES - WORD), Release);
+        }
         None => FOREIGN_HANDLES.store(true, Relaxed),
     }
     let claim = |&number: &usize| ADAPTERS[number].compare_exchange(null_mut(), pointer, Release, Relaxed).is_ok();

@@ -54,6 +54,32 @@ impl FromC<DAT_REGION_DESCRIPTION> for DAT_SHARED_MEMORY {
     }
 }
 
+/// What nearly every post and dequeue has for an argument of this type.
+pub(crate) trait Likely {
+    fn is_likely(&self) -> bool;
+}
+
+macro_rules! likely {
+    ($($type:ty: |$value:pat_param| $result:expr;)*) => {$(
+        impl Likely for $type {
+            #[inline(always)]
+            fn is_likely(&self) -> bool {
+                let $value = *self;
+                $result
+            }
+        }
+    )*};
+}
+
+likely! {
+    DAT_COUNT: |count| count == 1;
+    DAT_COMPLETION_FLAGS: |flags| flags <= DAT_COMPLETION_SUPPRESS_FLAG;
+    DAT_CONTEXT: |_| true;
+    *mut Segment: |list| Pointer(list).is_usable();
+    *const DAT_RMR_TRIPLET: |remote| remote as u64 >= FIRST_ADDRESS;
+    *mut DAT_EVENT: |place| Pointer(place).is_usable();
+}
+
 /// The length of an array that is another argument.
 #[derive(Clone, Copy)]
 pub(crate) struct Count(DAT_COUNT);
@@ -159,42 +185,21 @@ impl<V: Copy> Pointer<V> {
     }
 }
 
-impl Pointer<Segment> {
-    /// Calls `post` with the list, at any alignment. Nearly every list is of one, so `post` is compiled for that
-    /// length in line, and for any length apart.
-    #[inline(always)]
-    pub fn segments(
-        self,
-        count: Count,
-        position: u32,
-        post: impl FnOnce(Result<&[Segment]>) -> Result<()>,
-    ) -> Result<()> {
-        if count.0 == 1 && self.is_usable() {
-            post(self.array(count, position))
-        } else {
-            self.any_segments(count, position, post)
-        }
-    }
+/// Where a list of segments is copied if it is not aligned.
+pub(crate) type SegmentRoom = Option<[Segment; MAX_SEGMENTS]>;
 
-    #[cold]
-    #[inline(never)]
-    fn any_segments(
-        self,
-        count: Count,
-        position: u32,
-        post: impl FnOnce(Result<&[Segment]>) -> Result<()>,
-    ) -> Result<()> {
-        let mut room = [Segment::default(); MAX_SEGMENTS];
-        post(match room.get_mut(..count.0 as usize).filter(|_| !self.0.is_aligned()) {
-            Some(copy) => {
-                let read = |(index, place): (usize, &mut Segment)| {
-                    Self(self.0.wrapping_add(index)).read(position).map(|it| *place = it)
-                };
-                copy.iter_mut().enumerate().try_for_each(read).map(|()| &*copy)
-            }
-            None if self.0.is_aligned() => self.array(count, position),
-            None => Err(Error::argument(position - 1)),
-        })
+impl Pointer<Segment> {
+    /// As `array`, at any alignment.
+    #[inline(always)]
+    pub fn segments<'a>(&'a self, count: Count, position: u32, room: &'a mut SegmentRoom) -> Result<&'a [Segment]> {
+        if self.is_usable() {
+            return self.array(count, position);
+        }
+        let copy = room.insert(Default::default()).get_mut(..count.0 as usize).ok_or(Error::argument(position - 1))?;
+        for (index, place) in copy.iter_mut().enumerate() {
+            *place = Self(self.0.wrapping_add(index)).read(position)?;
+        }
+        Ok(copy)
     }
 }
 

@@ -147,6 +147,14 @@ impl Arena {
         (handle.0.wrapping_sub(self.floor.load(Relaxed)) < used).then(|| unsafe { slot_of(handle) })
     }
 
+    /// The same for what may be a compressed handle, with that handle.
+    #[inline(always)]
+    pub(super) fn slot_at(&self, compressed: u64) -> Option<(&'static Slot, Handle)> {
+        let (is_used, handle) = ((compressed as usize % HALF) < self.used.load(Acquire), Handle::expand(compressed));
+        // SAFETY: it is among the used words.
+        is_used.then(|| (unsafe { slot_of(handle) }, handle))
+    }
+
     /// The slot that the handle had in a parent process.
     pub(super) fn inherited_slot(&self, handle: Handle) -> Option<&'static Slot> {
         // SAFETY: it is below the used words.

@@ -47,14 +47,19 @@ pub(crate) unsafe trait Kind: Sized + Send {
 
     #[inline(always)]
     fn lock(handle: Handle) -> Result<Locked<Self>> {
-        if let Some(slot) = ARENA.slot(handle)
-            && let entry = slot.entry.lock()
-            && entry.key == Self::key(handle)
-        {
-            return Ok(Locked { object: entry.object as *mut Self, entry, slot });
-        }
-        std::hint::cold_path();
-        Err(Error::handle(Self::INVALID))
+        ARENA.slot(handle).and_then(|slot| Locked::new(slot.entry.lock(), handle)).ok_or(Error::handle(Self::INVALID))
+    }
+
+    /// Gives nothing also if another thread has the lock. With no call to wait in, the caller saves no registers.
+    #[inline(always)]
+    fn try_lock(handle: Handle) -> Option<Locked<Self>> {
+        Locked::new(ARENA.slot(handle)?.entry.try_lock()?, handle)
+    }
+
+    #[inline(always)]
+    fn try_lock_compressed(compressed: u64) -> Option<Locked<Self>> {
+        let (slot, handle) = ARENA.slot_at(compressed)?;
+        Locked::new(slot.entry.try_lock()?, handle)
     }
 
     /// For a call that has let go of the object, which may have been freed meanwhile.
@@ -105,16 +110,23 @@ impl Entry {
 pub(crate) struct Locked<K> {
     entry: Guard<'static, Entry>,
     object: *mut K,
-    slot: &'static Slot,
 }
 
 impl<K: Kind> Locked<K> {
+    #[inline(always)]
+    fn new(entry: Guard<'static, Entry>, handle: Handle) -> Option<Self> {
+        (entry.key == K::key(handle)).then_some(Self { object: entry.object as *mut K, entry })
+    }
+
+    fn slot(&self) -> &'static Slot {
+        ARENA.slot(self.entry.handle).expect("a live handle has a slot")
+    }
+
     /// Ends the handle. The object comes back unlocked, so that dropping it may call `free`.
-    pub fn remove(self) -> Box<K> {
-        let Self { mut entry, object, slot } = self;
-        let handle = entry.handle;
-        entry.key = 0;
-        drop(entry);
+    pub fn remove(mut self) -> Box<K> {
+        let (slot, handle, object) = (self.slot(), self.entry.handle, self.object);
+        self.entry.key = 0;
+        drop(self);
         slot.signal.wake_all();
         ARENA.give_back(slot, handle);
         // SAFETY: it is the box from `insert`, which nobody reaches without the key.
@@ -122,12 +134,12 @@ impl<K: Kind> Locked<K> {
     }
 
     pub fn wake_sleepers(&self) {
-        self.slot.signal.wake_all();
+        self.slot().signal.wake_all();
     }
 
     /// Unlocks, and gives a sleep that `wake_sleepers` or `remove` ends.
     pub fn sleep(self, timeout: Option<Duration>) -> Sleep<'static> {
-        self.slot.signal.sleep(timeout)
+        self.slot().signal.sleep(timeout)
     }
 
     #[inline]

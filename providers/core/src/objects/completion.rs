@@ -15,70 +15,45 @@ use crate::shared::adapter::Deferred;
 use crate::shared::event::Event;
 
 /// Writes the completion's event, unless it is ours or stale. `queued` is given if the consumer gets it only later.
+///
+/// A success whose endpoint is free is handled in line, and all else by the same functions, apart.
 #[inline(always)]
 pub(crate) fn translate<T: Transport>(
     Completion { id, status, length, queue_number, received }: Completion,
     queued: Option<&mut Option<SharedReceive>>,
     out: &mut Event,
 ) -> bool {
-    let handle = Handle::expand(id >> HANDLE_SHIFT);
-    if id >= RECEIVE_LANE {
-        if id >= SHARED_LANE {
-            return shared_receive::<T>(handle, Completion { id, status, length, queue_number, received }, queued, out);
+    let endpoint = || Endpoint::<T>::try_lock_compressed(id >> HANDLE_SHIFT);
+    match (status, received) {
+        (DAT_DTO_SUCCESS, Received::Nothing) => match endpoint() {
+            Some(mut endpoint) => endpoint.complete_request(id, DAT_DTO_SUCCESS, out),
+            None => translate_any::<T>(id, DAT_DTO_SUCCESS, 0, 0, Received::Nothing, None, out),
+        },
+        (DAT_DTO_SUCCESS, Received::Plain) if let Some(mut endpoint) = endpoint() => {
+            endpoint.complete_receive(id, DAT_DTO_SUCCESS, length, Received::Plain, out)
         }
-        let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return false };
-        let Some(&Posted { cookie, .. }) = endpoint.receives.complete(id as u32) else { return false };
-        endpoint.receive_event(cookie, status, length, received, out);
-        return true;
+        _ => translate_any::<T>(id, status, length, queue_number, received, queued, out),
     }
-    let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return false };
-    let Some(posted) = endpoint.requests.complete(id as u32) else { return false };
-    let has_event = posted_event(handle, posted, status, out);
-    if status != DAT_DTO_SUCCESS || endpoint.draining.is_some() {
-        endpoint.note_request(status);
-    }
-    has_event
 }
 
-#[inline(always)]
-fn posted_event(endpoint: Handle, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
-    let (kind, succeeded) = (posted.operation, status == DAT_DTO_SUCCESS);
-    if kind == MARKER {
-        return false;
-    }
-    out.set_transfer(endpoint, posted.cookie, status, if succeeded { posted.length } else { 0 }, kind);
-    if kind > DAT_DTO_RECEIVE {
-        amend(posted, status, out);
-    }
-    true
-}
-
-/// Binds and the extensions have events of their own.
 #[cold]
-fn amend(posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) {
-    let extension = match posted.operation {
-        DAT_IB_DTO_FETCH_ADD => DAT_IB_FETCH_AND_ADD,
-        DAT_IB_DTO_CMP_SWAP => DAT_IB_CMP_AND_SWAP,
-        DAT_IB_DTO_RDMA_WRITE_IMMED => DAT_IB_RDMA_WRITE_IMMED,
-        DAT_IB_DTO_SEND_UD => DAT_IB_UD_SEND,
-        _ => return *out = Event::bind(posted.rmr, posted.cookie, status),
-    };
-    out.extend(DAT_IB_DTO_EVENT, extension).status =
-        if status == DAT_DTO_SUCCESS { DAT_OP_SUCCESS } else { DAT_IB_OP_ERR };
-}
-
-pub(crate) fn flushed(endpoint: Handle, posted: &Posted) -> Option<Event> {
-    let mut event = Event::new(0);
-    posted_event(endpoint, posted, DAT_DTO_ERR_FLUSHED, &mut event).then_some(event)
-}
-
 #[inline(never)]
-fn shared_receive<T: Transport>(
-    handle: Handle,
-    Completion { id, status, length, queue_number, received }: Completion,
+fn translate_any<T: Transport>(
+    id: u64,
+    status: DAT_DTO_COMPLETION_STATUS,
+    length: u32,
+    queue_number: u32,
+    received: Received,
     queued: Option<&mut Option<SharedReceive>>,
     out: &mut Event,
 ) -> bool {
+    let handle = Handle::expand(id >> HANDLE_SHIFT);
+    if id & SHARED_LANE == 0 {
+        return Endpoint::<T>::lock(handle).is_ok_and(|mut endpoint| match id & RECEIVE_LANE {
+            0 => endpoint.complete_request(id, status, out),
+            _ => endpoint.complete_receive(id, status, length, received, out),
+        });
+    }
     let Ok(mut srq) = Srq::<T>::lock(handle) else { return false };
     let Some(cookie) = srq.complete(id as u32) else { return false };
     srq.undelivered += u32::from(queued.is_some());
@@ -97,6 +72,34 @@ fn shared_receive<T: Transport>(
     true
 }
 
+#[inline(always)]
+fn posted_event(endpoint: Handle, posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
+    let length = if status == DAT_DTO_SUCCESS { posted.length } else { 0 };
+    out.set_transfer(endpoint, posted.cookie, status, length, posted.operation);
+    posted.operation <= DAT_DTO_RECEIVE || amend(posted, status, out)
+}
+
+/// Binds and the extensions have events of their own, and a marker has none.
+#[cold]
+fn amend(posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
+    let outcome = if status == DAT_DTO_SUCCESS { DAT_OP_SUCCESS } else { DAT_IB_OP_ERR };
+    let mut extend = |kind| out.extend(DAT_IB_DTO_EVENT, kind).status = outcome;
+    match posted.operation {
+        DAT_IB_DTO_FETCH_ADD => extend(DAT_IB_FETCH_AND_ADD),
+        DAT_IB_DTO_CMP_SWAP => extend(DAT_IB_CMP_AND_SWAP),
+        DAT_IB_DTO_RDMA_WRITE_IMMED => extend(DAT_IB_RDMA_WRITE_IMMED),
+        DAT_IB_DTO_SEND_UD => extend(DAT_IB_UD_SEND),
+        DAT_DTO_BIND_MW => *out = Event::bind(posted.rmr, posted.cookie, status),
+        _ => *out = Event::new(0),
+    }
+    posted.operation != MARKER
+}
+
+pub(crate) fn flushed(endpoint: Handle, posted: &Posted) -> Option<Event> {
+    let mut event = Event::new(0);
+    posted_event(endpoint, posted, DAT_DTO_ERR_FLUSHED, &mut event).then_some(event)
+}
+
 /// The consumer has the buffer's event now.
 pub(crate) fn hand_over<T: Transport>(buffer: SharedReceive) {
     let _ = Srq::<T>::lock(buffer.srq).map(|mut srq| srq.undelivered -= 1);
@@ -104,12 +107,30 @@ pub(crate) fn hand_over<T: Transport>(buffer: SharedReceive) {
 }
 
 impl<T: Transport> Endpoint<T> {
+    #[inline(always)]
+    fn complete_request(&mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
+        let Some(posted) = self.requests.complete(id as u32) else { return false };
+        let has_event = posted_event(self.handle, posted, status, out);
+        if status != DAT_DTO_SUCCESS || self.draining.is_some() {
+            return self.note_request(status, has_event);
+        }
+        has_event
+    }
+
+    #[inline(always)]
+    fn complete_receive(&mut self, id: u64, status: u32, length: u32, received: Received, out: &mut Event) -> bool {
+        let Some(&Posted { cookie, .. }) = self.receives.complete(id as u32) else { return false };
+        self.receive_event(cookie, status, length, received, out);
+        true
+    }
+
     #[cold]
-    fn note_request(&mut self, status: DAT_DTO_COMPLETION_STATUS) {
+    fn note_request(&mut self, status: DAT_DTO_COMPLETION_STATUS, has_event: bool) -> bool {
         self.note_status("request", status);
         if self.draining.is_some() && self.requests.is_empty() {
             self.adapter.defer(Deferred::FinishDisconnect(self.handle));
         }
+        has_event
     }
 
     #[inline(always)]

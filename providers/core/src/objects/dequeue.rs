@@ -27,31 +27,34 @@ impl<T: Transport> Evd<T> {
     pub fn dequeue(&mut self, out: &mut Event) -> Result<()> {
         require(self.waiter.is_none(), Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
         self.transport().progress(self.link.completions.as_ref());
-        if self.take(out) {
-            self.counters.count(DCNT_EVD_DEQUEUE_FOUND);
-            return Ok(());
-        }
-        self.counters.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
-        Err(self.nothing(DAT_QUEUE_EMPTY))
-    }
-
-    /// Gives out the oldest event, if there is one.
-    #[inline(always)]
-    fn take(&mut self, out: &mut Event) -> bool {
         if self.queue.is_empty() {
-            let Some(completions) = &self.link.completions else { return false };
-            let Some(completion) = self.transport().poll(completions) else { return false };
+            let Some(completions) = &self.link.completions else {
+                return self.count_dequeue(Err(self.nothing(DAT_QUEUE_EMPTY)));
+            };
+            let nothing = self.nothing(DAT_QUEUE_EMPTY);
+            let Some(completion) = self.transport().poll(completions) else { return self.count_dequeue(Err(nothing)) };
             if translate::<T>(completion, None, out) {
                 out.0.evd_handle = self.link.handle.raw();
-                return true;
+                return self.count_dequeue(Ok(()));
             }
         }
-        std::hint::cold_path();
-        self.take_queued(out)
+        self.dequeue_queued(out)
     }
 
-    /// The same, by way of our own queue.
+    #[cold]
     #[inline(never)]
+    fn dequeue_queued(&mut self, out: &mut Event) -> Result<()> {
+        let found = self.take_queued(out);
+        self.count_dequeue(require(found, self.nothing(DAT_QUEUE_EMPTY)))
+    }
+
+    #[inline(always)]
+    fn count_dequeue(&mut self, outcome: Result<()>) -> Result<()> {
+        self.counters.count(if outcome.is_ok() { DCNT_EVD_DEQUEUE_FOUND } else { DCNT_EVD_DEQUEUE_NOT_FOUND });
+        outcome
+    }
+
+    /// Gives out the oldest event, if there is one, by way of our own queue.
     pub(super) fn take_queued(&mut self, out: &mut Event) -> bool {
         self.absorb(1);
         let Some((event, shared_receive)) = self.pop() else { return false };

@@ -26,9 +26,9 @@ pub(crate) struct Draining<T: Transport> {
 }
 
 pub(crate) struct Endpoint<T: Transport> {
-    /// The sort of request that it takes now.
-    pub takes_requests: Option<Service>,
-    pub takes_receives: bool,
+    /// Its queue pair, for the sorts of work that it takes now. Requests go by [`Service`].
+    pub takes_requests: [Option<Arc<T::QueuePair>>; 2],
+    pub takes_receives: Option<Arc<T::QueuePair>>,
     pub max_request_segments: u32,
     pub max_receive_segments: u32,
     pub max_length: u32,
@@ -75,13 +75,13 @@ impl<T: Transport> Endpoint<T> {
         let handle = Self::insert(&adapter.group, |handle| {
             let queues = Queues::new(handle, &parts, &attributes)?;
             let mut endpoint = Self {
-                takes_requests: None,
-                takes_receives: false,
+                takes_requests: [None, None],
+                takes_receives: None,
                 max_request_segments: 0,
                 max_receive_segments: 0,
                 max_length: 0,
-                requests: WorkQueue::default(),
-                receives: WorkQueue::default(),
+                requests: WorkQueue::new(0, 0),
+                receives: WorkQueue::new(0, 0),
                 queues: None,
                 counters: EndpointCounters::default(),
                 handle,
@@ -139,12 +139,12 @@ impl<T: Transport> Endpoint<T> {
 
     pub fn set_state(&mut self, state: DAT_EP_STATE) {
         self.state = state;
-        let working = self.queues.is_some() && !self.halted;
+        let pair = |takes: bool| self.queues.as_ref().filter(|_| takes && !self.halted).map(|it| it.pair.clone());
         // A passive end may answer a message that overtook its own ESTABLISHED event.
         let connected = matches!(state, DAT_EP_STATE_CONNECTED | DAT_EP_STATE_COMPLETION_PENDING) || self.is_datagram();
-        self.takes_requests =
-            (working && connected && self.parts.request_evd.is_some()).then(|| self.attributes.service());
-        self.takes_receives = working && self.parts.receive_evd.is_some() && self.parts.srq.is_none();
+        let takes = |service| connected && self.parts.request_evd.is_some() && service == self.attributes.service();
+        self.takes_requests = [Service::Connected, Service::Datagram].map(|service| pair(takes(service)));
+        self.takes_receives = pair(self.parts.receive_evd.is_some() && self.parts.srq.is_none());
     }
 
     pub fn wrong_state(&self) -> Error {

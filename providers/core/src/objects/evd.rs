@@ -161,7 +161,7 @@ impl<T: Transport> Evd<T> {
     /// As in OFED, "nothing there" has no error class on a DTO EVD: programs compare the whole value.
     #[inline(always)]
     pub fn nothing(&self, kind: DAT_RETURN_TYPE) -> Error {
-        if self.link.completions.is_some() { Error(kind) } else { Error::new(kind, DAT_NO_SUBTYPE) }
+        if self.link.completions.is_some() { Error::from_status(kind) } else { Error::new(kind, DAT_NO_SUBTYPE) }
     }
 
     pub(super) fn pop(&mut self) -> Option<(Event, Option<SharedReceive>)> {

@@ -48,34 +48,38 @@ impl<T: Transport> Locked<Endpoint<T>> {
     #[inline(always)]
     pub fn post(mut self, work: Work, operation: Operation<T>, segments: &[Segment]) -> Result<()> {
         let length = measure(segments, self.max_request_segments, self.max_length)?;
-        if self.takes_requests != Some(work.service()) {
-            return self.refuse_or_flush(work);
-        }
         self.submit(work, operation, segments, length)
+            .unwrap_or_else(|| self.refuse_or_flush(work.kind, work.cookie, work.rmr))
     }
 
     #[inline(always)]
     pub fn post_receive(mut self, work: Work, segments: &[Segment]) -> Result<()> {
         let length = measure(segments, self.max_receive_segments, u32::MAX)?;
-        if !self.takes_receives {
-            return self.refuse_or_flush(work);
-        }
-        if self.receives.is_full() {
-            let depth = self.receives.depth();
-            return Err(self.full("receives", depth));
-        }
-        self.adapter.transport().post_receive(self.queue_pair()?, self.receives.next_id(), segments)?;
+        let Some(queue_pair) = self.takes_receives.as_ref().filter(|_| self.receives.has_room()) else {
+            return self.refuse_or_flush(work.kind, work.cookie, work.rmr);
+        };
+        self.adapter.transport().post_receive(queue_pair, self.receives.next_id(), segments)?;
         self.receives.push(work.posted(length));
         self.counters.count_data(DCNT_EP_POST_RECV, length);
         Ok(())
     }
 
-    /// Work on an endpoint that takes none: flushed if the connection is over, and otherwise an error.
+    /// Work that the endpoint does not take: flushed if the connection is over, and otherwise an error.
     #[cold]
     #[inline(never)]
-    fn refuse_or_flush(self, work: Work) -> Result<()> {
-        let is_receive = work.kind == DAT_DTO_RECEIVE;
+    fn refuse_or_flush(mut self, kind: DAT_DTOS, cookie: u64, rmr: Handle) -> Result<()> {
+        let (work, is_receive) = (Work { kind, cookie, flags: 0, rmr }, kind == DAT_DTO_RECEIVE);
         require(is_receive || work.service() == self.attributes.service(), Error::handle(DAT_INVALID_HANDLE_EP))?;
+        if if is_receive { &self.takes_receives } else { &self.takes_requests[work.service() as usize] }.is_some() {
+            let (what, limit) =
+                if is_receive { ("receives", self.receives.depth) } else { ("requests", self.requests.depth) };
+            // Some programs post until this happens, so it is said once for each endpoint.
+            if !std::mem::replace(&mut self.reported_full, true) {
+                let (handle, asked) = (self.handle.0, limit + 1);
+                trace!(trace::WARN, "endpoint {handle:#x}: {asked} {what} were asked for, and its limit is {limit}");
+            }
+            return Err(QUEUE_FULL);
+        }
         let evd = if is_receive { &self.parts.receive_evd } else { &self.parts.request_evd };
         let missing = if is_receive { DAT_INVALID_STATE_EP_EVD_RECV } else { DAT_INVALID_STATE_EP_EVD_REQUEST };
         let evd = evd.as_ref().ok_or(Error::state(missing))?.handle;
@@ -92,12 +96,12 @@ impl<T: Transport> Locked<Endpoint<T>> {
 }
 
 impl<T: Transport> Endpoint<T> {
-    /// Hands a checked request to the transport. The records come first, so that only the lock outlives that call.
+    /// Hands a checked request to the transport, if the endpoint takes it. The records come first, so that little but
+    /// the lock outlives that call.
     #[inline(always)]
-    fn submit(&mut self, work: Work, operation: Operation<T>, segments: &[Segment], length: u32) -> Result<()> {
-        if self.requests.is_full() {
-            return Err(self.full("requests", self.requests.depth()));
-        }
+    fn submit(&mut self, work: Work, operation: Operation<T>, segments: &[Segment], length: u32) -> Option<Result<()>> {
+        let queue_pair =
+            self.takes_requests[work.service() as usize].as_deref().filter(|_| self.requests.has_room())?;
         let (id, posted) = (self.requests.next_id(), work.posted(length));
         self.requests.push(posted);
         match work.kind {
@@ -113,25 +117,7 @@ impl<T: Transport> Endpoint<T> {
         let solicited = work.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
         let fenced = work.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
         let request = Request { id, operation, segments, length, signalled: !posted.suppressed, solicited, fenced };
-        let outcome = match self.queue_pair() {
-            Ok(queue_pair) => self.adapter.transport().post(queue_pair, &request),
-            Err(error) => Err(error),
-        };
-        if outcome.is_err() {
-            std::hint::cold_path();
-            self.requests.withdraw_last();
-        }
-        outcome
-    }
-
-    /// Some programs post until this happens, so it is said once for each endpoint.
-    #[cold]
-    fn full(&mut self, what: &str, limit: u32) -> Error {
-        if !std::mem::replace(&mut self.reported_full, true) {
-            let (handle, asked) = (self.handle.0, limit + 1);
-            trace!(trace::WARN, "endpoint {handle:#x}: {asked} {what} were asked for, and its limit is {limit}");
-        }
-        QUEUE_FULL
+        Some(self.adapter.transport().post(queue_pair, &request).inspect_err(|_| self.requests.withdraw_last()))
     }
 
     /// Makes sure that a completion will tell when all requests so far are done.
@@ -158,8 +144,8 @@ impl<T: Transport> Rmr<T> {
         let (mut endpoint, work) = (Endpoint::<T>::lock(ep)?, Work { rmr: handle, ..work });
         let same_zone = endpoint.zone().is_some_and(|its| Arc::ptr_eq(its, &zone));
         require(same_zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
-        if endpoint.takes_requests != Some(work.service()) {
-            return endpoint.refuse_or_flush(work).map(|()| 0);
+        if endpoint.takes_requests[work.service() as usize].is_none() || !endpoint.requests.has_room() {
+            return endpoint.refuse_or_flush(work.kind, work.cookie, work.rmr).map(|()| 0);
         }
         let only_for = (scope == DAT_RMR_SCOPE_EP).then(|| endpoint.queue_pair()).transpose()?;
         let binding = lmr.map(|lmr| Binding::new(lmr, range, privileges, only_for)).transpose()?;
@@ -167,7 +153,7 @@ impl<T: Transport> Rmr<T> {
 
         let mut rmr = Self::lock(handle)?;
         let operation = binding.as_ref().map_or(Operation::Write(Remote::default()), |it| Operation::Bind(&it.window));
-        endpoint.submit(work, operation, &[], 0)?;
+        endpoint.submit(work, operation, &[], 0).transpose()?;
         rmr.binding = binding;
         let Some(key) = key else { return Ok(0) };
         zone.adapter.windows.lock().insert(key, handle);

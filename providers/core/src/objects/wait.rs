@@ -44,7 +44,7 @@ impl<T: Transport> Locked<Cno<T>> {
         }
         let now = Instant::now();
         // OFED's value for a timeout, which its programs test for.
-        require(deadline.is_none_or(|end| now < end), Error(DAT_QUEUE_EMPTY))?;
+        require(deadline.is_none_or(|end| now < end), Error::from_status(DAT_QUEUE_EMPTY))?;
         self.adapter.transport().before_sleep();
         Ok(Some(self.sleep(deadline.map(|end| end - now))))
     }

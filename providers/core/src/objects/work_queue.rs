@@ -65,7 +65,6 @@ pub(crate) struct Posted {
     pub rmr: Handle,
 }
 
-#[derive(Default)]
 pub(crate) struct WorkQueue {
     /// A power of two long.
     entries: Box<[Posted]>,
@@ -73,9 +72,10 @@ pub(crate) struct WorkQueue {
     mask: u32,
     first: u32,
     next: u32,
-    /// The consumer's limit, plus the markers that are in the queue.
-    room: u32,
-    markers: u32,
+    /// The consumer's limit, which markers do not count against.
+    pub depth: u32,
+    /// The numbers of the latest markers, which may have gone.
+    markers: [Option<u32>; MAX_MARKERS as usize],
     id_prefix: u64,
 }
 
@@ -83,7 +83,7 @@ impl WorkQueue {
     pub fn new(depth: u32, id_prefix: u64) -> Self {
         let count = (depth + MAX_MARKERS).next_power_of_two();
         let entries = vec![Posted::default(); count as usize].into();
-        Self { entries, mask: count - 1, first: 0, next: 0, room: depth, markers: 0, id_prefix }
+        Self { entries, mask: count - 1, first: 0, next: 0, depth, markers: [None; _], id_prefix }
     }
 
     /// Goes on numbering after `earlier`, so that a late completion of its work matches nothing here.
@@ -102,16 +102,23 @@ impl WorkQueue {
     }
 
     #[inline(always)]
-    pub fn is_full(&self) -> bool {
-        self.len() >= self.room
+    pub fn has_room(&self) -> bool {
+        self.len() < self.depth || {
+            std::hint::cold_path();
+            self.len() - self.markers() < self.depth
+        }
     }
 
-    pub fn depth(&self) -> u32 {
-        self.room - self.markers
-    }
-
+    #[inline(always)]
     pub fn markers(&self) -> u32 {
-        self.markers
+        let is_there =
+            |number: Option<u32>| number.is_some_and(|it| self.holds(it) && self.entry(it).operation == MARKER);
+        u32::from(is_there(self.markers[0])) + u32::from(is_there(self.markers[1]))
+    }
+
+    #[inline(always)]
+    fn holds(&self, number: u32) -> bool {
+        number.wrapping_sub(self.first) < self.len()
     }
 
     #[inline(always)]
@@ -120,14 +127,17 @@ impl WorkQueue {
     }
 
     #[inline(always)]
-    fn index(&self, number: u32) -> usize {
-        (number & self.mask) as usize
+    fn entry(&self, number: u32) -> &Posted {
+        // SAFETY: the mask is one less than the length.
+        unsafe { self.entries.get_unchecked((number & self.mask) as usize) }
     }
 
     #[inline(always)]
     pub fn push(&mut self, posted: Posted) {
-        self.entries[self.index(self.next)] = posted;
+        let index = (self.next & self.mask) as usize;
         self.next = self.next.wrapping_add(1);
+        // SAFETY: as in `entry`.
+        *unsafe { self.entries.get_unchecked_mut(index) } = posted;
     }
 
     /// Undoes a `push`.
@@ -136,34 +146,25 @@ impl WorkQueue {
     }
 
     pub fn push_marker(&mut self) {
+        self.markers = [Some(self.next), self.markers[0]];
         self.push(Posted { operation: MARKER, ..Posted::default() });
-        self.markers += 1;
-        self.room += 1;
     }
 
     pub fn ends_suppressed(&self) -> bool {
-        !self.is_empty() && self.entries[self.index(self.next.wrapping_sub(1))].suppressed
+        !self.is_empty() && self.entry(self.next.wrapping_sub(1)).suppressed
     }
 
     pub fn is_all_suppressed(&self) -> bool {
-        (0..self.len()).all(|offset| self.entries[self.index(self.first.wrapping_add(offset))].suppressed)
+        (0..self.len()).all(|offset| self.entry(self.first.wrapping_add(offset)).suppressed)
     }
 
     /// Takes out the work with this number, and the suppressed work before it.
     #[inline(always)]
     pub fn complete(&mut self, number: u32) -> Option<&Posted> {
-        if number.wrapping_sub(self.first) >= self.len() {
-            std::hint::cold_path();
-            return None;
-        }
-        self.first = number.wrapping_add(1);
-        let posted = &self.entries[self.index(number)];
-        if posted.operation == MARKER {
-            std::hint::cold_path();
-            self.markers -= 1;
-            self.room -= 1;
-        }
-        Some(posted)
+        self.holds(number).then(|| {
+            self.first = number.wrapping_add(1);
+            self.entry(number)
+        })
     }
 
     pub fn pop(&mut self) -> Option<Posted> {
@@ -182,12 +183,12 @@ mod tests {
     #[test]
     fn a_completion_frees_the_suppressed_work_before_it_across_the_wrap() {
         let mut queue = WorkQueue::new(3, 0);
-        queue.succeed(&WorkQueue { next: u32::MAX - 1, ..WorkQueue::default() });
+        queue.succeed(&WorkQueue { next: u32::MAX - 1, ..WorkQueue::new(0, 0) });
         queue.push(posted(1, false));
         queue.push(posted(2, false));
         let id = queue.next_id() as u32;
         queue.push(posted(3, true));
-        assert!(queue.is_full());
+        assert!(!queue.has_room());
         assert_eq!(queue.complete(id).map(|work| work.cookie), Some(3));
         assert!(queue.is_empty());
         assert!(queue.complete(id).is_none());
@@ -199,10 +200,10 @@ mod tests {
         queue.push(posted(1, false));
         assert!(queue.ends_suppressed());
         queue.push_marker();
-        assert!(!queue.ends_suppressed() && !queue.is_full());
+        assert!(!queue.ends_suppressed() && queue.has_room());
         queue.push(posted(2, true));
-        assert!(queue.is_full());
+        assert!(!queue.has_room());
         queue.complete(1);
-        assert_eq!((queue.len(), queue.depth(), queue.markers()), (1, 2, 0));
+        assert_eq!((queue.len(), queue.depth, queue.markers()), (1, 2, 0));
     }
 }

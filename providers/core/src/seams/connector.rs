@@ -132,11 +132,12 @@ pub struct OpenFailure {
 
 impl OpenFailure {
     pub(crate) fn shortage(what: &str, cause: impl std::fmt::Display) -> Self {
-        let status = Error::resources(dat_api::DAT_RESOURCE_MEMORY).0;
+        let status = Error::resources(dat_api::DAT_RESOURCE_MEMORY).status();
         Self { status, absent: false, cause: format!("cannot {what}: {cause}") }
     }
 
-    pub(crate) fn refusal(what: &str, Error(status): Error) -> Self {
+    pub(crate) fn refusal(what: &str, error: Error) -> Self {
+        let status = error.status();
         Self { status, ..Self::shortage(what, dat_api::describe(status)) }
     }
 }

@@ -1,9 +1,12 @@
 //! A failed call's status code.
 
+use std::num::NonZero;
+
 use dat_api::*;
 
+/// It is never 0, so a `Result<()>` is just the status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Error(pub DAT_RETURN);
+pub struct Error(NonZero<DAT_RETURN>);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -11,7 +14,15 @@ impl Error {
     pub const NOT_SUPPORTED: Self = Self::new(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE);
 
     pub const fn new(kind: DAT_RETURN_TYPE, subtype: DAT_RETURN_SUBTYPE) -> Self {
-        Self(error(kind, subtype))
+        Self::from_status(error(kind, subtype))
+    }
+
+    pub const fn from_status(status: DAT_RETURN) -> Self {
+        Self(if let Some(status) = NonZero::new(status) { status } else { NonZero::<u32>::MAX })
+    }
+
+    pub const fn status(self) -> DAT_RETURN {
+        self.0.get()
     }
 
     pub const fn handle(subtype: DAT_RETURN_SUBTYPE) -> Self {
@@ -33,7 +44,7 @@ impl Error {
     }
 
     pub const fn is(self, kind: DAT_RETURN_TYPE) -> bool {
-        self.0 & DAT_TYPE_MASK == kind
+        self.status() & DAT_TYPE_MASK == kind
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) fn open<P: Provider>(name: &CStr, purpose: Purpose) -> Result<Arc<Ada
     let entry = entry_named(name).ok_or(Error::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED))?;
     note_open(entry, None);
     Ia::open::<P>(entry, purpose).map_err(|failure| {
-        let error = Error(failure.status);
+        let error = Error::from_status(failure.status);
         note_open(entry, Some(failure));
         error
     })

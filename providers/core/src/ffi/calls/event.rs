@@ -50,8 +50,8 @@ pub fn dat_evd_clear_unwaitable<T: Transport>(evd: Handle) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn dat_evd_dequeue<T: Transport>(evd: Handle, event: Pointer<DAT_EVENT>) -> Result<()> {
-    Evd::<T>::lock(evd)?.dequeue(event.event(2)?)
+pub fn dat_evd_dequeue<T: Transport>(mut evd: Locked<Evd<T>>, event: Pointer<DAT_EVENT>) -> Result<()> {
+    evd.dequeue(event.event(2)?)
 }
 
 /// One round of the wait. `resumed` is set after a sleep.

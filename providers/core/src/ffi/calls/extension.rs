@@ -103,10 +103,10 @@ fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments)
     let (target, immediate, flags) = (arguments.pointer(), arguments.int(), arguments.int());
     let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
-    local.segments(count, 4, |segments| {
-        let operation = Operation::WriteWithImmediate(remote(&target, segments?, 6)?, immediate);
-        endpoint.post(Work::new(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments?)
-    })
+    let room = &mut None;
+    let segments = local.segments(count, 4, room)?;
+    let operation = Operation::WriteWithImmediate(remote(&target, segments, 6)?, immediate);
+    endpoint.post(Work::new(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments)
 }
 
 fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
@@ -120,7 +120,7 @@ fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Res
     require(endpoint.parts.handles.pz == zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
     let operation = Operation::SendDatagram(&*route, queue_number);
     let work = Work::new(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?;
-    local.segments(count, 4, |segments| endpoint.post(work, operation, segments?))
+    endpoint.post(work, operation, local.segments(count, 4, &mut None)?)
 }
 
 fn read_counters<T: Transport>(handle: Handle, counter: u32, reset: bool) -> Result<Reading> {

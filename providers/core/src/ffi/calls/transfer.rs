@@ -3,7 +3,7 @@
 use dat_api::*;
 
 use crate::ffi::argument::{Count, Pointer};
-use crate::handles::{Handle, Kind};
+use crate::handles::{Handle, Kind, Locked};
 use crate::objects::{endpoint::Endpoint, post::Work, rmr::Rmr, srq::Srq};
 use crate::seams::transport::{Operation, Remote, Segment, Transport};
 use crate::seams::{Error, Result, require};
@@ -20,20 +20,13 @@ pub(super) fn remote(triplet: &Pointer<DAT_RMR_TRIPLET>, segments: &[Segment], p
 
 #[inline(always)]
 pub fn dat_ep_post_send<T: Transport>(
-    ep: Handle,
+    ep: Locked<Endpoint<T>>,
     count: Count,
     local: Pointer<Segment>,
     cookie: u64,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    local.segments(
-        count,
-        3,
-        #[inline(always)]
-        move |segments| {
-            Endpoint::<T>::lock(ep)?.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, segments?)
-        },
-    )
+    ep.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.segments(count, 3, &mut None)?)
 }
 
 pub fn dat_ep_post_send_with_invalidate<T: Transport>(
@@ -48,65 +41,48 @@ pub fn dat_ep_post_send_with_invalidate<T: Transport>(
     let endpoint = Endpoint::<T>::lock(ep)?;
     require(invalidate == DAT_FALSE || endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let operation = if invalidate == DAT_FALSE { Operation::Send } else { Operation::SendWithInvalidate(key) };
-    local.segments(count, 3, |segments| endpoint.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, operation, segments?))
+    endpoint.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.segments(count, 3, &mut None)?)
 }
 
 #[inline(always)]
 pub fn dat_ep_post_recv<T: Transport>(
-    ep: Handle,
+    ep: Locked<Endpoint<T>>,
     count: Count,
     local: Pointer<Segment>,
     cookie: u64,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    local.segments(
-        count,
-        3,
-        #[inline(always)]
-        move |segments| Endpoint::<T>::lock(ep)?.post_receive(Work::new(DAT_DTO_RECEIVE, cookie, flags, 5)?, segments?),
-    )
+    ep.post_receive(Work::new(DAT_DTO_RECEIVE, cookie, flags, 5)?, local.segments(count, 3, &mut None)?)
 }
 
 #[inline(always)]
 pub fn dat_ep_post_rdma_write<T: Transport>(
-    ep: Handle,
+    ep: Locked<Endpoint<T>>,
     count: Count,
     local: Pointer<Segment>,
     cookie: u64,
     target: Pointer<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    local.segments(
-        count,
-        3,
-        #[inline(always)]
-        move |segments| {
-            let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, segments?);
-            let operation = Operation::Write(remote(&target, segments, 5)?);
-            endpoint.post(Work::new(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
-        },
-    )
+    let room = &mut None;
+    let segments = local.segments(count, 3, room)?;
+    let operation = Operation::Write(remote(&target, segments, 5)?);
+    ep.post(Work::new(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
 }
 
 #[inline(always)]
 pub fn dat_ep_post_rdma_read<T: Transport>(
-    ep: Handle,
+    ep: Locked<Endpoint<T>>,
     count: Count,
     local: Pointer<Segment>,
     cookie: u64,
     source: Pointer<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    local.segments(
-        count,
-        3,
-        #[inline(always)]
-        move |segments| {
-            let (endpoint, segments) = (Endpoint::<T>::lock(ep)?, segments?);
-            let operation = Operation::Read(remote(&source, segments, 5)?);
-            endpoint.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
-        },
-    )
+    let room = &mut None;
+    let segments = local.segments(count, 3, room)?;
+    let operation = Operation::Read(remote(&source, segments, 5)?);
+    ep.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
 }
 
 pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
@@ -122,6 +98,11 @@ pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
     endpoint.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, &segments)
 }
 
-pub fn dat_srq_post_recv<T: Transport>(srq: Handle, count: Count, local: Pointer<Segment>, cookie: u64) -> Result<()> {
-    local.segments(count, 3, |segments| Srq::<T>::lock(srq)?.post(segments?, cookie))
+pub fn dat_srq_post_recv<T: Transport>(
+    mut srq: Locked<Srq<T>>,
+    count: Count,
+    local: Pointer<Segment>,
+    cookie: u64,
+) -> Result<()> {
+    srq.post(local.segments(count, 3, &mut None)?, cookie)
 }

@@ -29,7 +29,7 @@ macro_rules! dat2 {
         let function = DAT2.get().and_then(|table| table.0.$slot).ok_or(Error::NOT_SUPPORTED)?;
         // SAFETY: each pointer is to a local of the translator, or is the consumer's own for the same argument.
         let status = unsafe { function($($argument),*) };
-        if status == DAT_SUCCESS { Ok(()) } else { Err(Error(status)) }
+        if status == DAT_SUCCESS { Ok(()) } else { Err(Error::from_status(status)) }
     }};
 }
 

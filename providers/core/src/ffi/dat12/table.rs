@@ -11,7 +11,7 @@ use crate::seams::{Error, Result, require};
 
 #[inline(always)]
 fn entry(name: &'static str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    cancel::shield_lightly(|| match guard(name, || call().map_or_else(|Error(status)| status, |()| DAT_SUCCESS)) {
+    cancel::shield_lightly(|| match guard(name, || call().map_or_else(Error::status, |()| DAT_SUCCESS)) {
         DAT_SUCCESS => DAT_SUCCESS,
         status => v12::status_from_dat2(status),
     })
@@ -23,7 +23,7 @@ macro_rules! bare_dat2 {
         match cancel::shield_lightly(|| DAT2.get().and_then(|table| table.0.$slot)) {
             // SAFETY: each pointer is to a local, or is the consumer's own for the same argument.
             Some(function) => unsafe { function($($argument),*) },
-            None => Error::NOT_SUPPORTED.0,
+            None => Error::NOT_SUPPORTED.status(),
         }
     };
 }
@@ -45,7 +45,7 @@ unsafe extern "C" fn evd_wait(
     let mut taken = const { unsafe { std::mem::zeroed() } };
     let status = bare_dat2!(evd_wait_func(evd, timeout, threshold, &mut taken, remaining));
     entry("dat_evd_wait", || {
-        require(status == DAT_SUCCESS, Error(status))?;
+        require(status == DAT_SUCCESS, Error::from_status(status))?;
         place().map(|place| _ = place.write(structures::event(&taken)))
     })
 }
@@ -63,7 +63,7 @@ fn passing_on() -> DAT_PROVIDER {
         ($($kind:ident $slot:ident $function:ident($($argument:ident: $type:ty),*);)*) => {$(
             unsafe extern "C" fn $function($($argument: $type),*) -> DAT_RETURN {
                 let status = bare_dat2!($slot($($argument),*));
-                entry(stringify!($function), || require(status == DAT_SUCCESS, Error(status)))
+                entry(stringify!($function), || require(status == DAT_SUCCESS, Error::from_status(status)))
             }
             if std::mem::offset_of!(DAT_PROVIDER, $slot) < v12::TABLE_WORDS * size_of::<usize>() {
                 table.$slot = Some($function);

@@ -55,7 +55,7 @@ impl Connectors<Verbs> for Ucm {
         let mailbox = Mailbox::new(&device, &settings.sizes).map_err(|error| {
             let (entries, why) = (settings.sizes.queue, explain_memory(&error));
             let cause = format!("cannot make ucm's queues of {entries} messages on {device}: {why}");
-            fault(Error::resources(DAT_RESOURCE_MEMORY).0, cause)
+            fault(Error::resources(DAT_RESOURCE_MEMORY).status(), cause)
         })?;
         opening.watcher.add(mailbox.fd(), 0, Interest::Read).map_err(|error| failed("watch ucm's queue", &error))?;
         let station = Station { lid: port.lid, gid, queue_number: mailbox.number() };
