@@ -94,11 +94,12 @@ impl<'a> Target<'a> {
         let copy = |offset, size| unsafe { self.start.add(offset).copy_from(source.start.add(offset), size) };
         let both_ends = |size| (copy(0, size), copy(self.length - size, size)).0;
         match self.length {
-            8..16 => both_ends(8),
-            16..32 => both_ends(16),
-            32..=64 => both_ends(32),
+            65.. => copy(0, self.length),
+            32.. => both_ends(32),
+            16.. => both_ends(16),
+            8.. => both_ends(8),
+            1.. => copy(0, self.length),
             0 => {}
-            _ => copy(0, self.length),
         }
     }
 

@@ -66,16 +66,17 @@ impl Channel {
     }
 
     /// A short message through shared memory costs as much in instructions as on its way, so its post is in line.
+    /// The request is made where it is used, and then stays in registers.
     #[inline(always)]
-    pub fn post(&self, request: NewRequest) {
-        let (mut state, length) = (self.state.lock(), request.header.total.get());
+    pub fn post<'a>(&self, length: u32, request: impl Fn() -> NewRequest<'a>) {
+        let mut state = self.state.lock();
         if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
             && length.wrapping_sub(1) < SharedPipe::SHORT
             && connection.requests.is_inline(length)
         {
-            return connection.post(pipe, request).unwrap_or_else(|fault| self.fail(&mut state, fault));
+            return connection.post(pipe, request()).unwrap_or_else(|fault| self.fail(&mut state, fault));
         }
-        self.post_any(state, request);
+        self.post_any(state, request());
     }
 
     #[inline(never)]
@@ -146,19 +147,17 @@ impl Channel {
     /// A turn of a shared pipe that is polled again and again, if there is anything to do. Returns its steps.
     #[inline(always)]
     pub fn poll(&self) -> u32 {
-        match self.state.lock() {
-            state if state.is_idle() => 0,
-            state => self.poll_busy(state),
-        }
+        let mut state = self.state.lock();
+        if state.is_idle() { 0 } else { self.poll_busy(&mut state) }
     }
 
     #[inline(never)]
-    fn poll_busy(&self, mut state: Guard<State>) -> u32 {
+    fn poll_busy(&self, state: &mut State) -> u32 {
         let turn = match &mut *state {
             State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.turn(pipe, true),
             other => other.turn(true),
         };
-        turn.unwrap_or_else(|fault| self.fail(&mut state, fault)).steps
+        turn.unwrap_or_else(|fault| self.fail(state, fault)).steps
     }
 
     pub fn is_tcp(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use dapl_core::transport::{Completion, Notice, Owner};
+use dapl_core::transport::{Completion, Notice, Owner, Received};
 use dapl_core::{Error, Result};
 use dapl_os::Lock;
 use dat_api::DAT_RESOURCE_MEMORY;
@@ -38,10 +38,11 @@ impl CompletionQueue {
             .map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
     }
 
-    #[inline(always)]
-    pub fn push(&self, completion: Completion) {
+    /// It takes the fields apart, since a copy from the stack would stall on the narrow stores that put them there.
+    #[inline(never)]
+    pub fn push(&self, id: u64, status: u32, length: u32, queue_number: u32, received: Received) {
         let mut state = self.state.lock();
-        state.entries.push_back(completion);
+        state.entries.push_back(Completion { id, status, length, queue_number, received });
         self.occupied.store(true, Relaxed);
         if std::mem::take(&mut state.armed) {
             drop(state);

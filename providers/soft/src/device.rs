@@ -193,8 +193,8 @@ impl Transport for Device {
     }
 
     #[inline(always)]
-    fn poll(&self, queue: &Self::CompletionQueue) -> Option<Completion> {
-        queue.pop()
+    fn poll<R>(&self, queue: &Self::CompletionQueue, take: impl FnOnce(Completion) -> R) -> Option<R> {
+        Some(take(queue.pop()?))
     }
 
     fn arm(&self, queue: &Self::CompletionQueue) {
@@ -272,15 +272,16 @@ impl Transport for Device {
             }
         };
         let QueuePair::Connected(channel, _) = queue_pair else { return Err(Error::NOT_SUPPORTED) };
-        let header = Header {
-            flags: if request.signalled { ACK_WANTED } else { 0 },
-            total: request.length.into(),
-            address: target.address.into(),
-            key: target.key.into(),
-            ..Header::control(kind, value)
-        };
-        let Request { id, fenced, segments, .. } = *request;
-        channel.post(NewRequest { id, header, fenced, segments, operands });
+        let Request { id, fenced, segments, length: total, signalled, .. } = *request;
+        let (flags, Remote { address, key }) = (if signalled { ACK_WANTED } else { 0 }, target);
+        channel.post(
+            total,
+            #[inline(always)]
+            move || {
+                let header = Header { flags, total, address, key, ..Header::control(kind, value) };
+                NewRequest { id, header, fenced, segments, operands }
+            },
+        );
         Ok(())
     }
 

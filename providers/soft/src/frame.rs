@@ -1,7 +1,6 @@
 //! Frames: the same header on both kinds of pipe. docs/soft.md describes the protocol.
 
 use dapl_core::transport::Segment;
-use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The most in one message, and so in one frame.
@@ -64,63 +63,47 @@ pub const NOT_TAKEN: u32 = 2;
 pub struct Header {
     pub kind: u8,
     pub flags: u8,
-    pub reserved: U16,
+    pub reserved: u16,
     /// Of this frame's payload. A long message takes several frames, whose headers differ only in this and `done`.
-    pub length: U32,
+    pub length: u32,
     /// How many of the receiver's requests the sender has finished.
-    pub done: U32,
+    pub done: u32,
     /// Of the whole message, or of the data to read.
-    pub total: U32,
-    pub address: U64,
-    pub key: U32,
+    pub total: u32,
+    pub address: u64,
+    pub key: u32,
     /// Immediate data, a key to invalidate, or what `kind` says.
-    pub value: U32,
+    pub value: u32,
 }
+
+const _: () = assert!(cfg!(target_endian = "little"), "headers are little-endian");
 
 pub const HEADER: usize = size_of::<Header>();
 
 impl Header {
     pub fn control(kind: u8, value: u32) -> Self {
-        Self { kind, value: value.into(), ..Self::default() }
+        Self { kind, value, ..Self::default() }
     }
 
     /// The header as it lies in a ring. Words that are made in registers reach the peer sooner than copied bytes.
     #[inline(always)]
     pub fn to_words(self) -> [u64; 4] {
-        let pair = |low: u32, high: U32| u64::from(low) | u64::from(high.get()) << 32;
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         let first = u32::from(self.kind) | u32::from(self.flags) << 8;
-        [
-            pair(first, self.length),
-            pair(self.done.get(), self.total),
-            self.address.get(),
-            pair(self.key.get(), self.value),
-        ]
+        [pair(first, self.length), pair(self.done, self.total), self.address, pair(self.key, self.value)]
     }
 
     #[inline(always)]
     pub fn from_words([first, second, address, last]: [u64; 4]) -> Self {
-        let (low, high) = (|word: u64| U32::new(word as u32), |word: u64| U32::new((word >> 32) as u32));
-        Self {
-            kind: first as u8,
-            flags: (first >> 8) as u8,
-            reserved: U16::ZERO,
-            length: high(first),
-            done: low(second),
-            total: high(second),
-            address: address.into(),
-            key: low(last),
-            value: high(last),
-        }
+        let (kind, flags, high) = (first as u8, (first >> 8) as u8, |word: u64| (word >> 32) as u32);
+        let (length, done, total, key, value) = (high(first), second as u32, high(second), last as u32, high(last));
+        Self { kind, flags, reserved: 0, length, done, total, address, key, value }
     }
 
     /// The memory that it names, from this offset on.
     #[inline(always)]
     pub fn target(&self, offset: u32, segment_length: u32) -> Segment {
-        Segment {
-            virtual_address: self.address.get().wrapping_add(offset.into()),
-            segment_length,
-            lmr_context: self.key.get(),
-        }
+        Segment { virtual_address: self.address.wrapping_add(offset.into()), segment_length, lmr_context: self.key }
     }
 
     #[inline(always)]

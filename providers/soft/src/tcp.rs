@@ -159,7 +159,7 @@ impl TcpPipe {
     /// The next header, if it is here and so is a payload that fits beside it.
     fn whole_frame(&self) -> Option<Header> {
         let (header, rest) = Header::read_from_prefix(self.inbox.waiting()).ok()?;
-        let length = header.length.get() as usize;
+        let length = header.length as usize;
         (length <= rest.len() || length > INBOX - HEADER).then_some(header)
     }
 }
@@ -172,7 +172,7 @@ impl Pipe for TcpPipe {
     const ACK_PATIENCE: u8 = 4;
 
     fn begin(&mut self, frame: &Header) -> Outcome<bool> {
-        let needed = HEADER + if frame.length <= Self::SHORT { frame.length.get() as usize } else { 0 };
+        let needed = HEADER + if frame.length <= Self::SHORT { frame.length as usize } else { 0 };
         if self.outbox.room().len() < needed {
             self.send(Source::EMPTY)?;
         }
@@ -216,7 +216,7 @@ impl Pipe for TcpPipe {
     }
 
     fn read(&mut self, frame: &Header, offset: u32, piece: Target) -> Outcome<u32> {
-        let (mut moved, unread) = (0, (frame.length.get() - offset) as usize);
+        let (mut moved, unread) = (0, (frame.length - offset) as usize);
         if self.inbox.waiting().is_empty() {
             // The kernel copies in any order, so the frame's last word comes by way of the inbox.
             moved = self.receive(piece.part(0, piece.len().min(unread.saturating_sub(8))), unread)?;

@@ -193,6 +193,8 @@ impl Pointer<Segment> {
     #[inline(always)]
     pub fn segments<'a>(&'a self, count: Count, position: u32, room: &'a mut SegmentRoom) -> Result<&'a [Segment]> {
         if self.is_usable() {
+            // SAFETY: null is not usable.
+            unsafe { std::hint::assert_unchecked(!self.0.is_null()) };
             return self.array(count, position);
         }
         let copy = room.insert(Default::default()).get_mut(..count.0 as usize).ok_or(Error::argument(position - 1))?;

@@ -9,7 +9,7 @@ use super::evd::SharedReceive;
 use super::rmr::Rmr;
 use super::srq::Srq;
 use super::work_queue::{HANDLE_SHIFT, MARKER, Posted, RECEIVE_LANE, SHARED_LANE};
-use crate::handles::{Handle, Kind};
+use crate::handles::{Handle, Kind, Locked};
 use crate::seams::transport::{Completion, Received, Transport};
 use crate::shared::adapter::Deferred;
 use crate::shared::event::Event;
@@ -24,16 +24,25 @@ pub(crate) fn translate<T: Transport>(
     out: &mut Event,
 ) -> bool {
     let endpoint = || Endpoint::<T>::try_lock_compressed(id >> HANDLE_SHIFT);
-    match (status, received) {
-        (DAT_DTO_SUCCESS, Received::Nothing) => match endpoint() {
-            Some(mut endpoint) => endpoint.complete_request(id, DAT_DTO_SUCCESS, out),
-            None => translate_any::<T>(id, DAT_DTO_SUCCESS, 0, 0, Received::Nothing, None, out),
-        },
-        (DAT_DTO_SUCCESS, Received::Plain) if let Some(mut endpoint) = endpoint() => {
-            endpoint.complete_receive(id, DAT_DTO_SUCCESS, length, Received::Plain, out)
-        }
-        _ => translate_any::<T>(id, status, length, queue_number, received, queued, out),
+    if matches!(received, Received::Nothing) && status == DAT_DTO_SUCCESS {
+        let Some(endpoint) = endpoint() else {
+            return await_endpoint::<T>(id, out);
+        };
+        return endpoint.complete_request(id, DAT_DTO_SUCCESS, out);
     }
+    if status == DAT_DTO_SUCCESS
+        && received == Received::Plain
+        && let Some(mut endpoint) = endpoint()
+    {
+        return endpoint.complete_receive(id, DAT_DTO_SUCCESS, length, Received::Plain, out);
+    }
+    translate_any::<T>(id, status, length, queue_number, received, queued, out)
+}
+
+#[cold]
+#[inline(never)]
+fn await_endpoint<T: Transport>(id: u64, out: &mut Event) -> bool {
+    translate_any::<T>(id, DAT_DTO_SUCCESS, 0, 0, Received::Nothing, None, out)
 }
 
 #[cold]
@@ -89,8 +98,8 @@ fn amend(posted: &Posted, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) ->
         DAT_IB_DTO_CMP_SWAP => extend(DAT_IB_CMP_AND_SWAP),
         DAT_IB_DTO_RDMA_WRITE_IMMED => extend(DAT_IB_RDMA_WRITE_IMMED),
         DAT_IB_DTO_SEND_UD => extend(DAT_IB_UD_SEND),
-        DAT_DTO_BIND_MW => *out = Event::bind(posted.rmr, posted.cookie, status),
-        _ => *out = Event::new(0),
+        DAT_DTO_BIND_MW => out.set_bind(posted.rmr, posted.cookie, status),
+        _ => {}
     }
     posted.operation != MARKER
 }
@@ -106,15 +115,15 @@ pub(crate) fn hand_over<T: Transport>(buffer: SharedReceive) {
     let _ = Endpoint::<T>::lock(buffer.endpoint).map(|mut endpoint| endpoint.held_buffers -= 1);
 }
 
-impl<T: Transport> Endpoint<T> {
+impl<T: Transport> Locked<Endpoint<T>> {
     #[inline(always)]
-    fn complete_request(&mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
-        let Some(posted) = self.requests.complete(id as u32) else { return false };
-        let has_event = posted_event(self.handle, posted, status, out);
-        if status != DAT_DTO_SUCCESS || self.draining.is_some() {
-            return self.note_request(status, has_event);
+    fn complete_request(mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
+        let Endpoint { requests, handle, draining, .. } = &mut *self;
+        let Some(posted) = requests.complete(id as u32) else { return false };
+        if posted.operation > DAT_DTO_RECEIVE || status != DAT_DTO_SUCCESS || draining.is_some() {
+            return self.complete_eventful_request(id, status, out);
         }
-        has_event
+        posted_event(*handle, posted, status, out)
     }
 
     #[inline(always)]
@@ -124,13 +133,15 @@ impl<T: Transport> Endpoint<T> {
         true
     }
 
+    /// One that may fail the connection, end its draining, or have a special event.
     #[cold]
-    fn note_request(&mut self, status: DAT_DTO_COMPLETION_STATUS, has_event: bool) -> bool {
+    #[inline(never)]
+    fn complete_eventful_request(mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
         self.note_status("request", status);
         if self.draining.is_some() && self.requests.is_empty() {
             self.adapter.defer(Deferred::FinishDisconnect(self.handle));
         }
-        has_event
+        posted_event(self.handle, self.requests.entry(id as u32), status, out)
     }
 
     #[inline(always)]
@@ -145,24 +156,20 @@ impl<T: Transport> Endpoint<T> {
             self.note_status("receive", status);
             return out.set_transfer(self.handle, cookie, status, 0, DAT_DTO_RECEIVE);
         }
-        let is_datagram = self.is_datagram();
-        let mut report = |operation, counter| {
-            self.counters.count_data(counter, length);
-            out.set_transfer(self.handle, cookie, status, length, operation);
+        let (operation, counter) = match received {
+            _ if self.is_datagram() => (DAT_IB_DTO_RECV_UD, DCNT_EP_RECV_UD),
+            Received::Plain | Received::Nothing => (DAT_DTO_RECEIVE, DCNT_EP_RECV),
+            Received::Invalidate(_) => (DAT_DTO_RECEIVE_WITH_INVALIDATE, DCNT_EP_RECV),
+            Received::Immediate(_) => (DAT_IB_DTO_RECV_IMMED, DCNT_EP_RECV_RDMA_IMM),
         };
+        self.counters.count_data(counter, length);
+        out.set_transfer(self.handle, cookie, status, length, operation);
         match received {
-            _ if is_datagram => {
-                report(DAT_IB_DTO_RECV_UD, DCNT_EP_RECV_UD);
-                out.extend(DAT_IB_DTO_EVENT, DAT_IB_UD_RECV);
-            }
-            Received::Plain | Received::Nothing => report(DAT_DTO_RECEIVE, DCNT_EP_RECV),
-            Received::Invalidate(key) => {
-                report(DAT_DTO_RECEIVE_WITH_INVALIDATE, DCNT_EP_RECV);
-                out.0.event_data.dto_completion_event_data.rmr_context = key;
-            }
+            _ if operation == DAT_IB_DTO_RECV_UD => _ = out.extend(DAT_IB_DTO_EVENT, DAT_IB_UD_RECV),
+            Received::Plain | Received::Nothing => {}
+            Received::Invalidate(key) => out.0.event_data.dto_completion_event_data.rmr_context = key,
             Received::Immediate(data) => {
-                report(DAT_IB_DTO_RECV_IMMED, DCNT_EP_RECV_RDMA_IMM);
-                out.extend(DAT_IB_DTO_EVENT, DAT_IB_RDMA_WRITE_IMMED_DATA).val.immed.data = data;
+                out.extend(DAT_IB_DTO_EVENT, DAT_IB_RDMA_WRITE_IMMED_DATA).val.immed.data = data
             }
         }
     }

@@ -25,27 +25,39 @@ impl<T: Transport> Evd<T> {
 
     #[inline(always)]
     pub fn dequeue(&mut self, out: &mut Event) -> Result<()> {
-        require(self.waiter.is_none(), Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
         self.transport().progress(self.link.completions.as_ref());
-        if self.queue.is_empty() {
-            let Some(completions) = &self.link.completions else {
-                return self.count_dequeue(Err(self.nothing(DAT_QUEUE_EMPTY)));
-            };
-            let nothing = self.nothing(DAT_QUEUE_EMPTY);
-            let Some(completion) = self.transport().poll(completions) else { return self.count_dequeue(Err(nothing)) };
-            if translate::<T>(completion, None, out) {
-                out.0.evd_handle = self.link.handle.raw();
-                return self.count_dequeue(Ok(()));
-            }
+        if self.waiter.is_some() || !self.queue.is_empty() {
+            return self.dequeue_queued(out, 0);
         }
-        self.dequeue_queued(out)
+        let Self { link, counters, .. } = self;
+        let Some(completions) = &link.completions else {
+            return self.count_dequeue(Err(self.link.nothing(DAT_QUEUE_EMPTY)));
+        };
+        let nothing = link.nothing(DAT_QUEUE_EMPTY);
+        let found = link.adapter.transport().poll(
+            completions,
+            #[inline(always)]
+            |completion| {
+                // Both come first, so that nothing is left to do after a completion that gives an event.
+                counters.count(DCNT_EVD_DEQUEUE_FOUND);
+                out.0.evd_handle = link.handle.raw();
+                translate::<T>(completion, None, out)
+            },
+        );
+        match found {
+            Some(true) => Ok(()),
+            Some(false) => self.dequeue_queued(out, 1),
+            None => self.count_dequeue(Err(nothing)),
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn dequeue_queued(&mut self, out: &mut Event) -> Result<()> {
+    fn dequeue_queued(&mut self, out: &mut Event, miscounted: u64) -> Result<()> {
+        self.counters.0[DCNT_EVD_DEQUEUE_FOUND as usize] -= miscounted;
+        require(self.waiter.is_none(), Error::state(DAT_INVALID_STATE_EVD_WAITER))?;
         let found = self.take_queued(out);
-        self.count_dequeue(require(found, self.nothing(DAT_QUEUE_EMPTY)))
+        self.count_dequeue(require(found, self.link.nothing(DAT_QUEUE_EMPTY)))
     }
 
     #[inline(always)]
@@ -67,7 +79,7 @@ impl<T: Transport> Evd<T> {
     pub fn absorb(&mut self, limit: u32) {
         while self.queued() < limit
             && let Some(completions) = &self.link.completions
-            && let Some(completion) = self.transport().poll(completions)
+            && let Some(completion) = self.transport().poll(completions, |it| it)
         {
             let (mut shared_receive, mut event) = (None, Event::new(0));
             if translate::<T>(completion, Some(&mut shared_receive), &mut event) {

@@ -35,6 +35,12 @@ pub(crate) struct EvdLink<T: Transport> {
 }
 
 impl<T: Transport> EvdLink<T> {
+    /// As in OFED, "nothing there" has no error class on a DTO EVD: programs compare the whole value.
+    #[inline(always)]
+    pub fn nothing(&self, kind: DAT_RETURN_TYPE) -> Error {
+        if self.completions.is_some() { Error::from_status(kind) } else { Error::new(kind, DAT_NO_SUBTYPE) }
+    }
+
     /// The adapter's EVD with this handle, if it takes one of these streams.
     pub fn of(
         adapter: &Arc<Adapter<T>>,
@@ -156,12 +162,6 @@ impl<T: Transport> Evd<T> {
 
     pub fn queued(&self) -> u32 {
         self.queue.len() as u32
-    }
-
-    /// As in OFED, "nothing there" has no error class on a DTO EVD: programs compare the whole value.
-    #[inline(always)]
-    pub fn nothing(&self, kind: DAT_RETURN_TYPE) -> Error {
-        if self.link.completions.is_some() { Error::from_status(kind) } else { Error::new(kind, DAT_NO_SUBTYPE) }
     }
 
     pub(super) fn pop(&mut self) -> Option<(Event, Option<SharedReceive>)> {

@@ -116,7 +116,7 @@ impl<T: Transport> Locked<Evd<T>> {
         require(self.waiter.take().is_none_or(|waiter| !waiter.dismissed), UNWAITABLE)?;
         let found = self.queued() >= threshold && self.take_queued(event);
         *more = self.queued() as DAT_COUNT;
-        require(found, self.nothing(DAT_TIMEOUT_EXPIRED)).map(|()| None)
+        require(found, self.link.nothing(DAT_TIMEOUT_EXPIRED)).map(|()| None)
     }
 
     /// The waiter was cancelled in its sleep. What came for it is now the CNO's to announce.

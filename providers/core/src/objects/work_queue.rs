@@ -127,7 +127,7 @@ impl WorkQueue {
     }
 
     #[inline(always)]
-    fn entry(&self, number: u32) -> &Posted {
+    pub fn entry(&self, number: u32) -> &Posted {
         // SAFETY: the mask is one less than the length.
         unsafe { self.entries.get_unchecked((number & self.mask) as usize) }
     }

@@ -237,8 +237,9 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// Only ever grows the queue, and keeps what it holds. Never runs beside `poll` on the same queue.
     fn grow_completion_queue(&self, queue: &Self::CompletionQueue, entries: u32) -> Result<()>;
 
-    /// The oldest completion. The core polls a queue from one thread at a time.
-    fn poll(&self, queue: &Self::CompletionQueue) -> Option<Completion>;
+    /// Gives `take` the oldest completion, in line, so that it is compiled for what is known where it is called. The
+    /// core polls a queue from one thread at a time.
+    fn poll<R>(&self, queue: &Self::CompletionQueue, take: impl FnOnce(Completion) -> R) -> Option<R>;
 
     /// Asks for one [`Notice::Completions`] at the next completion. The core polls again afterwards.
     fn arm(&self, queue: &Self::CompletionQueue);

@@ -31,12 +31,11 @@ impl Event {
         };
     }
 
-    pub fn bind(rmr: Handle, cookie: u64, status: DAT_DTO_COMPLETION_STATUS) -> Self {
-        let mut event = Self::new(DAT_RMR_BIND_COMPLETION_EVENT);
-        let user_cookie = DAT_CONTEXT { as_64: cookie };
-        event.0.event_data.rmr_completion_event_data =
-            DAT_RMR_BIND_COMPLETION_EVENT_DATA { rmr_handle: rmr.raw(), user_cookie, status };
-        event
+    pub fn set_bind(&mut self, rmr: Handle, cookie: u64, status: DAT_DTO_COMPLETION_STATUS) {
+        let (rmr_handle, user_cookie) = (rmr.raw(), DAT_CONTEXT { as_64: cookie });
+        self.0.event_number = DAT_RMR_BIND_COMPLETION_EVENT;
+        self.0.event_data.rmr_completion_event_data =
+            DAT_RMR_BIND_COMPLETION_EVENT_DATA { rmr_handle, user_cookie, status };
     }
 
     /// The private data must outlive the event.

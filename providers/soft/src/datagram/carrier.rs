@@ -37,7 +37,7 @@ impl Carrier {
     pub fn queue(&mut self, queue_number: u32, payload: &[u8]) {
         let fits = self.headers.len() * HEADER + self.payloads.len() < MAX_BACKLOG;
         if fits && self.headers.try_reserve(1).and(self.payloads.try_reserve(payload.len())).is_ok() {
-            let length = (payload.len() as u32).into();
+            let length = payload.len() as u32;
             self.headers.push_back(Header { length, total: length, ..Header::control(kind::DATAGRAM, queue_number) });
             self.payloads.extend(payload);
         }
@@ -61,7 +61,7 @@ impl Carrier {
     fn take<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
         let started = self.arriving.take().map(Ok).or_else(|| pipe.next().transpose().map(|it| Ok((it?, 0))));
         let Some((header, mut got)) = started.transpose()? else { return Ok(false) };
-        let length = header.length.get() as usize;
+        let length = header.length as usize;
         if !matches!(header.kind, kind::DATAGRAM | kind::ROUTE_FREED) || header.flags != 0 || length > MTU {
             return Err(Fault::Violation("a frame on a route is no datagram"));
         }
@@ -75,7 +75,7 @@ impl Carrier {
         pipe.release(&header);
         if header.kind == kind::ROUTE_FREED {
             self.freed_there = true;
-        } else if let Some(queue) = self.directory.find(header.value.get()) {
+        } else if let Some(queue) = self.directory.find(header.value) {
             queue.deliver(&self.payload[..length]);
         }
         Ok(true)
@@ -98,7 +98,7 @@ impl Carrier {
         }
         loop {
             let (offset, piece) = (self.departing.take().unwrap_or(0), self.payloads.as_slices().0);
-            let left = header.length.get() - offset;
+            let left = header.length - offset;
             let written = pipe.write(header, offset, Source::from(&piece[..piece.len().min(left as usize)]))?;
             self.payloads.drain(..written as usize);
             if written == left {

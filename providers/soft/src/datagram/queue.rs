@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use dapl_core::transport::{Access, Completion, Received, Segment};
+use dapl_core::transport::{Access, Received, Segment};
 use dapl_os::{Lock, Target};
 use dat_api::*;
 
@@ -81,7 +81,7 @@ impl DatagramQueue {
         if signalled || !gathered {
             let status = if gathered { DAT_DTO_SUCCESS } else { DAT_DTO_ERR_LOCAL_PROTECTION };
             let (queue_number, received) = (self.number, Received::Nothing);
-            self.request_completions.push(Completion { id, status, length: 0, queue_number, received });
+            self.request_completions.push(id, status, 0, queue_number, received);
         }
     }
 
@@ -107,7 +107,7 @@ impl DatagramQueue {
 
     fn complete_receive(&self, id: u64, status: DAT_DTO_COMPLETION_STATUS, length: u32) {
         let (queue_number, received) = (self.number, Received::Plain);
-        self.receive_completions.push(Completion { id, status, length, queue_number, received });
+        self.receive_completions.push(id, status, length, queue_number, received);
     }
 }
 

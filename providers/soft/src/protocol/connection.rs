@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dapl_core::transport::{Completion, Received};
+use dapl_core::transport::Received;
 use dat_api::*;
 
 use super::requests::Requests;
@@ -159,14 +159,14 @@ impl Connection {
         received: Received,
     ) -> bool {
         let Some(id) = self.receives.own.pop() else { return false };
-        self.receive_completions.push(Completion { id, status, length, queue_number: self.queue_number, received });
+        self.receive_completions.push(id, status, length, self.queue_number, received);
         true
     }
 
     #[inline]
     pub(super) fn complete_request(&mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS) {
         let queue_number = self.queue_number;
-        self.request_completions.push(Completion { id, status, length: 0, queue_number, received: Received::Nothing });
+        self.request_completions.push(id, status, 0, queue_number, Received::Nothing);
     }
 
     #[cold]

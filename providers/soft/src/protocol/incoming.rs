@@ -40,7 +40,7 @@ impl Connection {
         }
         let mut steps = 0;
         let step = loop {
-            let step = self.take(pipe)?;
+            let step = if self.arriving.is_some() { self.resume_frame(pipe)? } else { self.take(pipe)? };
             steps += u32::from(step != Step::Stuck);
             if step != Step::Moved || steps == FAIR_SHARE {
                 break step;
@@ -61,18 +61,15 @@ impl Connection {
     /// Most frames are a whole short write or send. Knowing that, the compiler drops most of `take_frame`.
     #[inline(always)]
     fn take<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<Step> {
-        if self.arriving.is_some() {
-            return self.resume_frame(pipe);
-        }
         let Some(header) = pipe.next()? else { return Ok(Step::Stuck) };
         let is_whole = header.total == header.length && !header.is_rendezvous() && self.message.is_none();
-        let is_short = is_whole && header.length.get().wrapping_sub(1) < P::SHORT;
+        let is_short = is_whole && header.length.wrapping_sub(1) < P::SHORT;
         let short = |kind| Header { kind, flags: header.flags & ACK_WANTED, total: header.length, ..header };
-        match header.kind {
-            kind::WRITE if is_short => self.take_frame(pipe, short(kind::WRITE)),
-            kind::SEND if is_short => self.take_frame(pipe, short(kind::SEND)),
-            _ => self.take_any_frame(pipe, header.to_words()),
-        }
+        Ok(match header.kind {
+            kind::WRITE if is_short => self.take_frame(pipe, short(kind::WRITE))?,
+            kind::SEND if is_short => self.take_frame(pipe, short(kind::SEND))?,
+            _ => self.take_any_frame(pipe, header.to_words())?,
+        })
     }
 
     #[inline(never)]
@@ -87,7 +84,7 @@ impl Connection {
             sink @ (Sink::Target | Sink::Receive) => self.take_piece(pipe, Arriving { header, sink, start, read: 0 }),
             sink => {
                 self.arriving = Some(Arriving { header, sink, start, read: 0 });
-                self.resume_frame(pipe)
+                Ok(Step::Moved)
             }
         }
     }
@@ -101,7 +98,7 @@ impl Connection {
     #[inline(always)]
     fn take_piece<P: Pipe>(&mut self, pipe: &mut P, frame: Arriving) -> Outcome<Step> {
         let Arriving { header, sink, start, read } = frame;
-        let left = header.length.get() - read;
+        let left = header.length - read;
         let landed = match sink {
             _ if left == 0 => Some(Some(0)),
             Sink::Target => self.land(pipe, &frame, Some(header.target(start + read, left)), Access::REMOTE_WRITE)?,
@@ -128,7 +125,7 @@ impl Connection {
     /// Checks a header, and decides where its payload goes.
     #[inline(always)]
     fn admit(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
-        let (length, total) = (header.length.get(), header.total.get());
+        let (length, total) = (header.length, header.total);
         expect(length <= MAX_MESSAGE && total <= MAX_MESSAGE, "a length is beyond the limit")?;
         match header.kind {
             kind if kind::is_request(kind) && !matches!(self.intake, Intake::Open) => Ok(Sink::Nowhere),
@@ -142,14 +139,13 @@ impl Connection {
                 Ok(Sink::Operands)
             }
             kind::RESPONSE => {
-                let number = header.value.get();
+                let number = header.value;
                 expect(
                     number.wrapping_sub(self.requests.first) < self.requests.in_flight(),
                     "a response answers nothing",
                 )?;
                 let entry = self.requests.entry(number);
-                let fits =
-                    kind::wants_response(entry.header.kind) && length <= entry.header.total.get() - entry.answered;
+                let fits = kind::wants_response(entry.header.kind) && length <= entry.header.total - entry.answered;
                 expect(fits, "a response is longer than its request")?;
                 Ok(Sink::Response)
             }
@@ -160,7 +156,7 @@ impl Connection {
 
     #[inline(always)]
     fn admit_data(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
-        let (length, total, is_write) = (header.length.get(), header.total.get(), header.kind >= kind::WRITE);
+        let (length, total, is_write) = (header.length, header.total, header.kind >= kind::WRITE);
         let sink = if is_write { Sink::Target } else { Sink::Receive };
         if let Some((earlier, _)) = &self.message {
             let identity = |it: &Header| (it.kind, it.total, it.address, it.key, it.value);
@@ -239,7 +235,7 @@ impl Connection {
 
     #[inline(never)]
     fn read_other_payload<P: Pipe>(&mut self, pipe: &mut P, frame: Arriving) -> Outcome<u32> {
-        let (number, left) = (frame.header.value.get(), frame.header.length.get() - frame.read);
+        let (number, left) = (frame.header.value, frame.header.length - frame.read);
         match frame.sink {
             Sink::Operands => {
                 pipe.read(&frame.header, frame.read, Target::from(&mut self.operands[frame.read as usize..]))
@@ -265,10 +261,10 @@ impl Connection {
             self.finish_response(&header);
         }
         // Before a receive completes, since a reply comes after the send that it answers.
-        self.acknowledge(header.done.get())?;
-        let come = start + header.length.get();
+        self.acknowledge(header.done)?;
+        let come = start + header.length;
         match sink {
-            Sink::Target | Sink::Receive if come == header.total.get() => self.finish_message(pipe, &header),
+            Sink::Target | Sink::Receive if come == header.total => self.finish_message(pipe, &header),
             Sink::Target | Sink::Receive => self.message = Some((header, come)),
             Sink::Operands => self.execute(&header),
             Sink::Nowhere if !kind::is_request(header.kind) => return self.obey(pipe, &header),
@@ -298,7 +294,7 @@ impl Connection {
             let entry = self.requests.entry(self.requests.first);
             let (id, signalled) = (entry.id, entry.signalled());
             if kind::wants_response(entry.header.kind) {
-                expect(entry.answered == entry.header.total.get(), "it finished a read without answering it")?;
+                expect(entry.answered == entry.header.total, "it finished a read without answering it")?;
                 self.requests.awaiting_response -= 1;
             }
             self.requests.first = self.requests.first.wrapping_add(1);
@@ -312,7 +308,7 @@ impl Connection {
 
     #[inline(always)]
     fn finish_message<P: Pipe>(&mut self, pipe: &mut P, header: &Header) {
-        let (total, value) = (header.total.get(), header.value.get());
+        let (total, value) = (header.total, header.value);
         self.message = None;
         match header.kind {
             kind::WRITE => {}
@@ -336,9 +332,9 @@ impl Connection {
 
     #[inline(never)]
     fn finish_response(&mut self, header: &Header) {
-        let entry = self.requests.entry_mut(header.value.get());
+        let entry = self.requests.entry_mut(header.value);
         entry.fetched |= header.is_rendezvous();
-        if entry.fetched && entry.answered == entry.header.total.get() {
+        if entry.fetched && entry.answered == entry.header.total {
             let again = std::mem::take(&mut self.response_lost);
             (entry.fetched, self.fetched) = (false, Some(again));
             if again {
@@ -350,7 +346,7 @@ impl Connection {
     /// Carries out an atomic, or checks a read, and queues the response.
     #[inline(never)]
     fn execute(&mut self, request: &Header) {
-        let target = request.target(0, request.total.get());
+        let target = request.target(0, request.total);
         let old_value = if request.kind == kind::READ {
             if !self.keys.allows(target, Access::REMOTE_READ) {
                 self.refuse(NO_ACCESS, "a read named a key, range or privilege that it does not have");
@@ -388,7 +384,7 @@ impl Connection {
     /// Acts on a control frame.
     #[inline(never)]
     fn obey<P: Pipe>(&mut self, pipe: &mut P, header: &Header) -> Outcome {
-        let value = header.value.get();
+        let value = header.value;
         match header.kind {
             kind::ACK if header.flags & ACK_WANTED != 0 => self.ack_owed = Some(0),
             kind::REFUSED => {
@@ -410,8 +406,7 @@ impl Connection {
 
     /// The peer is through with an offered response. It counts only if the region was there all the while.
     fn settle_offer<P: Pipe>(&mut self, pipe: &mut P, again: bool) -> Outcome {
-        let Some(response) = self.responses.front_mut().filter(|it| it.offered && it.sent == it.request.total.get())
-        else {
+        let Some(response) = self.responses.front_mut().filter(|it| it.offered && it.sent == it.request.total) else {
             return expect(matches!(self.intake, Intake::Refusing { .. }), "it fetched what was not offered");
         };
         if again {

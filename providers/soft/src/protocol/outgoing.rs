@@ -25,7 +25,11 @@ impl Connection {
     /// Whether anything but an acknowledgement is yet to be sent or settled.
     #[inline(always)]
     fn has_backlog(&self) -> bool {
-        self.requests.sending != self.requests.end || self.has_news() || !self.responses.is_empty()
+        let has_backlog = self.requests.sending != self.requests.end || self.has_news() || !self.responses.is_empty();
+        if has_backlog {
+            std::hint::cold_path();
+        }
+        has_backlog
     }
 
     #[inline(always)]
@@ -37,7 +41,7 @@ impl Connection {
     #[inline(always)]
     pub fn post<P: Pipe>(&mut self, pipe: &mut P, request: NewRequest) -> Outcome {
         let NewRequest { header, fenced, segments, .. } = request;
-        let (length, mut sent) = (header.total.get(), Ok(Sent::Nothing));
+        let (length, mut sent) = (header.total, Ok(Sent::Nothing));
         let is_inline = self.requests.is_inline(length);
         if let [segment] = segments
             && !kind::wants_response(header.kind)
@@ -49,22 +53,29 @@ impl Connection {
                 true => Payload::Bytes(unsafe { inline_source(segment) }),
                 false => Payload::Registered(segments, Access::empty()),
             };
-            let (header, mut departing) = (Header { length: header.total, done: self.executed.into(), ..header }, None);
+            let (header, mut departing) = (Header { length: header.total, done: self.executed, ..header }, None);
             sent = payload.send((&mut self.keys, pipe), &mut departing, header, 0);
-            if departing.is_some() {
-                self.departing = departing;
-            }
-        }
-        self.requests.push(&request);
-        if let Sent::Bytes(bytes) | Sent::Offered(bytes) = sent? {
-            self.ack_owed = None;
-            self.requests.advance(bytes, header.kind, length);
-            if bytes == length {
+            if matches!(sent, Ok(Sent::Bytes(all)) if all == length) {
+                self.record(&request, length);
                 pipe.flush();
                 return Ok(());
             }
+            self.departing = departing;
         }
-        self.transmit(pipe).map(drop)
+        std::hint::cold_path();
+        match sent {
+            Ok(Sent::Bytes(bytes) | Sent::Offered(bytes)) => self.record(&request, bytes),
+            _ => self.requests.push(&request),
+        }
+        sent.and_then(|_| self.transmit(pipe).map(drop))
+    }
+
+    /// A new request has started, by this much.
+    #[inline(always)]
+    fn record(&mut self, request: &NewRequest, bytes: u32) {
+        self.ack_owed = None;
+        self.requests.push(request);
+        self.requests.advance(bytes, request.header.kind, request.header.total);
     }
 
     /// Sends all that the pipe takes. Returns the number of steps.
@@ -102,7 +113,7 @@ impl Connection {
         {
             return Ok(sent);
         }
-        if self.responses.front().is_some_and(|it| !it.offered || it.sent < it.request.total.get()) {
+        if self.responses.front().is_some_and(|it| !it.offered || it.sent < it.request.total) {
             return self.send_response(pipe);
         }
         let next = (self.requests.sending != self.requests.end).then(|| self.requests.entry(self.requests.sending));
@@ -114,7 +125,7 @@ impl Connection {
 
     /// Like every frame, it carries our acknowledgement.
     fn send_control<P: Pipe>(&mut self, pipe: &mut P, header: Header) -> Outcome<bool> {
-        let frame = Header { done: self.done().into(), ..header };
+        let frame = Header { done: self.done(), ..header };
         let begun = pipe.begin(&frame)?;
         if begun {
             pipe.write(&frame, 0, Source::EMPTY)?;
@@ -171,7 +182,7 @@ impl Connection {
     fn send_request<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
         let (number, offset, begun) = (self.requests.sending, self.requests.sent, self.departing.is_some());
         let (entry, segments) = (*self.requests.entry(number), self.requests.segments(number));
-        let header = Header { length: (entry.payload() - offset).into(), done: self.done().into(), ..entry.header };
+        let header = Header { length: entry.payload() - offset, done: self.done(), ..entry.header };
         let awaits = kind::wants_response(header.kind);
         let sent = if awaits && !segments.iter().all(|it| self.keys.allows(*it, Access::LOCAL_WRITE)) {
             Sent::Denied
@@ -208,18 +219,13 @@ impl Connection {
     #[inline(never)]
     fn send_response<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
         let (response, begun) = (self.responses[0], self.departing.is_some());
-        let (total, left) = (response.request.total, response.request.total.get() - response.sent);
+        let (total, left) = (response.request.total, response.request.total - response.sent);
         // The peer reads a frame's acknowledgement at its end, so the last one can cover its own response.
         let finishes = left <= P::MAX_PAYLOAD && pipe.offerable(left) == 0 && !response.offered;
         let done =
             if finishes { self.responses.get(1).map_or(self.executed, |next| next.number) } else { response.number };
-        let header = Header {
-            length: left.into(),
-            total,
-            done: done.into(),
-            ..Header::control(kind::RESPONSE, response.number)
-        };
-        let (value, memory) = (response.old_value.map(u64::to_le_bytes), [response.request.target(0, total.get())]);
+        let header = Header { length: left, total, done, ..Header::control(kind::RESPONSE, response.number) };
+        let (value, memory) = (response.old_value.map(u64::to_le_bytes), [response.request.target(0, total)]);
         let payload = value
             .as_ref()
             .map_or(Payload::Registered(&memory, Access::REMOTE_READ), |it| Payload::Bytes(it[..].into()));

@@ -35,7 +35,7 @@ impl Payload<'_> {
         header: Header,
         offset: u32,
     ) -> Outcome<Sent> {
-        let (begun, left) = (departing.is_some(), header.length.get());
+        let (begun, left) = (departing.is_some(), header.length);
         if let (Self::Registered(segments, access), false) = (self, begun) {
             // All of it is checked first, so that a bad request changes nothing at the peer. One piece is checked below.
             if (segments.len() > 1 || left > P::MAX_PAYLOAD) && !segments.iter().all(|it| keys.allows(*it, access)) {
@@ -47,8 +47,8 @@ impl Payload<'_> {
                 return offer(keys, pipe, header, Segment { segment_length, ..piece }, access);
             }
         }
-        let (frame, written) = departing.unwrap_or((Header { length: left.min(P::MAX_PAYLOAD).into(), ..header }, 0));
-        let most = frame.length.get() - written;
+        let (frame, written) = departing.unwrap_or((Header { length: left.min(P::MAX_PAYLOAD), ..header }, 0));
+        let most = frame.length - written;
         let mut write = inlined(
             #[inline(always)]
             |piece: Source| {
@@ -74,7 +74,7 @@ impl Payload<'_> {
 
 #[inline(never)]
 fn offer<P: Pipe>(keys: &mut KeyCache, pipe: &mut P, header: Header, piece: Segment, access: Access) -> Outcome<Sent> {
-    let frame = Header { flags: header.flags | RENDEZVOUS, length: piece.segment_length.into(), ..header };
+    let frame = Header { flags: header.flags | RENDEZVOUS, length: piece.segment_length, ..header };
     keys.expose(piece.lmr_context);
     let offered = keys.read(piece, access, |_| Ok(pipe.begin(&frame)?.then(|| pipe.offer(&frame, piece))));
     offered

@@ -53,7 +53,7 @@ impl Entry {
         match self.header.kind {
             kind::READ => 0,
             kind::FETCH_ADD | kind::COMPARE_SWAP => OPERANDS as u32,
-            _ => self.header.total.get(),
+            _ => self.header.total,
         }
     }
 }
@@ -144,17 +144,13 @@ impl Requests {
     pub fn push(&mut self, new: &NewRequest) {
         let (index, mut offset) = (self.index(self.end), self.copy_offset(self.end));
         let is_atomic = matches!(new.header.kind, kind::FETCH_ADD | kind::COMPARE_SWAP);
-        let inline = !kind::wants_response(new.header.kind) && self.is_inline(new.header.total.get());
+        let inline = !kind::wants_response(new.header.kind) && self.is_inline(new.header.total);
         if inline {
-            let mut copy = |segment: &Segment| {
-                let length = segment.segment_length as usize;
+            for segment in new.segments {
+                let place = &mut self.copies[offset..offset + segment.segment_length as usize];
+                offset += place.len();
                 // SAFETY: a new request is that of a post in progress.
-                Target::from(&mut self.copies[offset..][..length]).copy_from(unsafe { inline_source(segment) });
-                offset += length;
-            };
-            match new.segments {
-                [only] => copy(only),
-                several => several.iter().for_each(copy),
+                Target::from(place).copy_from(unsafe { inline_source(segment) });
             }
         } else {
             self.segments[index * self.max_segments..][..new.segments.len()].copy_from_slice(new.segments);

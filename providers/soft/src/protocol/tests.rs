@@ -116,13 +116,7 @@ impl<P: TestPipe> End<P> {
     }
 
     fn post(&mut self, id: u64, kind: u8, local: usize, length: u32, (address, key): (u64, u32)) {
-        let header = Header {
-            flags: ACK_WANTED,
-            total: length.into(),
-            address: address.into(),
-            key: key.into(),
-            ..Header::control(kind, 0)
-        };
+        let header = Header { flags: ACK_WANTED, total: length, address, key, ..Header::control(kind, 0) };
         let segments = self.segments(local, length);
         let request = NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] };
         self.connection.post(&mut self.pipe, request).unwrap();
@@ -205,18 +199,18 @@ fn withstand<P: TestPipe>(frames: &[(u8, u8, [u32; 4], i64, bool)]) {
     for &(kind, flags, [length, done, total, value], offset, right_key) in frames {
         let header = Header {
             flags,
-            length: (length % 4096).into(),
-            done: done.into(),
-            total: if total == 0 { length } else { total }.into(),
-            address: end.address(0).wrapping_add_signed(offset).into(),
-            key: (end.region.key ^ u32::from(!right_key)).into(),
+            length: length % 4096,
+            done,
+            total: if total == 0 { length } else { total },
+            address: end.address(0).wrapping_add_signed(offset),
+            key: (end.region.key ^ u32::from(!right_key)),
             ..Header::control(kind, value)
         };
         hostile.refresh();
         if hostile.begin(&header) == Ok(true) {
             match header.is_rendezvous() {
                 true => hostile.offer(&header, Segment::default()),
-                false => _ = hostile.write(&header, 0, [0xee; 4096][..header.length.get() as usize].into()),
+                false => _ = hostile.write(&header, 0, [0xee; 4096][..header.length as usize].into()),
             }
             hostile.flush();
         }

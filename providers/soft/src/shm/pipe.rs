@@ -44,8 +44,8 @@ impl Position {
     /// Where in the data ring this frame's payload starts and ends, if it is there. A payload never wraps.
     #[inline(always)]
     fn extent(self, frame: &Header) -> Option<(u32, u32)> {
-        (frame.length.get() as usize > SLOT_PAYLOAD && !frame.is_rendezvous()).then(|| {
-            let (length, to_end) = (frame.length.get().next_multiple_of(LINE), DATA - self.bytes % DATA);
+        (frame.length as usize > SLOT_PAYLOAD && !frame.is_rendezvous()).then(|| {
+            let (length, to_end) = (frame.length.next_multiple_of(LINE), DATA - self.bytes % DATA);
             let start = if length > to_end { self.bytes.wrapping_add(to_end) } else { self.bytes };
             (start, start.wrapping_add(length))
         })
@@ -146,7 +146,9 @@ impl SharedPipe {
     #[inline(always)]
     fn publish(&mut self, frame: &Header) {
         let (slot, next) = (self.written.slot(self.rings.outbound()), self.written.after(frame));
-        slot.header.iter().zip(frame.to_words()).for_each(|(place, word)| place.store(word, Relaxed));
+        for index in 0..slot.header.len() {
+            slot.header[index].store(frame.to_words()[index], Relaxed);
+        }
         slot.stamp.store(next.frames, Release);
         (self.written, self.has_news) = (next, true);
     }
@@ -187,7 +189,7 @@ impl Pipe for SharedPipe {
     #[inline(always)]
     fn write(&mut self, frame: &Header, offset: u32, piece: Source) -> Outcome<u32> {
         self.written.payload(self.rings.outbound(), frame, offset, piece.len()).copy_from(piece);
-        if offset + piece.len() as u32 == frame.length.get() {
+        if offset + piece.len() as u32 == frame.length {
             self.publish(frame);
         }
         Ok(piece.len() as u32)
@@ -236,7 +238,8 @@ impl Pipe for SharedPipe {
         if !self.has_frame() {
             return Ok(None);
         }
-        let frame = Header::from_words(slot.header.each_ref().map(|word| word.load(Relaxed)));
+        let word = |index: usize| slot.header[index].load(Relaxed);
+        let frame = Header::from_words([word(0), word(1), word(2), word(3)]);
         let fits = frame.length <= Self::MAX_PAYLOAD || (frame.is_rendezvous() && frame.length <= MOST_TO_OFFER);
         if fits { Ok(Some(frame)) } else { Err(Fault::Violation("a frame is longer than the ring allows")) }
     }

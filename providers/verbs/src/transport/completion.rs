@@ -93,8 +93,12 @@ impl CompletionQueue {
         self.device.operations().req_notify_cq.map(|notify| unsafe { notify(self.raw(), 0) });
     }
 
-    #[inline(always)]
     pub(crate) fn poll(&self) -> Option<Completion> {
+        self.poll_into(|completion| completion)
+    }
+
+    #[inline(always)]
+    pub(crate) fn poll_into<R>(&self, take: impl FnOnce(Completion) -> R) -> Option<R> {
         let mut entry = MaybeUninit::<ibv_wc>::uninit();
         let entry = entry.as_mut_ptr();
         // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has filled the entry.
@@ -102,14 +106,12 @@ impl CompletionQueue {
             if (self.poll)(self.raw(), 1, entry) != 1 {
                 return None;
             }
-            if (*entry).status != IBV_WC_SUCCESS {
-                return self.settle(entry).then(|| decode(entry));
+            let (id, succeeded) = ((*entry).wr_id, (*entry).status == IBV_WC_SUCCESS);
+            if succeeded && (*entry).opcode & IBV_WC_RECV == 0 {
+                let received = Received::Nothing;
+                return Some(take(Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received }));
             }
-            if (*entry).opcode & IBV_WC_RECV == 0 {
-                let (id, received) = ((*entry).wr_id, Received::Nothing);
-                return Some(Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received });
-            }
-            Some(decode(entry))
+            if succeeded || self.settle(entry) { Some(take(decode(entry))) } else { None }
         }
     }
 

@@ -174,8 +174,8 @@ impl Transport for Verbs {
     }
 
     #[inline(always)]
-    fn poll(&self, queue: &CompletionQueue) -> Option<Completion> {
-        queue.poll()
+    fn poll<R>(&self, queue: &CompletionQueue, take: impl FnOnce(Completion) -> R) -> Option<R> {
+        queue.poll_into(take)
     }
 
     fn arm(&self, queue: &CompletionQueue) {
