@@ -22,11 +22,11 @@ pub struct Arena {
 static NO_ARENA: Arena = Arena { start: 0, words: 0, next: None };
 /// Every arena, as a list.
 static ARENAS: AtomicPtr<Arena> = AtomicPtr::new((&raw const NO_ARENA).cast_mut());
-/// The start of the arena of the adapter opened last, which is the only one in most programs: its last word, and the
+/// The arena of the adapter opened last, which is the only one in most programs: its last word, and the
 /// bits that no distance from that has. Until there is one, it is a single null word.
 static LIKELY_END: AtomicPtr<usize> = AtomicPtr::new((&raw const NO_ARENA.start).cast_mut());
 static LIKELY_MASK: AtomicUsize = AtomicUsize::new(usize::MAX);
-const LIKELY_BYTES: usize = 64 << 20;
+const LIKELY_BYTES: usize = 128 << 20;
 /// Set once another maker's provider has handed out handles, which could be anywhere.
 static FOREIGN_HANDLES: AtomicBool = AtomicBool::new(false);
 

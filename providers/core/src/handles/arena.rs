@@ -1,8 +1,8 @@
 //! The slots that handles lead to.
 //!
 //! Consumers follow a handle's first word to the function table, also when the handle is stale, so nothing is ever
-//! unmapped. Handles point into a range that holds nothing but such words, 8 for each slot, and the one that a handle
-//! points at is its generation. Freed slots rest in a queue, so a stale handle stays invalid for over 32,000 creations.
+//! unmapped. Handles point into a range that holds nothing but such words, 16 for each slot, and the one that a handle
+//! points at is its generation. Freed slots rest in a queue, so a stale handle stays invalid for over 65,000 creations.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -16,8 +16,8 @@ use crate::seams::transport::Owner;
 /// Objects of all kinds, for each provider library in a process.
 pub(crate) const CAPACITY: usize = 1 << 20;
 const WORD: usize = size_of::<usize>();
-/// Of a slot, and of its 8 words.
-const STRIDE: usize = 8 * WORD;
+/// Of a slot, and of its 16 words.
+const STRIDE: usize = 16 * WORD;
 /// The words take this much, and the slots follow.
 const HALF: usize = CAPACITY * STRIDE;
 const RESTING_SLOTS: usize = 4096;
@@ -41,7 +41,7 @@ impl Handle {
         (self != Self::NULL).then_some(self)
     }
 
-    /// In 26 bits, for the id of a request.
+    /// In 27 bits, for the id of a request.
     pub fn compress(self) -> u64 {
         (self.0 - ARENA.floor.load(Relaxed)) as u64
     }
@@ -67,7 +67,7 @@ pub(crate) struct Group {
 }
 
 /// Zeroed memory is a vacant slot.
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub(crate) struct Slot {
     pub entry: Lock<Entry>,
     pub(super) signal: Signal,

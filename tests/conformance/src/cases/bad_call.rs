@@ -213,7 +213,8 @@ fn every_argument_of_every_function() -> Outcome {
     let unreadable = map(4096);
     system!(mprotect(unreadable.cast(), 4096, libc::PROT_NONE));
     let strays = [99, room, &raw const inputs as usize, unreadable as usize, ep + 1, usize::MAX];
-    let dead: Vec<_> = strays.into_iter().chain(stale.iter().map(|&handle| handle as usize)).collect();
+    let near = (8..128).step_by(8).map(|offset| ep + offset);
+    let dead: Vec<_> = strays.into_iter().chain(near).chain(stale.iter().map(|&handle| handle as usize)).collect();
     // SAFETY: the first word of a live handle points at the provider's table.
     let table = unsafe { *(ep as *const usize) };
 

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# MPI jobs with one rank on the last release's libraries and one on ours.
+
+# shellcheck source=tests/support/mpi.sh
+source tests/support/mpi.sh
+
+release=$(tests/lab/release) || exit
+
+# mixed_job RANK... : RANK...: the loader must show that exactly one rank has the release's provider.
+mixed_job() {
+    rm -f "$TEST_SCRATCH"/loaded.*
+    prints '^mpi_check: passed on 2 ranks' impi run "$@" &&
+        (($(grep -l "calling init: $release/libdapl" "$TEST_SCRATCH"/loaded.* | wc -l) == 1))
+}
+
+# beside_release ENTRY MODE [ARG...]: each way round.
+beside_release() {
+    local program=(env "I_MPI_DAPL_PROVIDER=$1" "I_MPI_DAPL_UD_PROVIDER=$1" ${2:+"$2=1"} LD_DEBUG=files
+        "LD_DEBUG_OUTPUT=$TEST_SCRATCH/loaded" target/test-bin/mpi_check "${@:3}")
+    local theirs=(-n 1 env -u DAT_RUN "LD_LIBRARY_PATH=$release" "${program[@]}") ours=(-n 1 "${program[@]}")
+    check "$1${2:+, $2}, the release as rank 0" mixed_job "${theirs[@]}" : "${ours[@]}"
+    check "$1${2:+, $2}, the release as rank 1" mixed_job "${ours[@]}" : "${theirs[@]}"
+}
