@@ -20,7 +20,7 @@ const WORD: usize = size_of::<usize>();
 const STRIDE: usize = 16 * WORD;
 /// The words take this much, and the slots follow.
 const HALF: usize = CAPACITY * STRIDE;
-const RESTING_SLOTS: usize = 4096;
+const QUARANTINED_SLOTS: usize = 4096;
 const GROWTH: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -71,7 +71,7 @@ pub(crate) struct Group {
 pub(crate) struct Slot {
     pub entry: Lock<Entry>,
     pub(super) signal: Signal,
-    /// The group's address while the slot is in use, and the next resting slot's handle otherwise.
+    /// The group's address while the slot is in use, and the next quarantined slot's handle otherwise.
     pub(super) link: AtomicUsize,
 }
 
@@ -85,7 +85,7 @@ pub(crate) struct Entry {
     pub context: u64,
 }
 
-struct Resting {
+struct Quarantine {
     first: Handle,
     last: Handle,
     count: usize,
@@ -97,22 +97,22 @@ pub(crate) struct Arena {
     floor: AtomicUsize,
     used: AtomicUsize,
     /// Nothing is allocated or freed under this lock, because `dat_lmr_free` takes it from inside `free`.
-    resting: Lock<Resting>,
+    quarantine: Lock<Quarantine>,
 }
 
 pub(crate) static ARENA: Arena = Arena {
     memory: OnceLock::new(),
     floor: AtomicUsize::new(0),
     used: AtomicUsize::new(0),
-    resting: Lock::new(Resting { first: Handle::NULL, last: Handle::NULL, count: 0 }),
+    quarantine: Lock::new(Quarantine { first: Handle::NULL, last: Handle::NULL, count: 0 }),
 };
 
 /// In a child of `fork` the objects have no thread, and their locks may be held for ever.
 extern "C" fn abandon_inherited() {
     ARENA.floor.fetch_add(ARENA.used.swap(0, Relaxed), Relaxed);
     // SAFETY: this is the child's only thread, and it is not inside the arena.
-    unsafe { ARENA.resting.force_unlock() };
-    ARENA.resting.lock().count = 0;
+    unsafe { ARENA.quarantine.force_unlock() };
+    ARENA.quarantine.lock().count = 0;
 }
 
 /// # Safety
@@ -168,12 +168,12 @@ impl Arena {
 
     /// A vacant slot and its next handle, which leads to the table from now on.
     pub(super) fn take(&self, table: usize) -> Option<(&'static Slot, Handle)> {
-        let (memory, mut resting) = (self.memory()?, self.resting.lock());
+        let (memory, mut quarantine) = (self.memory()?, self.quarantine.lock());
         let fresh = self.floor.load(Relaxed) + self.used.load(Relaxed);
-        let handle = if resting.count > RESTING_SLOTS || fresh == self.range().end {
-            resting.count = resting.count.checked_sub(1)?;
-            let Handle(last) = resting.first;
-            resting.first = Handle(self.slot(resting.first)?.link.load(Relaxed));
+        let handle = if quarantine.count > QUARANTINED_SLOTS || fresh == self.range().end {
+            quarantine.count = quarantine.count.checked_sub(1)?;
+            let Handle(last) = quarantine.first;
+            quarantine.first = Handle(self.slot(quarantine.first)?.link.load(Relaxed));
             Handle(last / STRIDE * STRIDE + (last + WORD) % STRIDE)
         } else {
             if (fresh - memory.0.start).is_multiple_of(GROWTH) {
@@ -188,14 +188,14 @@ impl Arena {
     }
 
     pub(super) fn give_back(&self, slot: &Slot, handle: Handle) {
-        let mut resting = self.resting.lock();
+        let mut quarantine = self.quarantine.lock();
         slot.link.store(0, Relaxed);
-        match self.slot(resting.last) {
-            Some(last) if resting.count > 0 => last.link.store(handle.0, Relaxed),
-            _ => resting.first = handle,
+        match self.slot(quarantine.last) {
+            Some(last) if quarantine.count > 0 => last.link.store(handle.0, Relaxed),
+            _ => quarantine.first = handle,
         }
-        resting.last = handle;
-        resting.count += 1;
+        quarantine.last = handle;
+        quarantine.count += 1;
     }
 
     /// The slot of a live object of any kind, locked.

@@ -32,7 +32,7 @@ pub struct Acceptor {
     tokens: BTreeMap<u64, Vec<u64>>,
     /// Listeners that are ready, and how many more callers each may give now.
     ready: Vec<(u64, usize)>,
-    resting: Vec<u64>,
+    paused: Vec<u64>,
     resume_at: Option<Instant>,
     /// The last accept failed, and that has been said.
     failing: bool,
@@ -44,8 +44,8 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn new(watcher: Watcher) -> Self {
-        let (listeners, tokens, ready, resting, half_open) = Default::default();
-        Self { listeners, tokens, ready, resting, resume_at: None, failing: false, half_open, last_token: 0, watcher }
+        let (listeners, tokens, ready, paused, half_open) = Default::default();
+        Self { listeners, tokens, ready, paused, resume_at: None, failing: false, half_open, last_token: 0, watcher }
     }
 
     /// Links and listeners share the watcher's tokens.
@@ -85,7 +85,7 @@ impl Acceptor {
     pub fn hear(&mut self, ready: &[Ready], now: Instant) {
         self.ready.extend(ready.iter().filter(|it| self.listeners.contains_key(&it.token)).map(|it| (it.token, BATCH)));
         if self.resume_at.take_if(|time| *time <= now).is_some() {
-            std::mem::take(&mut self.resting).into_iter().for_each(|token| self.watch(token, Interest::Read));
+            std::mem::take(&mut self.paused).into_iter().for_each(|token| self.watch(token, Interest::Read));
         }
     }
 
@@ -126,7 +126,7 @@ impl Acceptor {
                         );
                     }
                     self.watch(token, Interest::Paused);
-                    self.resting.push(token);
+                    self.paused.push(token);
                     self.resume_at.get_or_insert(now + REST);
                 }
             }
