@@ -17,6 +17,10 @@ use crate::sys::{self, *};
 pub const SYSFS: &str = "/sys/class/infiniband";
 /// Soft-RoCE's, in newer and older kernels, and Soft-iWARP's.
 const SOFTWARE_VENDORS: [u32; 3] = [0xff_ffff, 0, 0x62_6d74];
+/// qib's vendor and parts. hfi1 has that vendor too and also copies with the processor, but a write's last bytes last.
+const QIB: (u32, [u32; 3]) = (0x00_1175, [0x0010, 0x7220, 0x7322]);
+/// As i40iw and irdma give it.
+const INTEL: u32 = 0x8086;
 /// In `ibv_port_attr::flags`.
 const GRH_REQUIRED: u8 = 1;
 
@@ -205,6 +209,13 @@ impl Device {
         self.changed.store(true, SeqCst);
     }
 
+    /// # Safety
+    /// `listed` is a live device of libibverbs'.
+    pub unsafe fn is(&self, listed: *mut ibv_device) -> bool {
+        // SAFETY: the caller vouches for it.
+        self.name == unsafe { name_of(listed) }
+    }
+
     pub fn context(&self) -> *mut ibv_context {
         self.context.raw()
     }
@@ -245,6 +256,20 @@ impl Device {
 
     pub fn is_software(&self) -> bool {
         SOFTWARE_VENDORS.contains(&self.attributes.vendor_id)
+    }
+
+    /// Whether `memcpy` places all of a packet, which may store its last byte first.
+    pub fn copies_in_any_order(&self) -> bool {
+        self.is_software() || self.attributes.vendor_id == QIB.0 && QIB.1.contains(&self.attributes.vendor_part_id)
+    }
+
+    /// Whether its posts go through a filter.
+    pub fn needs_filter(&self) -> bool {
+        self.iwarp || self.attributes.vendor_id == INTEL
+    }
+
+    pub fn is_soft_iwarp(&self) -> bool {
+        self.iwarp && self.is_software()
     }
 
     pub fn sysfs(&self) -> PathBuf {

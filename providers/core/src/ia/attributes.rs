@@ -49,6 +49,9 @@ impl NamedAttributes {
         pairs.push((DAT_IB_ATTR_COUNTERS, flag(true)));
         pairs.push((c"DAT_SEND_WITH_INVALIDATE", flag(device.immediate_data)));
         pairs.push((c"DAT_COMMON_SERVICE_POINTS", flag(connector.socket_addresses)));
+        if device.unacknowledged {
+            pairs.extend([c"DAT_SEND_WAITS_FOR_RECEIVE", c"DAT_COMPLETION_MEANS_DELIVERY"].map(|it| (it, flag(false))));
+        }
         let values: Vec<_> = pairs.iter().map(|(_, value)| CString::new(value.as_str()).unwrap_or_default()).collect();
         let attribute = |((name, _), value): (&(&CStr, String), &CString)| DAT_NAMED_ATTR {
             name: name.as_ptr(),
@@ -104,7 +107,10 @@ pub(crate) fn of_adapter<T: Transport>(adapter: &Adapter<T>) -> DAT_IA_ATTR {
         max_recv_per_srq: count(device.max_shared_depth),
         max_iov_segments_per_rdma_read: count(adapter.max_segments().min(device.max_read_segments)),
         max_iov_segments_per_rdma_write: count(adapter.max_segments()),
-        max_rdma_read_in: count(device.max_reads_in.saturating_mul(device.max_queue_pairs)),
+        max_rdma_read_in: count(match device.max_reads_in_all {
+            0 => device.max_reads_in.saturating_mul(device.max_queue_pairs),
+            total => total,
+        }),
         max_rdma_read_out: count(device.max_reads_out.saturating_mul(device.max_queue_pairs)),
         max_rdma_read_per_ep_in_guaranteed: DAT_TRUE,
         max_rdma_read_per_ep_out_guaranteed: DAT_TRUE,

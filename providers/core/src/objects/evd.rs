@@ -65,7 +65,8 @@ impl<T: Transport> Reservation<T> {
         let mut evd = Evd::<T>::lock(link.handle)?;
         let reserved = link.reserved.fetch_add(entries, Relaxed).saturating_add(entries);
         // The consumer's own length still holds if the device can give no more.
-        let _ = evd.grow_completions(reserved.checked_next_power_of_two().unwrap_or(u32::MAX));
+        // Just below a power of two, since mlx4 and mlx5 add one entry and round up.
+        let _ = evd.grow_completions(u32::MAX.checked_shr(reserved.leading_zeros()).unwrap_or(0));
         Ok(Self { link: link.clone(), entries })
     }
 }

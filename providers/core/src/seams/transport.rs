@@ -52,6 +52,8 @@ pub struct DeviceInfo {
     pub max_read_segments: u32,
     pub max_reads_in: u32,
     pub max_reads_out: u32,
+    /// Incoming reads on all queue pairs together, or 0 if each can have its own at once.
+    pub max_reads_in_all: u32,
     pub max_completion_queues: u32,
     pub max_completions: u32,
     pub max_regions: u32,
@@ -69,6 +71,9 @@ pub struct DeviceInfo {
     pub queue_pair_windows: bool,
     /// Whether the sink of an RDMA read needs remote write access, as on iWARP.
     pub read_needs_remote_write: bool,
+    /// Whether a send or a write completes once it is on its way, and a send that finds no receive ends the
+    /// connection, as on iWARP.
+    pub unacknowledged: bool,
     /// Whether a queue pair can fail with no other sign than that its work is flushed.
     pub fails_silently: bool,
 }

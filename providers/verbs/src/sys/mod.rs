@@ -131,11 +131,10 @@ library! {
         fn rdma_reject(*mut rdma_cm_id, *const c_void, u8) -> c_int;
         fn rdma_disconnect(*mut rdma_cm_id) -> c_int;
     }
-    c"RDMACM_1.2" {
-        fn rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_uint) -> c_int;
-        fn rdma_establish(*mut rdma_cm_id) -> c_int;
+    optional {
+        c"RDMACM_1.2" fn rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_uint) -> c_int;
+        c"RDMACM_1.2" fn rdma_establish(*mut rdma_cm_id) -> c_int;
     }
-    optional {}
 }
 
 /// An object of rdma-core's, destroyed when dropped.

@@ -1,18 +1,20 @@
 //! Completion queues, and the channel that tells of their completions.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use dapl_core::os::Lock;
 use dapl_core::transport::{Completion, Owner, Received};
 use dat_api::*;
 
+use super::chain::{Chain, Poll, Ring};
 use super::entries_per_request;
-use super::queue_pair::HEAD;
+use super::queue_pair::{HEAD, OWN};
 use crate::device::Device;
 use crate::sys::*;
 
@@ -51,46 +53,109 @@ impl Channel {
 }
 
 pub struct CompletionQueue {
-    raw: Owned<ibv_cq>,
-    poll: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
+    /// The driver's function and `first`, or those of the chain.
+    poll: Cell<Poll>,
+    polled: Cell<*mut ibv_cq>,
+    first: Ring,
+    chain: OnceLock<Arc<Chain>>,
+    channel: *mut ibv_comp_channel,
+    owner: Owner,
     /// The queue number and id of each split write whose head reported the failure, and whose tail must not.
     failed_heads: Lock<VecDeque<(u32, u64)>>,
     device: Arc<Device>,
 }
 
+// SAFETY: rdma-core's objects may be used from any thread.
+unsafe impl Send for CompletionQueue {}
+// SAFETY: only `poll` reads the cells and only `grow` writes them, and the core never runs two of those at once.
+unsafe impl Sync for CompletionQueue {}
+
 fn device_entries(device: &Device, entries: u32) -> c_int {
     entries.saturating_mul(entries_per_request(device)).min(device.attributes.max_cqe as u32).max(1) as c_int
+}
+
+/// # Safety
+/// The channel is null, or outlives the ring.
+unsafe fn new_ring(device: &Device, channel: *mut ibv_comp_channel, owner: Owner, entries: c_int) -> io::Result<Ring> {
+    let verbs = device.verbs;
+    // SAFETY: the context is live, and the caller vouches for the channel. The owner is only handed back.
+    unsafe {
+        let raw = (verbs.ibv_create_cq)(device.context(), entries, owner.0 as *mut _, channel, 0);
+        Owned::new(raw, verbs.ibv_destroy_cq).map(Arc::new)
+    }
 }
 
 impl CompletionQueue {
     /// The channel must outlive the queue.
     pub(crate) fn new(device: &Arc<Device>, channel: Option<&Channel>, owner: Owner, entries: u32) -> io::Result<Self> {
-        let (verbs, channel) = (device.verbs, channel.map_or(null_mut(), |channel| channel.raw.raw()));
-        // SAFETY: the context and the channel are live. The owner is only handed back.
-        let raw = unsafe {
-            let raw =
-                (verbs.ibv_create_cq)(device.context(), device_entries(device, entries), owner.0 as *mut _, channel, 0);
-            Owned::new(raw, verbs.ibv_destroy_cq)?
+        let channel = channel.map_or(null_mut(), |channel| channel.raw.raw());
+        // SAFETY: the caller keeps the channel.
+        let first = unsafe { new_ring(device, channel, owner, device_entries(device, entries)) }?;
+        let queue = Self {
+            poll: device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?.into(),
+            polled: first.raw().into(),
+            first,
+            chain: OnceLock::new(),
+            channel,
+            owner,
+            failed_heads: Lock::default(),
+            device: device.clone(),
         };
-        let poll = device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?;
-        Ok(Self { raw, poll, failed_heads: Lock::default(), device: device.clone() })
+        if device.is_soft_iwarp() {
+            queue.start_chain();
+        }
+        Ok(queue)
     }
 
-    pub(super) fn raw(&self) -> *mut ibv_cq {
-        self.raw.raw()
+    #[inline(always)]
+    fn raw(&self) -> *mut ibv_cq {
+        self.polled.get()
     }
 
-    pub(super) fn grow(&self, entries: u32) -> io::Result<()> {
-        let entries = device_entries(&self.device, entries);
-        // SAFETY: the queue is live, and the core neither polls nor grows it meanwhile.
-        status(unsafe {
-            if (*self.raw()).cqe >= entries { 0 } else { (self.device.verbs.ibv_resize_cq)(self.raw(), entries) }
+    /// Where a new queue pair completes.
+    pub(super) fn newest(&self) -> Ring {
+        self.chain.get().map_or_else(|| self.first.clone(), |chain| chain.newest())
+    }
+
+    pub(super) fn chain(&self) -> Option<&Arc<Chain>> {
+        self.chain.get()
+    }
+
+    fn start_chain(&self) -> &Chain {
+        self.chain.get_or_init(|| {
+            let driver = self.poll.replace(Chain::poll);
+            let chain = Arc::new(Chain::new(self.first.clone(), driver, self.device.is_soft_iwarp()));
+            self.polled.set(Arc::as_ptr(&chain).cast_mut().cast());
+            chain
         })
     }
 
+    pub(super) fn grow(&self, entries: u32) -> io::Result<()> {
+        let (device, entries, newest) = (&self.device, device_entries(&self.device, entries), self.newest());
+        // SAFETY: the ring is live, and the core neither polls nor grows it meanwhile. `new`'s caller keeps the channel.
+        let ring = unsafe {
+            let resize = || self.chain.get().is_none() && (device.verbs.ibv_resize_cq)(newest.raw(), entries) == 0;
+            if (*newest.raw()).cqe >= entries || resize() {
+                return Ok(());
+            }
+            new_ring(device, self.channel, self.owner, entries)?
+        };
+        // The others may be armed. If not, one notice too many does no harm.
+        self.arm_ring(&ring);
+        self.start_chain().add(ring);
+        Ok(())
+    }
+
     pub(crate) fn arm(&self) {
-        // SAFETY: the queue is live, and the function is its driver's.
-        self.device.operations().req_notify_cq.map(|notify| unsafe { notify(self.raw(), 0) });
+        match self.chain.get() {
+            Some(chain) => chain.for_each(|ring| self.arm_ring(ring)),
+            None => self.arm_ring(&self.first),
+        }
+    }
+
+    fn arm_ring(&self, ring: &Ring) {
+        // SAFETY: the ring is live, and the function is its driver's.
+        self.device.operations().req_notify_cq.map(|notify| unsafe { notify(ring.raw(), 0) });
     }
 
     pub(crate) fn poll(&self) -> Option<Completion> {
@@ -103,7 +168,7 @@ impl CompletionQueue {
         let entry = entry.as_mut_ptr();
         // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has filled the entry.
         unsafe {
-            if (self.poll)(self.raw(), 1, entry) != 1 {
+            if self.poll.get()(self.raw(), 1, entry) != 1 {
                 return None;
             }
             let (id, succeeded) = ((*entry).wr_id, (*entry).status == IBV_WC_SUCCESS);
@@ -126,7 +191,7 @@ impl CompletionQueue {
         // SAFETY: the caller vouches for these fields, and each poll sets them again.
         unsafe {
             while self.is_redundant((*entry).wr_id, (*entry).status, (*entry).qp_num) {
-                let found = (self.poll)(self.raw(), 1, entry) == 1;
+                let found = self.poll.get()(self.raw(), 1, entry) == 1;
                 if !found || (*entry).status == IBV_WC_SUCCESS {
                     return found;
                 }
@@ -142,6 +207,9 @@ impl CompletionQueue {
     }
 
     fn is_redundant(&self, id: u64, status: ibv_wc_status, queue_number: u32) -> bool {
+        if id == OWN {
+            return true;
+        }
         let mut failed_heads = self.failed_heads.lock();
         if id & HEAD == 0 {
             let position = failed_heads.iter().position(|head| *head == (queue_number, id));

@@ -65,6 +65,13 @@ fn access_flags(access: Access) -> ibv_access_flags {
     table.into_iter().filter(|(ours, _)| access.contains(*ours)).fold(0, |flags, (_, theirs)| flags | theirs)
 }
 
+/// bnxt_re has announced them with no call to make one, so one is made to be sure.
+pub(super) fn has_tied_windows(device: &Arc<Device>) -> bool {
+    let attributes = &device.attributes;
+    let announced = attributes.max_mw > 0 && attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0;
+    announced && (device.is_software() && !device.iwarp || Domain::new(device).is_ok_and(|it| it.window().is_ok()))
+}
+
 impl Domain {
     pub(crate) fn new(device: &Arc<Device>) -> io::Result<Arc<Self>> {
         // SAFETY: the context is live, and `device` keeps it so for as long as the domain.
@@ -83,16 +90,21 @@ impl Domain {
 
     /// A window that only the queue pair that binds it can use. Its region allows a peer nothing by itself.
     pub(crate) fn tied_window(&self, address: u64, length: u64, access: Access) -> io::Result<(Window, Keys)> {
-        let (operations, flags) = (self.device.operations(), access_flags(access));
-        let (allocate, free) = operations.alloc_mw.zip(operations.dealloc_mw).ok_or(io::ErrorKind::Unsupported)?;
+        let flags = access_flags(access);
         let (region, keys) =
             self.register_with(address, length, flags & IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)?;
-        // SAFETY: the domain is live, and both functions came from its context.
-        let raw = unsafe { Owned::new(allocate(self.raw(), IBV_MW_TYPE_2), free) }?;
+        let raw = self.window()?;
         // SAFETY: the window is live. A bind must change the low byte of its key.
         let key = unsafe { (*raw.raw()).rkey } ^ 1;
         let tie = Tie { raw, key, address, length, access: flags & !IBV_ACCESS_LOCAL_WRITE };
         Ok((Window { tie: Some(tie), region }, Keys { remote: key, ..keys }))
+    }
+
+    fn window(&self) -> io::Result<Owned<ibv_mw>> {
+        let operations = self.device.operations();
+        let (allocate, free) = operations.alloc_mw.zip(operations.dealloc_mw).ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the domain is live, and both functions came from its context.
+        unsafe { Owned::new(allocate(self.raw(), IBV_MW_TYPE_2), free) }
     }
 
     fn register_with(&self, address: u64, length: u64, flags: ibv_access_flags) -> io::Result<(Region, Keys)> {

@@ -1,8 +1,11 @@
 //! The transport on libibverbs.
 
+mod chain;
 mod completion;
 mod events;
+mod filter;
 mod memory;
+mod order;
 mod queue_pair;
 mod shared_queue;
 
@@ -64,16 +67,25 @@ pub(crate) fn explain_memory(error: &io::Error) -> String {
 
 /// Queue entries that one request may take: see [`QueuePair::post`].
 fn entries_per_request(device: &Device) -> u32 {
-    if device.is_software() { 2 } else { 1 }
+    if device.copies_in_any_order() { 2 } else { 1 }
 }
 
-fn describe(device: &Device) -> DeviceInfo {
+/// Send queue entries for requests of our own: see [`QueuePair::speak_first`].
+fn own_entries(device: &Device) -> u32 {
+    device.iwarp.into()
+}
+
+fn describe(device: &Arc<Device>) -> DeviceInfo {
     let (attributes, port) = (&device.attributes, device.port());
     let count = |value: i32| value.max(0) as u32;
     // SAFETY: the driver ends the version with a NUL.
     let firmware = unsafe { text(attributes.fw_ver.as_ptr()) };
     let mut firmware = firmware.split('.').map(|part| part.parse().unwrap_or(0));
-    let read_segments = if attributes.max_sge_rd > 0 { attributes.max_sge_rd } else { attributes.max_sge };
+    let read_segments = match attributes.max_sge_rd {
+        _ if device.iwarp => 1,
+        1.. => attributes.max_sge_rd,
+        _ => attributes.max_sge,
+    };
     DeviceInfo {
         name: device.name.clone(),
         vendor: format!("{:#08x}", attributes.vendor_id),
@@ -85,11 +97,12 @@ fn describe(device: &Device) -> DeviceInfo {
         gid: port.first_gid().map_or([0; 16], |entry| entry.gid.octets()),
         mtu: port.mtu().bytes(),
         max_queue_pairs: count(attributes.max_qp),
-        max_queue_depth: count(attributes.max_qp_wr) / entries_per_request(device),
+        max_queue_depth: count(attributes.max_qp_wr).saturating_sub(own_entries(device)) / entries_per_request(device),
         max_segments: count(attributes.max_sge).min(MAX_SEGMENTS as u32),
         max_read_segments: count(read_segments).min(MAX_SEGMENTS as u32),
         max_reads_in: count(attributes.max_qp_rd_atom).min(u8::MAX.into()),
         max_reads_out: count(attributes.max_qp_init_rd_atom).min(u8::MAX.into()),
+        max_reads_in_all: count(attributes.max_res_rd_atom),
         max_completion_queues: count(attributes.max_cq),
         max_completions: count(attributes.max_cqe),
         max_regions: count(attributes.max_mr),
@@ -101,8 +114,9 @@ fn describe(device: &Device) -> DeviceInfo {
         max_shared_segments: count(attributes.max_srq_sge).min(MAX_SEGMENTS as u32),
         atomics: attributes.atomic_cap != IBV_ATOMIC_NONE && !device.iwarp,
         immediate_data: !device.iwarp,
-        queue_pair_windows: attributes.max_mw > 0 && attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0,
+        queue_pair_windows: memory::has_tied_windows(device),
         read_needs_remote_write: device.iwarp,
+        unacknowledged: device.iwarp,
         fails_silently: device.is_software() && !device.iwarp,
     }
 }

@@ -10,12 +10,16 @@ use dapl_core::transport::{MAX_SEGMENTS, Operation, QueuePairSpec, Remote, Reque
 use dapl_core::{Error, Result};
 use dat_api::*;
 
-use super::{Domain, Verbs, entries_per_request};
+use super::chain::Ring;
+use super::filter::{self, Filter};
+use super::{Domain, Verbs, entries_per_request, own_entries};
 use crate::port::{self, Path, Transition};
 use crate::sys::*;
 
 /// Marks the id of the first part of a write that is posted in two.
 pub(super) const HEAD: u64 = 1 << 63;
+/// The id of a request of our own, whose completion nobody gets.
+pub(super) const OWN: u64 = u64::MAX;
 /// Every page size is a multiple of this, and every MTU divides it.
 const PAGE: u64 = 4096;
 /// In no region. A misaligned atomic goes here, since some drivers would refuse it with no completion.
@@ -26,9 +30,10 @@ const SMALL_INLINE_SIZE: u32 = 64;
 const _: () = assert!(size_of::<Segment>() == size_of::<ibv_sge>());
 const _: () = assert!(std::mem::offset_of!(Segment, lmr_context) == std::mem::offset_of!(ibv_sge, lkey));
 
-type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
+pub(super) type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
 
 pub struct QueuePair {
+    /// What the two functions take: the driver's queue pair, or the [`Filter`] that owns it.
     raw: Owned<ibv_qp>,
     post_send: Post<ibv_qp, ibv_send_wr>,
     post_receive: Post<ibv_qp, ibv_recv_wr>,
@@ -37,8 +42,17 @@ pub struct QueuePair {
     longest_whole_write: u32,
     /// The longest that is both inline and whole.
     longest_short_write: u32,
+    /// The driver's.
+    device_queue: *mut ibv_qp,
+    _completions: [Ring; 2],
+    _shared_receives: Option<Arc<Owned<ibv_srq>>>,
     domain: Arc<Domain>,
 }
+
+// SAFETY: the pointer is to what `raw` owns.
+unsafe impl Send for QueuePair {}
+// SAFETY: as above.
+unsafe impl Sync for QueuePair {}
 
 /// An address handle.
 pub struct Route {
@@ -51,15 +65,19 @@ impl QueuePair {
         let (domain, connected) = (spec.domain, spec.service == Service::Connected);
         let device = &domain.device;
         let entries = if connected { entries_per_request(device) } else { 1 };
-        let create = |max_inline_data| {
+        let max_send_wr = spec.max_requests * entries + own_entries(device);
+        let completions = [spec.request_completions.newest(), spec.receive_completions.newest()];
+        let most_inline = if device.needs_filter() { inline_size.min(filter::MAX_INLINE as u32) } else { inline_size };
+        let create = |inline_size: u32| {
+            let max_inline_data = inline_size.max(own_entries(device));
             let own_receives = u32::from(spec.shared_receives.is_none());
             let mut wanted = ibv_qp_init_attr {
                 qp_context: spec.owner.0 as *mut _,
-                send_cq: spec.request_completions.raw(),
-                recv_cq: spec.receive_completions.raw(),
+                send_cq: completions[0].raw(),
+                recv_cq: completions[1].raw(),
                 srq: spec.shared_receives.map_or(std::ptr::null_mut(), |queue| queue.raw()),
                 cap: ibv_qp_cap {
-                    max_send_wr: spec.max_requests * entries,
+                    max_send_wr,
                     max_recv_wr: spec.max_receives.max(1) * own_receives,
                     max_send_sge: spec.max_request_segments.max(1),
                     max_recv_sge: spec.max_receive_segments.max(1) * own_receives,
@@ -68,23 +86,36 @@ impl QueuePair {
                 qp_type: if connected { IBV_QPT_RC } else { IBV_QPT_UD },
                 sq_sig_all: 0,
             };
-            // SAFETY: the domain and the queues are live, and the core drops the queue pair before them.
+            // SAFETY: the domain and the queues are live, and the queue pair keeps them so.
             let raw = unsafe {
                 Owned::new((device.verbs.ibv_create_qp)(domain.raw(), &mut wanted), device.verbs.ibv_destroy_qp)
             };
-            raw.map(|raw| (raw, max_inline_data))
+            // i40iw grants less than was asked, and succeeds.
+            raw.map(|raw| (raw, inline_size.min(wanted.cap.max_inline_data)))
         };
         // No attribute says how much a device can inline.
-        let smaller = [SMALL_INLINE_SIZE, 0].into_iter().filter(|size| *size < inline_size);
-        let (raw, inline_size) = smaller.fold(create(inline_size), |made, size| made.or_else(|_| create(size)))?;
+        let smaller = [SMALL_INLINE_SIZE, 0].into_iter().filter(|size| *size < most_inline);
+        let (mut raw, inline_size) = smaller.fold(create(most_inline), |made, size| made.or_else(|_| create(size)))?;
         let longest_whole_write = if entries > 1 { 1 } else { u32::MAX };
+        let (device_queue, operations) = (raw.raw(), device.operations());
+        let mut posts = operations.post_send.zip(operations.post_recv).ok_or(io::ErrorKind::Unsupported)?;
+        if device.needs_filter() {
+            // SAFETY: the queue pair is live.
+            let (number, chain) = (unsafe { (*device_queue).qp_num }, spec.request_completions.chain());
+            let order = chain.and_then(|chain| Some((chain.enrol(number, max_send_wr)?, chain.clone())));
+            raw = Filter::wrap(raw, posts, device.iwarp, order)?;
+            posts = (Filter::post_send, Filter::post_receive);
+        }
         let queue_pair = Self {
             raw,
-            post_send: device.operations().post_send.ok_or(io::ErrorKind::Unsupported)?,
-            post_receive: device.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?,
+            post_send: posts.0,
+            post_receive: posts.1,
             inline_size,
             longest_whole_write,
             longest_short_write: longest_whole_write.min(inline_size),
+            device_queue,
+            _completions: completions,
+            _shared_receives: spec.shared_receives.map(|queue| queue.raw.clone()),
             domain: domain.clone(),
         };
         let atomics = device.attributes.atomic_cap != IBV_ATOMIC_NONE;
@@ -95,15 +126,46 @@ impl QueuePair {
 
     pub(crate) fn number(&self) -> u32 {
         // SAFETY: the queue pair is live, and its number never changes.
-        unsafe { (*self.raw.raw()).qp_num }
+        unsafe { (*self.device_queue).qp_num }
+    }
+
+    /// For an old librdmacm, which readies only the queue pairs that it is shown.
+    pub(crate) fn device_queue(&self) -> *mut ibv_qp {
+        self.device_queue
+    }
+
+    pub(crate) fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    /// Every queue pair on iWARP has one.
+    pub(crate) fn filter(&self) -> Option<&Filter> {
+        // SAFETY: where the two differ, `raw` owns a filter.
+        (self.raw.raw() != self.device_queue).then(|| unsafe { &*self.raw.raw().cast() })
+    }
+
+    /// iWARP's first message: a write of one byte, or of none if there is no place for it.
+    pub(crate) fn speak_first(&self, place: Option<Remote>) -> io::Result<()> {
+        let (byte, target) = (1_u8, place.unwrap_or_default());
+        let mut segment = ibv_sge { addr: &raw const byte as u64, length: 1, lkey: 0 };
+        let mut work = ibv_send_wr { wr_id: OWN, opcode: IBV_WR_RDMA_WRITE, ..Default::default() };
+        (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (target.address, target.key);
+        if place.is_some() {
+            (work.sg_list, work.num_sge, work.send_flags) = (&raw mut segment, 1, IBV_SEND_INLINE);
+        }
+        status(post(&self.raw, self.post_send, &raw mut work))
     }
 
     pub(crate) fn modify(&self, (mut attributes, mask): Transition) -> io::Result<()> {
         // SAFETY: the queue pair is live, and the attributes outlive the call.
-        status(unsafe { (self.domain.device.verbs.ibv_modify_qp)(self.raw.raw(), &mut attributes, mask) })
+        status(unsafe { (self.domain.device.verbs.ibv_modify_qp)(self.device_queue, &mut attributes, mask) })
     }
 
-    pub(super) fn halt(&self) {
+    /// An open iWARP stream is left to the connector, which closes it in good order and so stops the queue pair.
+    pub(crate) fn halt(&self) {
+        if self.filter().is_some_and(Filter::streams) {
+            return;
+        }
         if let Err(error) = self.modify((port::state(IBV_QPS_ERR), IBV_QP_STATE)) {
             trace!(trace::EP, "{}: cannot stop QP {:#x}: {error}", self.domain.device, self.number());
         }
@@ -295,19 +357,33 @@ pub(super) fn post_receive<Queue>(
     id: u64,
     segments: &[Segment],
 ) -> Result<()> {
-    let post_list = |sg_list, count: usize| {
-        outcome(post(
-            queue,
-            call,
-            &mut ibv_recv_wr { wr_id: id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int },
-        ))
-    };
-    if has_empty(segments) {
-        let mut list = List::default();
-        let kept = list.keep(segments);
-        return post_list(kept.as_mut_ptr(), kept.len());
+    if segments.is_empty() || has_empty(segments) {
+        return post_sparse_receive(queue, call, id, segments);
     }
-    post_list(segments.as_ptr().cast_mut().cast(), segments.len())
+    outcome(post(queue, call, &mut receive_work(id, segments.as_ptr().cast_mut().cast(), segments.len())))
+}
+
+#[inline(always)]
+fn receive_work(wr_id: u64, sg_list: *mut ibv_sge, count: usize) -> ibv_recv_wr {
+    ibv_recv_wr { wr_id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int }
+}
+
+#[cold]
+#[inline(never)]
+fn post_sparse_receive<Queue>(
+    queue: &Owned<Queue>,
+    call: Post<Queue, ibv_recv_wr>,
+    id: u64,
+    segments: &[Segment],
+) -> Result<()> {
+    let mut list = List::default();
+    let count = list.keep(segments).len();
+    let mut post_list = |count| post(queue, call, &mut receive_work(id, list.0.as_mut_ptr(), count));
+    outcome(match post_list(count) {
+        // Soft-iWARP wants a segment, and does not look at an empty one.
+        result if count == 0 && result.abs() == libc::EINVAL => post_list(1),
+        result => result,
+    })
 }
 
 #[inline(always)]

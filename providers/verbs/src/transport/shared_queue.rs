@@ -13,7 +13,8 @@ use super::queue_pair::post_receive;
 use crate::sys::*;
 
 pub struct SharedQueue {
-    raw: Owned<ibv_srq>,
+    /// Its queue pairs keep it too.
+    pub(super) raw: Arc<Owned<ibv_srq>>,
     post: unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
     entries: AtomicU32,
     domain: Arc<Domain>,
@@ -27,7 +28,7 @@ impl SharedQueue {
         // SAFETY: the domain is live, and is kept so for as long as the queue.
         let raw = unsafe { Owned::new((verbs.ibv_create_srq)(domain.raw(), &mut wanted), verbs.ibv_destroy_srq) }?;
         let post = domain.device.operations().post_srq_recv.ok_or(io::ErrorKind::Unsupported)?;
-        Ok(Self { raw, post, entries: wanted.attr.max_wr.into(), domain: domain.clone() })
+        Ok(Self { raw: Arc::new(raw), post, entries: wanted.attr.max_wr.into(), domain: domain.clone() })
     }
 
     pub(super) fn raw(&self) -> *mut ibv_srq {

@@ -8,8 +8,9 @@ use dapl_core::Address;
 
 use crate::port::{self, Reads, Transition};
 use crate::sys::*;
+use crate::transport::QueuePair;
 
-/// The most that InfiniBand's three bits can say: retry 7 times, and for ever if the receiver is not ready.
+/// For a receiver that is not ready, this means for ever.
 const RETRIES: u8 = 7;
 /// The kernel lowers this to `net.rdma_ucm.max_backlog`.
 const BACKLOG: i32 = 65535;
@@ -114,13 +115,13 @@ fn as_sockaddr(address: &Address) -> *const libc::sockaddr {
     address.0.as_ptr().cast()
 }
 
-fn parameters(queue_number: u32, reads: Reads, private_data: &[u8]) -> rdma_conn_param {
+fn parameters(queue_number: u32, reads: Reads, retry_count: u8, private_data: &[u8]) -> rdma_conn_param {
     rdma_conn_param {
         private_data: private_data.as_ptr().cast(),
         private_data_len: private_data.len() as u8,
         responder_resources: reads.incoming,
         initiator_depth: reads.outgoing,
-        retry_count: RETRIES,
+        retry_count,
         rnr_retry_count: RETRIES,
         qp_num: queue_number,
         ..Default::default()
@@ -184,17 +185,17 @@ impl Id {
         status(unsafe { (self.library.rdma_resolve_route)(self.raw.raw(), milliseconds) })
     }
 
-    pub fn connect(&self, queue_number: u32, reads: Reads, private_data: &[u8]) -> io::Result<()> {
+    pub fn connect(&self, queue_number: u32, reads: Reads, retries: u8, private_data: &[u8]) -> io::Result<()> {
         // SAFETY: the id is live, and the parameters and their data outlive the call.
         status(unsafe {
-            (self.library.rdma_connect)(self.raw.raw(), &mut parameters(queue_number, reads, private_data))
+            (self.library.rdma_connect)(self.raw.raw(), &mut parameters(queue_number, reads, retries, private_data))
         })
     }
 
     pub fn accept(&self, queue_number: u32, reads: Reads, private_data: &[u8]) -> io::Result<()> {
         // SAFETY: as in `connect`.
         status(unsafe {
-            (self.library.rdma_accept)(self.raw.raw(), &mut parameters(queue_number, reads, private_data))
+            (self.library.rdma_accept)(self.raw.raw(), &mut parameters(queue_number, reads, RETRIES, private_data))
         })
     }
 
@@ -205,9 +206,24 @@ impl Id {
         })
     }
 
+    /// Before rdma-core 23, librdmacm tells nobody what the kernel agreed, and confirms a reply by itself.
+    pub fn must_ready_queue_pair(&self) -> bool {
+        self.library.rdma_establish.is_none() || self.library.rdma_init_qp_attr.is_none()
+    }
+
+    /// While librdmacm is shown a queue pair, it moves it from state to state.
+    ///
+    /// # Safety
+    /// The queue pair outlives the id, or the next call of this.
+    pub unsafe fn show(&self, queue_pair: Option<&QueuePair>) {
+        // SAFETY: the id is live, and the connector uses it and its channel from one thread at a time.
+        unsafe { (*self.raw.raw()).qp = queue_pair.map_or(null_mut(), QueuePair::device_queue) };
+    }
+
     pub fn establish(&self) -> io::Result<()> {
+        let establish = self.library.rdma_establish.ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: the id is live.
-        status(unsafe { (self.library.rdma_establish)(self.raw.raw()) })
+        status(unsafe { establish(self.raw.raw()) })
     }
 
     pub fn disconnect(&self) -> io::Result<()> {
@@ -217,9 +233,10 @@ impl Id {
 
     /// What the kernel has agreed with the peer for this state.
     pub fn transition(&self, state: ibv_qp_state) -> io::Result<Transition> {
+        let query = self.library.rdma_init_qp_attr.ok_or(io::ErrorKind::Unsupported)?;
         let (mut attributes, mut mask) = (port::state(state), 0);
         // SAFETY: the id is live, and both places are valid.
-        status(unsafe { (self.library.rdma_init_qp_attr)(self.raw.raw(), &mut attributes, &mut mask) })?;
+        status(unsafe { query(self.raw.raw(), &mut attributes, &mut mask) })?;
         Ok((attributes, mask))
     }
 }

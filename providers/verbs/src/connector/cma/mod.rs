@@ -1,5 +1,6 @@
 //! cma: connections made by the kernel, through librdmacm.
 
+mod doorbell;
 mod id;
 mod local;
 mod open;
@@ -8,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dapl_cm::End;
 use dapl_core::connector::*;
@@ -18,12 +19,13 @@ use dapl_core::transport::Service;
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
+use self::doorbell::Doorbell;
 use self::id::{Event, EventChannel, Id};
 pub use self::open::Cma;
 use super::{BAD_ADDRESS, BAD_QUALIFIER, Recalls, ended, explain_end, listen_failure};
 use crate::Verbs;
 use crate::device::Device;
-use crate::port::Reads;
+use crate::port::{self, Reads};
 use crate::sys::*;
 use crate::transport::QueuePair;
 
@@ -40,6 +42,8 @@ const REJECTED_BY_PROCESS: i32 = 28;
 const NO_LISTENER: i32 = 8;
 /// Events handled before the event thread's other work gets a turn.
 const EVENT_BATCH: usize = 64;
+/// Between tries to listen on an address that is on the move.
+const LISTEN_PAUSE: Duration = Duration::from_millis(500);
 
 fn info(address: SocketAddr) -> ConnectorInfo {
     ConnectorInfo {
@@ -81,11 +85,18 @@ enum State {
     Requested(Call),
     /// Nothing listened, and we will call again.
     Pausing(Call),
-    /// With the reads that the requester asks for.
-    Deciding(Reads),
-    Replied,
+    Deciding {
+        /// What the requester asks for.
+        reads: Reads,
+        /// Whether it would ring a [`Doorbell`].
+        rings: bool,
+    },
+    Replied(Option<Doorbell>),
+    /// The iWARP stream is open, and the peer has yet to send on it.
+    Listening(Doorbell),
     Established,
-    /// Released. The id stays until the peer answers, since the kernel resends only for as long as it does.
+    /// Released. The id stays until the peer answers: on InfiniBand the kernel resends only for as long as it does, and
+    /// on iWARP destroying it or its queue pair would wait for that answer.
     Closing,
 }
 
@@ -95,6 +106,18 @@ struct Link {
     peer: SocketAddr,
     qualifier: u64,
     queue_pair: Option<Arc<QueuePair>>,
+}
+
+impl Link {
+    fn set_streams(&self, open: bool) {
+        self.queue_pair.iter().filter_map(|queue_pair| queue_pair.filter()).for_each(|it| it.set_streams(open));
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.set_streams(false);
+    }
 }
 
 impl std::fmt::Display for Link {
@@ -107,11 +130,12 @@ impl std::fmt::Display for Link {
 struct Ids {
     address: SocketAddr,
     last_token: u64,
-    listeners: BTreeMap<u64, (Id, u64)>,
+    /// With their qualifiers. One has no id while its address is on the move.
+    listeners: BTreeMap<u64, (Option<Id>, u64)>,
     qualifiers: BTreeMap<u64, u64>,
     links: BTreeMap<u64, Link>,
-    /// Links that found no listener, by when they call again.
-    recalls: BTreeSet<(Instant, u64)>,
+    /// When a link calls again or looks at its doorbell, or a listener tries again.
+    timers: BTreeSet<(Instant, u64)>,
     /// After the ids, which must be dropped first. An adapter that shares its device opens one for its first id.
     channel: Option<EventChannel>,
     watcher: Watcher,
@@ -128,12 +152,13 @@ impl Ids {
         self.last_token
     }
 
-    fn on_request(&mut self, event: Event, reports: &mut Reports<Verbs>) {
+    fn on_request(&mut self, mut event: Event, reports: &mut Reports<Verbs>) {
         let Some((mut id, reads)) = event.request else { return };
         let (Some(&(_, qualifier)), Some(peer)) = (self.listeners.get(&event.token), id.peer()) else { return };
         let token = self.next_token();
         id.set_token(token);
-        self.links.insert(token, Link { id, state: State::Deciding(reads), peer, qualifier, queue_pair: None });
+        let state = State::Deciding { reads, rings: self.device.iwarp && doorbell::take_offer(&mut event.private_data) };
+        self.links.insert(token, Link { id, state, peer, qualifier, queue_pair: None });
         self.counters.count(DCNT_IA_CM_REQ_RX);
         let (peer, private_data) = (with_port(peer, 0).into(), event.private_data);
         reports.push(Report::Request {
@@ -147,17 +172,52 @@ impl Ids {
 
     fn on_event(&mut self, event: Event, reports: &mut Reports<Verbs>) {
         let token = event.token;
+        if event.kind == RDMA_CM_EVENT_ADDR_CHANGE {
+            // A bond has failed over, perhaps to another port.
+            self.device.note_change();
+            return self.listen_again(token);
+        }
         let Some(mut link) = self.links.remove(&token) else { return };
         trace!(trace::CM, "{link}: {}, status {}", event.name, event.status);
-        if let (State::Requested(call), RDMA_CM_EVENT_REJECTED, NO_LISTENER) =
-            (&mut link.state, event.kind, event.status)
-            && let Some(when) = call.recalls.next()
-        {
-            link.state = State::Pausing(call.clone());
-            self.recalls.insert((when, token));
-            return drop(self.links.insert(token, link));
+        let outcome = self.advance(&mut link, event, reports);
+        self.settle(token, link, outcome, reports);
+    }
+
+    fn on_timer(&mut self, token: u64, reports: &mut Reports<Verbs>) {
+        match self.links.remove(&token) {
+            Some(mut link) if matches!(link.state, State::Listening(_)) => {
+                let outcome = self.look_at_doorbell(token, &mut link, reports);
+                self.settle(token, link, outcome, reports);
+            }
+            Some(link) if matches!(link.state, State::Pausing(_)) => self.recall(token, link, reports),
+            Some(link) => drop(self.links.insert(token, link)),
+            None if self.listeners.get(&token).is_some_and(|(id, _)| id.is_none()) => self.listen_again(token),
+            None => {}
         }
-        match self.advance(&mut link, event, reports) {
+    }
+
+    fn listening_id(&mut self, token: u64, qualifier: u64) -> io::Result<Id> {
+        let id = self.new_id(token)?;
+        id.bind(with_port(self.address, qualifier))?;
+        id.listen().map(|()| id)
+    }
+
+    /// A listener stays on the port where its address was when it was made.
+    fn listen_again(&mut self, token: u64) {
+        let Some((old, qualifier)) = self.listeners.remove(&token) else { return };
+        drop(old);
+        let id = self.listening_id(token, qualifier).ok();
+        if id.is_some() {
+            trace!(trace::CM, "{} has moved, and qualifier {qualifier} listens there", self.address.ip());
+        } else {
+            self.timers.insert((Instant::now() + LISTEN_PAUSE, token));
+        }
+        self.listeners.insert(token, (id, qualifier));
+    }
+
+    /// Keeps a link, or reports its end.
+    fn settle(&mut self, token: u64, link: Link, outcome: io::Result<Option<End>>, reports: &mut Reports<Verbs>) {
+        match outcome {
             Ok(None) => drop(self.links.insert(token, link)),
             Ok(Some(_)) if matches!(link.state, State::Closing) => {}
             Ok(Some(end)) => reports.push(explain_end(token, end, link)),
@@ -194,13 +254,12 @@ impl Ids {
     }
 
     /// An id that was rejected cannot be used again.
-    fn recall(&mut self, token: u64, reports: &mut Reports<Verbs>) {
-        let Some(link) = self.links.remove(&token) else { return };
+    fn recall(&mut self, token: u64, mut link: Link, reports: &mut Reports<Verbs>) {
         self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
         match (self.outgoing_id(token), &link.state) {
             (Ok(id), State::Pausing(call)) => {
-                let state = State::Resolving { tries: 1, call: call.clone() };
-                self.resolve(token, Link { id, state, ..link }, reports);
+                (link.state, link.id) = (State::Resolving { tries: 1, call: call.clone() }, id);
+                self.resolve(token, link, reports);
             }
             _ => reports.push(explain_end(token, End::Refused, link)),
         }
@@ -213,13 +272,14 @@ impl Ids {
     }
 
     /// Gives the link's end, if this is it.
-    fn advance(&self, link: &mut Link, event: Event, reports: &mut Reports<Verbs>) -> io::Result<Option<End>> {
-        let established = |private_data| Report::Established { link: LinkId(event.token), private_data };
-        let timed_out = event.status == -libc::ETIMEDOUT;
+    fn advance(&mut self, link: &mut Link, mut event: Event, reports: &mut Reports<Verbs>) -> io::Result<Option<End>> {
+        let (token, timed_out) = (event.token, event.status == -libc::ETIMEDOUT);
+        let established = |private_data| Report::Established { link: LinkId(token), private_data };
         match (&mut link.state, event.kind) {
-            (_, RDMA_CM_EVENT_ADDR_CHANGE) | (State::Pausing(_), _) => {}
+            (State::Pausing(_), _) => {}
             (State::Resolving { tries, .. }, RDMA_CM_EVENT_ADDR_RESOLVED) => {
                 *tries = 1;
+                self.check_device(&link.id)?;
                 link.id.resolve_route(self.for_route.milliseconds)?;
             }
             (State::Resolving { tries, .. }, RDMA_CM_EVENT_ADDR_ERROR)
@@ -235,59 +295,157 @@ impl Ids {
                 link.id.resolve_route(self.for_route.milliseconds)?;
             }
             (State::Resolving { call, .. }, RDMA_CM_EVENT_ROUTE_RESOLVED) => {
-                link.id.connect(
-                    link.queue_pair.as_ref().map_or(0, |queue_pair| queue_pair.number()),
-                    call.reads,
-                    &call.private_data,
-                )?;
+                let call = call.clone();
                 self.counters.count(DCNT_IA_CM_REQ_TX);
-                link.state = State::Requested(call.clone());
+                match self.request(link, &call) {
+                    // Soft-iWARP makes its TCP connection during the call.
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                        return Ok(self.nothing_listens(token, link, call));
+                    }
+                    result => result.map(|()| link.state = State::Requested(call))?,
+                }
             }
             (State::Resolving { .. }, _) => return Err(io::Error::from_raw_os_error(event.status.wrapping_abs())),
-            // On iWARP the kernel readies the queue pair, and reports only the establishment.
+            // Where the kernel or librdmacm readies the queue pair, only the establishment is reported.
             (State::Requested(_), RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED) => {
                 self.counters.count(DCNT_IA_CM_REP_RX);
                 if event.kind == RDMA_CM_EVENT_CONNECT_RESPONSE {
                     self.ready(link, None)?;
                     link.id.establish()?;
-                    self.counters.count(DCNT_IA_CM_RTU_TX);
+                } else if !self.device.iwarp {
+                    self.take_back(link)?;
+                } else if let Some(queue_pair) = &link.queue_pair {
+                    link.set_streams(true);
+                    queue_pair.speak_first(doorbell::take_place(&mut event.private_data))?;
                 }
+                self.counters.count(DCNT_IA_CM_RTU_TX);
                 link.state = State::Established;
                 reports.push(established(event.private_data));
+            }
+            (State::Requested(call), RDMA_CM_EVENT_REJECTED) if event.status == NO_LISTENER => {
+                let call = call.clone();
+                return Ok(self.nothing_listens(token, link, call));
             }
             (State::Requested(_), RDMA_CM_EVENT_REJECTED) => {
                 let end = rejection(event.status, &event.private_data);
                 self.counters.count(if end == End::Refused { DCNT_IA_CM_ERR_REJ_RX } else { DCNT_IA_CM_USER_REJ_RX });
                 return Ok(Some(end));
             }
-            (State::Requested(_), _) => return Ok(Some(End::Unanswered)),
-            (State::Replied, RDMA_CM_EVENT_ESTABLISHED) => {
-                self.counters.count(DCNT_IA_CM_RTU_RX);
-                link.state = State::Established;
-                reports.push(established(Vec::new()));
+            // The stream ended before a reply, or with something else.
+            (State::Requested(_), RDMA_CM_EVENT_CONNECT_ERROR)
+                if self.device.iwarp && event.status != -libc::EHOSTUNREACH =>
+            {
+                return Ok(Some(End::Refused));
             }
-            (State::Replied | State::Established, RDMA_CM_EVENT_DISCONNECTED) => {
+            (State::Requested(_), _) => return Ok(Some(End::Unanswered)),
+            (State::Replied(doorbell), RDMA_CM_EVENT_ESTABLISHED) => {
+                link.state = doorbell.take().map_or(State::Established, State::Listening);
+                link.set_streams(self.device.iwarp);
+                return self.look_at_doorbell(token, link, reports);
+            }
+            (State::Replied(Some(doorbell)) | State::Listening(doorbell), _) if !doorbell.has_rung() => {
+                return Ok(Some(End::Abandoned));
+            }
+            (State::Replied(_) | State::Listening(_) | State::Established, RDMA_CM_EVENT_DISCONNECTED) => {
                 // A peer disconnects only what it has confirmed, though that message may be lost.
-                if matches!(link.state, State::Replied) {
+                if !matches!(link.state, State::Established) {
                     reports.push(established(Vec::new()));
                 }
                 self.counters.count(DCNT_IA_CM_DREQ_RX);
                 let _ = link.id.disconnect();
                 return Ok(Some(End::Disconnected));
             }
-            (State::Deciding(_) | State::Replied, _) => return Ok(Some(End::Abandoned)),
+            (State::Deciding { .. } | State::Replied(_) | State::Listening(_), _) => return Ok(Some(End::Abandoned)),
             (State::Established | State::Closing, _) => return Ok(Some(End::Lost)),
         }
         Ok(None)
     }
 
+    /// The passive side is connected, unless it has a doorbell that has not rung.
+    fn look_at_doorbell(&mut self, token: u64, link: &mut Link, reports: &mut Reports<Verbs>) -> io::Result<Option<End>> {
+        if let State::Listening(doorbell) = &link.state
+            && !doorbell.has_rung()
+        {
+            let Some(when) = doorbell.next_look(Instant::now()) else { return Ok(Some(End::Abandoned)) };
+            self.timers.insert((when, token));
+            return Ok(None);
+        }
+        self.counters.count(DCNT_IA_CM_RTU_RX);
+        link.state = State::Established;
+        reports.push(Report::Established { link: LinkId(token), private_data: Vec::new() });
+        let filter = link.queue_pair.as_ref().and_then(|queue_pair| queue_pair.filter());
+        Ok(filter.is_some_and(|filter| !filter.release_requests()).then_some(End::Lost))
+    }
+
+    fn nothing_listens(&mut self, token: u64, link: &mut Link, mut call: Call) -> Option<End> {
+        // An old librdmacm has stopped the queue pair that it was shown.
+        let is_spent = link.id.must_ready_queue_pair() && !self.device.iwarp;
+        let Some(when) = call.recalls.next().filter(|_| !is_spent) else {
+            self.counters.count(DCNT_IA_CM_ERR_REJ_RX);
+            return Some(End::Refused);
+        };
+        link.state = State::Pausing(call);
+        self.timers.insert((when, token));
+        None
+    }
+
+    /// An adapter's memory and queues are on one device, and cannot follow its address to another.
+    fn check_device(&self, id: &Id) -> io::Result<()> {
+        // SAFETY: the id keeps its device live.
+        if id.device().is_none_or(|(listed, _)| unsafe { self.device.is(listed) }) {
+            return Ok(());
+        }
+        self.device.note_change();
+        Err(io::Error::other("our address has moved to another device, which takes a new dat_ia_open"))
+    }
+
+    /// What to ask of the peer or grant it.
+    fn capped(&self, asked: Reads) -> Reads {
+        let attributes = &self.device.attributes;
+        // Soft-iWARP answers no read while one of its own waits for credit, so two peers could wait for each other.
+        let asked = if self.device.is_soft_iwarp() { Reads { incoming: u8::MAX, outgoing: u8::MAX } } else { asked };
+        let capped = |asked: u8, most: i32| most.clamp(0, asked.into()) as u8;
+        Reads {
+            incoming: capped(asked.incoming, attributes.max_qp_rd_atom),
+            outgoing: capped(asked.outgoing, attributes.max_qp_init_rd_atom),
+        }
+    }
+
+    fn request(&self, link: &Link, call: &Call) -> io::Result<()> {
+        let number = link.queue_pair.as_ref().map_or(0, |queue_pair| queue_pair.number());
+        let (reads, retries) = (self.capped(call.reads), self.device.port().max_retries);
+        if self.device.iwarp {
+            return link.id.connect(number, reads, retries, &doorbell::offered_in(&call.private_data));
+        }
+        self.lend(link);
+        link.id.connect(number, reads, retries, &call.private_data)
+    }
+
+    /// Lets an old librdmacm ready the queue pair. Returns whether it is one.
+    fn lend(&self, link: &Link) -> bool {
+        let is_old = link.id.must_ready_queue_pair();
+        if is_old {
+            // SAFETY: a link drops its id first, and gives up its queue pair only after `take_back`.
+            unsafe { link.id.show(link.queue_pair.as_deref()) };
+        }
+        is_old
+    }
+
+    fn take_back(&self, link: &Link) -> io::Result<()> {
+        // SAFETY: nothing is shown.
+        unsafe { link.id.show(None) };
+        let attributes = ibv_qp_attr { min_rnr_timer: self.device.port().tuning.rnr_timer, ..port::state(IBV_QPS_RTS) };
+        let change = (attributes, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER);
+        link.queue_pair.as_ref().map_or(Ok(()), |queue_pair| queue_pair.modify(change))
+    }
+
     /// Takes the queue pair to where it can send. The passive side gives the reads that it is about to grant.
     fn ready(&self, link: &Link, granted: Option<Reads>) -> io::Result<()> {
         let (Some(queue_pair), port) = (&link.queue_pair, self.device.port()) else { return Ok(()) };
-        if !port.ethernet {
-            // The interface decides the partition.
+        if !port.ethernet || link.id.device().is_some_and(|(_, number)| number != port.number) {
+            // The interface decides the partition, and a bond the port.
             let (attributes, _) = link.id.transition(IBV_QPS_INIT)?;
-            queue_pair.modify((attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX))?;
+            queue_pair.modify((attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT))?;
         }
         let mut receive = link.id.transition(IBV_QPS_RTR)?;
         // The kernel's own pause for a receiver that is not ready is 655 ms.
@@ -301,28 +459,31 @@ impl Ids {
         queue_pair.modify(send)
     }
 
-    fn reply(&self, link: &mut Link, asked: Reads, queue_pair: Arc<QueuePair>, private_data: &[u8]) -> io::Result<()> {
-        let (attributes, number) = (&self.device.attributes, queue_pair.number());
-        let capped = |asked: u8, most: i32| most.clamp(0, asked.into()) as u8;
-        let granted = Reads {
-            incoming: capped(asked.incoming, attributes.max_qp_rd_atom),
-            outgoing: capped(asked.outgoing, attributes.max_qp_init_rd_atom),
-        };
-        (link.state, link.queue_pair) = (State::Replied, Some(queue_pair));
+    fn reply(&self, link: &mut Link, queue_pair: Arc<QueuePair>, private_data: &[u8]) -> io::Result<()> {
+        let State::Deciding { reads, rings } = link.state else { return Err(io::ErrorKind::InvalidInput.into()) };
+        self.check_device(&link.id)?;
+        let (number, granted) = (queue_pair.number(), self.capped(reads));
+        let doorbell = rings.then(|| Doorbell::new(&queue_pair)).transpose()?;
+        let data = doorbell.as_ref().map_or_else(|| private_data.to_vec(), |doorbell| doorbell.named_in(private_data));
+        if let Some(filter) = queue_pair.filter().filter(|_| self.device.iwarp) {
+            filter.hold_requests();
+        }
+        (link.state, link.queue_pair) = (State::Replied(doorbell), Some(queue_pair));
+        self.counters.count(DCNT_IA_CM_REP_TX);
         if !self.device.iwarp {
+            if self.lend(link) {
+                return link.id.accept(number, granted, &data).and_then(|()| self.take_back(link));
+            }
             self.ready(link, Some(granted))?;
         }
-        self.counters.count(DCNT_IA_CM_REP_TX);
-        link.id.accept(number, granted, private_data)
+        link.id.accept(number, granted, &data)
     }
 }
 
 fn rejection(status: i32, data: &[u8]) -> End {
     match data.split_first_chunk() {
-        // iWARP has no reasons.
-        Some((mark, rest))
-            if *mark != PROVIDER_MARK && [REJECTED_BY_PROCESS, -libc::ECONNREFUSED].contains(&status) =>
-        {
+        // iWARP has no reasons, and its drivers differ in the error number that they give.
+        Some((mark, rest)) if *mark != PROVIDER_MARK && (status == REJECTED_BY_PROCESS || status < 0) => {
             End::Rejected(rest.to_vec())
         }
         _ => End::Refused,
@@ -340,9 +501,8 @@ impl Connector<Verbs> for Ids {
             return Err(BAD_QUALIFIER);
         }
         let (token, address) = (self.next_token(), with_port(self.address, qualifier));
-        let listening = self.new_id(token).and_then(|id| id.bind(address).and_then(|()| id.listen()).map(|()| id));
-        let id = listening.map_err(|error| listen_failure(qualifier, address, &error))?;
-        self.listeners.insert(token, (id, qualifier));
+        let id = self.listening_id(token, qualifier).map_err(|error| listen_failure(qualifier, address, &error))?;
+        self.listeners.insert(token, (Some(id), qualifier));
         self.qualifiers.insert(qualifier, token);
         Ok(())
     }
@@ -382,10 +542,8 @@ impl Connector<Verbs> for Ids {
         private_data: &[u8],
         reports: &mut Reports<Verbs>,
     ) {
-        if let Some(mut link) = self.links.remove(&token)
-            && let State::Deciding(asked) = link.state
-        {
-            match self.reply(&mut link, asked, local.queue_pair, private_data) {
+        if let Some(mut link) = self.links.remove(&token) {
+            match self.reply(&mut link, local.queue_pair, private_data) {
                 Ok(()) => return drop(self.links.insert(token, link)),
                 Err(error) => {
                     trace!(trace::WARN, "{}: cannot accept {link}, which may have given up: {error}", self.device)
@@ -407,17 +565,27 @@ impl Connector<Verbs> for Ids {
 
     /// Destroying an id in the middle of the exchange makes the kernel tell the peer.
     fn release(&mut self, LinkId(token): LinkId) {
-        let Some(link) = self.links.remove(&token) else { return };
-        if matches!(link.state, State::Established) && link.id.disconnect().is_ok() {
-            self.counters.count(DCNT_IA_CM_DREQ_TX);
-            self.links.insert(token, Link { state: State::Closing, queue_pair: None, ..link });
+        let Some(mut link) = self.links.remove(&token) else { return };
+        match link.state {
+            State::Established | State::Listening(_) if link.id.disconnect().is_ok() => {
+                self.counters.count(DCNT_IA_CM_DREQ_TX);
+            }
+            State::Requested(_) | State::Replied(_) if self.device.iwarp => {}
+            _ if self.device.iwarp => {
+                link.set_streams(false);
+                return link.queue_pair.iter().for_each(|queue_pair| queue_pair.halt());
+            }
+            _ => return,
         }
+        link.queue_pair.take_if(|_| !self.device.iwarp);
+        link.state = State::Closing;
+        self.links.insert(token, link);
     }
 
     fn service(&mut self, _: &[Ready], now: Instant, reports: &mut Reports<Verbs>) {
-        while let Some(&(_, token)) = self.recalls.first().filter(|recall| recall.0 <= now) {
-            self.recalls.pop_first();
-            self.recall(token, reports);
+        while let Some(&(_, token)) = self.timers.first().filter(|timer| timer.0 <= now) {
+            self.timers.pop_first();
+            self.on_timer(token, reports);
         }
         for _ in 0..EVENT_BATCH {
             match self.channel.as_ref().and_then(EventChannel::next) {
@@ -429,7 +597,7 @@ impl Connector<Verbs> for Ids {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.recalls.first().map(|recall| recall.0)
+        self.timers.first().map(|timer| timer.0)
     }
 }
 
@@ -446,7 +614,10 @@ mod tests {
     #[test]
     fn only_a_marked_rejection_is_the_consumers() {
         assert_eq!(rejection(28, &[2, 0, 2, 0, 7]), End::Rejected(vec![7]));
-        assert_eq!(rejection(-libc::ECONNREFUSED, &[2, 0, 2, 0]), End::Rejected(vec![]));
+        for status in [-libc::ECONNREFUSED, -libc::ECONNRESET] {
+            assert_eq!(rejection(status, &[2, 0, 2, 0]), End::Rejected(vec![]));
+            assert_eq!(rejection(status, &[]), End::Refused);
+        }
         assert_eq!(
             [rejection(28, &[0; 148]), rejection(8, &[2; 148]), rejection(28, &[])],
             [const { End::Refused }; 3]

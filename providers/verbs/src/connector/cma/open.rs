@@ -44,7 +44,7 @@ impl Cma {
             return Err(no_device());
         }
         let library = sys::rdmacm()
-            .map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install librdmacm, of rdma-core 22 or later")))?;
+            .map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install rdma-core's librdmacm")))?;
         let channel = EventChannel::new(library).map_err(|error| match error.raw_os_error() {
             Some(libc::EMFILE | libc::ENFILE) => failed(&format!("open {CM_NODE}"), &error),
             _ => {
@@ -90,7 +90,7 @@ impl Connectors<Verbs> for Cma {
             listeners: BTreeMap::new(),
             qualifiers: BTreeMap::new(),
             links: BTreeMap::new(),
-            recalls: BTreeSet::new(),
+            timers: BTreeSet::new(),
             channel,
             watcher: opening.watcher,
             for_address: patience(&settings::CM_ARP_TIMEOUT_MS, &settings::CM_ARP_RETRY_COUNT),

@@ -1,0 +1,65 @@
+//! Puts a queue pair's completions back in the order of its requests. Soft-iWARP completes a write or a send while an
+//! earlier read is still out, and the core takes a completion to vouch for all before it.
+
+use std::collections::VecDeque;
+
+use dapl_core::os::Lock;
+
+use crate::sys::*;
+
+struct Request {
+    id: u64,
+    /// Whether the poster asked for a completion. The device is asked for all.
+    signalled: bool,
+    /// The status and the queue number.
+    outcome: Option<(ibv_wc_status, u32)>,
+}
+
+pub(super) struct Order(Lock<VecDeque<Request>>);
+
+impl Order {
+    pub fn new(entries: u32) -> Self {
+        Self(Lock::new(VecDeque::with_capacity(entries as usize)))
+    }
+
+    /// Comes before the post, since the completion may come before that returns.
+    pub fn expect(&self, id: u64, signalled: bool) {
+        self.0.lock().push_back(Request { id, signalled, outcome: None });
+    }
+
+    /// The post failed.
+    pub fn withdraw_last(&self) {
+        self.0.lock().pop_back();
+    }
+
+    /// False if it is no request's.
+    pub fn complete(&self, entry: &ibv_wc) -> bool {
+        let mut requests = self.0.lock();
+        let request = requests.iter_mut().find(|request| request.id == entry.wr_id && request.outcome.is_none());
+        request.map(|request| request.outcome = Some((entry.status, entry.qp_num))).is_some()
+    }
+
+    /// The next completion that the poster is due.
+    pub fn next(&self) -> Option<ibv_wc> {
+        let mut requests = self.0.lock();
+        loop {
+            let (status, qp_num) = requests.front()?.outcome?;
+            let Request { id, signalled, .. } = requests.pop_front()?;
+            if signalled || status != IBV_WC_SUCCESS {
+                return Some(ibv_wc { wr_id: id, status, qp_num, ..Default::default() });
+            }
+        }
+    }
+}
+
+#[test]
+fn a_completion_waits_for_those_before_it() {
+    let order = Order::new(4);
+    [(1, true), (2, false), (3, true), (4, false)].into_iter().for_each(|(id, signalled)| order.expect(id, signalled));
+    let complete = |wr_id, status| order.complete(&ibv_wc { wr_id, status, ..Default::default() });
+    let due = || std::iter::from_fn(|| order.next()).map(|entry| entry.wr_id).collect::<Vec<_>>();
+    assert!(complete(2, IBV_WC_SUCCESS) && complete(3, IBV_WC_SUCCESS) && !complete(9, IBV_WC_SUCCESS));
+    assert_eq!(due(), []);
+    assert!(complete(1, IBV_WC_SUCCESS) && complete(4, IBV_WC_WR_FLUSH_ERR));
+    assert_eq!(due(), [1, 3, 4]);
+}
