@@ -13,7 +13,7 @@ LINK_LIBRARIES ?= -static-libgcc -Wl,--as-needed -lpthread -ldl -lrt -lm
 
 .PHONY: cargo-build libraries programs headers shared-files generated
 cargo-build:
-	$(CARGO) build --release --workspace --exclude conformance
+	$(CARGO) build --release --workspace
 
 # Cargo decides what is stale. The empty recipe makes make look at the file's time again afterwards.
 $(BUILT)/%.a: cargo-build ;
@@ -61,6 +61,7 @@ $(eval $(call library,libudapl-preload.so,udapl_preload,tools/preload/exports.ma
 
 programs: cargo-build
 	@install -CD -t $(DIST)/bin $(addprefix $(BUILT_PROGRAMS)/,$(PROGRAMS))
+	@install -CD -t $(DIST)/libexec/udapl $(BUILT_PROGRAMS)/conformance
 
 headers:
 	@mkdir -p $(DIST)/include && cp -Rp include/dat* $(DIST)/include

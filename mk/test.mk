@@ -31,5 +31,4 @@ $(TEST_BIN)/no_cross_memory: tests/support/no_cross_memory.c
 	$(CC) $(TEST_CFLAGS) $< -o $@
 
 $(TEST_BIN)/conformance: | cargo-build
-	$(CARGO) build --release -p conformance
 	@install -CD -t $(@D) $(BUILT)/conformance

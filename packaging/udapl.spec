@@ -34,6 +34,7 @@ rm -r %{buildroot}/usr/share/udapl
 /usr/lib64/lib*
 /usr/lib64/pkgconfig/*
 /usr/lib64/udapl
+/usr/libexec/udapl
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

@@ -43,7 +43,10 @@ pub struct Node {
 impl Node {
     pub fn inspect() -> Node {
         let devices = children(Path::new(DEVICES));
-        Node { ports: devices.iter().flat_map(|device| ports_of(device)).collect(), interfaces: interfaces() }
+        let mut ports: Vec<Port> = devices.iter().flat_map(|device| ports_of(device)).collect();
+        // Where a node has InfiniBand, that is the cluster's fabric, and its Ethernet ports may not even be routed.
+        ports.sort_by_key(|port| port.fabric != Fabric::InfiniBand);
+        Node { ports, interfaces: interfaces() }
     }
 
     pub fn interface(&self, name: &str) -> Option<&Interface> {
@@ -97,11 +100,13 @@ pub fn children(folder: &Path) -> Vec<String> {
 
 fn ports_of(device: &str) -> Vec<Port> {
     let folder = Path::new(DEVICES).join(device);
-    let iwarp = attribute(&folder.join("node_type")).is_some_and(|kind| kind.contains("RNIC"));
+    let kind = attribute(&folder.join("node_type")).unwrap_or_default();
     let describe = |number: &String| {
         let read = |name| attribute(&folder.join("ports").join(number).join(name));
         let fabric = match read("link_layer")?.as_str() {
-            _ if iwarp => Fabric::Iwarp,
+            // It has only datagrams of its own.
+            _ if kind.contains("usNIC") => return None,
+            _ if kind.contains("RNIC") => Fabric::Iwarp,
             "InfiniBand" => Fabric::InfiniBand,
             "Ethernet" => Fabric::Roce,
             _ => return None,
@@ -119,8 +124,11 @@ fn interfaces_of(port: &Port, device: &Path) -> Vec<String> {
     let of_gids = port.table("gid_attrs/ndevs").into_iter().map(|(_, name)| name);
     let siblings = device.join("device/net");
     let on_this_port = |name: &String| {
-        attribute(&siblings.join(name).join("dev_port")).and_then(|text| text.parse().ok())
-            == port.number.checked_sub(1)
+        let read = |file| attribute(&siblings.join(name).join(file));
+        let index: Option<u32> = read("dev_port").and_then(|text| text.parse().ok());
+        // Before Linux 4.20, IPoIB has it in dev_id. Asking a newer kernel for that leaves a complaint in its log.
+        let older = || u32::from_str_radix(read("dev_id")?.trim_start_matches("0x"), 16).ok();
+        index.filter(|index| *index != 0).or_else(older).or(index) == port.number.checked_sub(1)
     };
     let mut names = Vec::new();
     for name in

@@ -63,6 +63,9 @@ pub struct Options {
     /// Print every case, and all that it wrote
     #[arg(long, short)]
     verbose: bool,
+    /// Print one line of JSON for each case, and nothing else
+    #[arg(long, conflicts_with_all = ["list", "table"])]
+    json: bool,
     /// For the random cases
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -97,8 +100,11 @@ fn main() -> ExitCode {
     }
 
     coverage::start();
-    let failed = runner::run(&chosen);
-    println!("{}: {} passed, {failed} failed", options.entry, chosen.len() - failed);
+    let runner::Tally { passed, failed, left_out } = runner::run(&chosen);
+    if !options.json {
+        let rest = if left_out == 0 { String::new() } else { format!(", {left_out} left out") };
+        println!("{}: {passed} passed, {failed} failed{rest}", options.entry);
+    }
     if failed > 0 || chosen.is_empty() {
         return ExitCode::FAILURE;
     }

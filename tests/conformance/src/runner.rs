@@ -1,15 +1,30 @@
 //! Runs cases, each in a process group of its own with a time limit.
 
 use crate::cases::Case;
-use crate::fixtures::{NOTE, fork, written_to};
+use crate::fixtures::{LEFT_OUT, NOTE, fork, written_to};
 use crate::options;
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 const LINES_SHOWN: usize = 25;
+
+enum Verdict {
+    Passed,
+    /// The attributes decline what it tests.
+    LeftOut,
+    Failed(String),
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub passed: usize,
+    pub failed: usize,
+    pub left_out: usize,
+}
 
 struct Running<'a> {
     case: &'a Case,
@@ -20,11 +35,11 @@ struct Running<'a> {
 }
 
 fn capture() -> File {
-    let descriptor = system!(memfd_create(c"output".as_ptr(), libc::MFD_CLOEXEC));
-    assert!(descriptor >= 0, "memfd_create: {}", std::io::Error::last_os_error());
-    system!(fcntl(descriptor, libc::F_SETFL, libc::O_APPEND));
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    unsafe { File::from_raw_fd(descriptor) }
+    // Not a memfd, which RHEL 7 may lack.
+    let path = std::env::temp_dir().join(format!("conformance-{:x}", fastrand::u64(..)));
+    let file = File::options().read(true).append(true).create_new(true).mode(0o600).open(&path);
+    let file = file.and_then(|file| std::fs::remove_file(&path).map(|()| file));
+    file.unwrap_or_else(|error| panic!("cannot make {}: {error}", path.display()))
 }
 
 impl<'a> Running<'a> {
@@ -42,7 +57,7 @@ impl<'a> Running<'a> {
     }
 
     /// None while it runs.
-    fn verdict(&self) -> Option<Result<(), String>> {
+    fn verdict(&self) -> Option<Verdict> {
         let mut status = 0;
         let ended = system!(waitpid(self.pid, &mut status, libc::WNOHANG)) == self.pid;
         if !ended && self.began.elapsed().as_secs() < options().seconds {
@@ -51,23 +66,39 @@ impl<'a> Running<'a> {
         system!(kill(-self.pid, libc::SIGKILL));
         Some(if !ended {
             system!(waitpid(self.pid, &mut status, 0));
-            Err("it hung".into())
+            Verdict::Failed("it hung".into())
+        } else if ExitStatus::from_raw(status).code() == Some(LEFT_OUT) {
+            Verdict::LeftOut
         } else if status != 0 {
-            Err(ExitStatus::from_raw(status).to_string())
+            Verdict::Failed(ExitStatus::from_raw(status).to_string())
         } else {
-            let output = written_to(self.output.as_raw_fd());
-            if output.is_empty() { Ok(()) } else { Err(format!("the library wrote to standard output: {output}")) }
+            match written_to(self.output.as_raw_fd()) {
+                output if output.is_empty() => Verdict::Passed,
+                output => Verdict::Failed(format!("the library wrote to standard output: {output}")),
+            }
         })
     }
 
-    fn report(&self, verdict: &Result<(), String>) {
+    fn report(&self, verdict: &Verdict, of: usize) {
         let (entry, name, seconds) = (&options().entry, &self.case.name, self.began.elapsed().as_secs_f64());
         let errors = written_to(self.errors.as_raw_fd());
         let lines: Vec<_> = errors.lines().collect();
+        if options().json {
+            let last = &lines[lines.len().saturating_sub(LINES_SHOWN)..];
+            let (outcome, output) = match verdict {
+                Verdict::Passed => ("passed", vec![]),
+                Verdict::LeftOut => ("left out", last.to_vec()),
+                Verdict::Failed(cause) => ("failed", [last, &[cause]].concat()),
+            };
+            let seconds = (seconds * 1000.0).round() / 1000.0;
+            let line = serde_json::json!({ "name": name, "outcome": outcome, "seconds": seconds, "output": output, "of": of });
+            return println!("{line}");
+        }
         match verdict {
-            Err(cause) => println!("FAILED {entry} {name} ({seconds:.1} s): {cause}"),
-            Ok(()) if options().verbose => println!("ok {entry} {name} ({seconds:.1} s)"),
-            Ok(()) => {
+            Verdict::LeftOut => return println!("left out {entry} {name}: {}", lines.last().unwrap_or(&"")),
+            Verdict::Failed(cause) => println!("FAILED {entry} {name} ({seconds:.1} s): {cause}"),
+            Verdict::Passed if options().verbose => println!("ok {entry} {name} ({seconds:.1} s)"),
+            Verdict::Passed => {
                 let notes = lines.iter().filter_map(|line| line.strip_prefix(NOTE));
                 return notes.for_each(|note| println!("{entry} {name}: {note}"));
             }
@@ -77,19 +108,22 @@ impl<'a> Running<'a> {
     }
 }
 
-/// Returns how many failed.
-pub fn run(cases: &[Case]) -> usize {
-    let (mut waiting, mut running, mut failed) = (cases.iter(), Vec::new(), 0);
+pub fn run(cases: &[Case]) -> Tally {
+    let (mut waiting, mut running, mut tally) = (cases.iter(), Vec::new(), Tally::default());
     loop {
         running.extend(waiting.by_ref().take(usize::from(options().jobs) - running.len()).map(Running::start));
         if running.is_empty() {
-            return failed;
+            return tally;
         }
         std::thread::sleep(Duration::from_millis(5));
         running.retain(|case| {
             let Some(verdict) = case.verdict() else { return true };
-            case.report(&verdict);
-            failed += usize::from(verdict.is_err());
+            case.report(&verdict, cases.len());
+            *match verdict {
+                Verdict::Passed => &mut tally.passed,
+                Verdict::LeftOut => &mut tally.left_out,
+                Verdict::Failed(_) => &mut tally.failed,
+            } += 1;
             false
         });
     }

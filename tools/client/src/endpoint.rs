@@ -9,7 +9,7 @@ use std::time::Duration;
 
 type Flags = DAT_COMPLETION_FLAGS;
 
-/// For a reliable endpoint with queues of these depths, and four segments to a transfer.
+/// For a reliable endpoint with queues of these depths, and three segments to a transfer, as many as i40iw has.
 pub fn endpoint_attributes(receives: usize, requests: usize) -> DAT_EP_ATTR {
     DAT_EP_ATTR {
         service_type: DAT_SERVICE_TYPE_RC,
@@ -17,12 +17,12 @@ pub fn endpoint_attributes(receives: usize, requests: usize) -> DAT_EP_ATTR {
         max_rdma_size: 1 << 23,
         max_recv_dtos: receives.try_into().unwrap_or(DAT_COUNT::MAX),
         max_request_dtos: requests.try_into().unwrap_or(DAT_COUNT::MAX),
-        max_recv_iov: 4,
-        max_request_iov: 4,
+        max_recv_iov: 3,
+        max_request_iov: 3,
         max_rdma_read_in: 4,
         max_rdma_read_out: 4,
-        max_rdma_read_iov: 4,
-        max_rdma_write_iov: 4,
+        max_rdma_read_iov: 3,
+        max_rdma_write_iov: 3,
         srq_soft_hw: DAT_HW_DEFAULT,
         ..Default::default()
     }

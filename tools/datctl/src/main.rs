@@ -7,6 +7,7 @@ mod output;
 mod ping;
 mod probe;
 mod run;
+mod selftest;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -46,6 +47,8 @@ enum Command {
     Conf,
     /// Check the path between two processes, with latency and bandwidth
     Ping(ping::Options),
+    /// Run the conformance suite on an entry, and leave a report of the device and the results
+    Selftest(selftest::Options),
     #[command(hide = true, subcommand)]
     Probe(probe::Request),
     /// Write the manual pages and shell completions under a share folder
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Command::List => list::entries(json),
         Command::Conf => list::conf(json),
         Command::Ping(options) => ping::run(&options, json),
+        Command::Selftest(options) => selftest::run(&options, json),
         Command::Probe(request) => probe::answer(&request).map(|()| true),
         Command::Generate { share } => generate(&share).map(|()| true),
     };

@@ -64,6 +64,8 @@ pub struct DeviceInfo {
     pub max_shared_queues: u32,
     pub max_shared_depth: u32,
     pub max_shared_segments: u32,
+    /// Whether a shared receive queue keeps the size that it was made with.
+    pub fixed_shared_queues: bool,
     pub atomics: bool,
     /// Covers both [`Operation::WriteWithImmediate`] and [`Operation::SendWithInvalidate`].
     pub immediate_data: bool,

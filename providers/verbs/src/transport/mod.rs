@@ -30,6 +30,7 @@ pub struct Verbs {
     info: DeviceInfo,
     inline_size: u32,
     watcher: OnceLock<Watcher>,
+    _spacer: Option<CompletionQueue>,
     channel: Channel,
     device: Arc<Device>,
 }
@@ -42,6 +43,7 @@ impl Verbs {
             info: describe(device),
             inline_size: settings::MAX_INLINE.given().map_or(inline_size, |size| size as u32),
             watcher: OnceLock::new(),
+            _spacer: device.is_soft_iwarp().then(|| spacer(device)).flatten(),
             channel: Channel::new(device)
                 .map_err(|error| failed(&format!("make a completion channel on {device}"), &error))?,
             device: device.clone(),
@@ -52,6 +54,14 @@ impl Verbs {
         trace!(trace::ERROR, "{}: cannot make {what}: {}", self.device, explain_memory(error));
         Error::resources(resource)
     }
+}
+
+/// Soft-iWARP's library takes a queue whose mapping starts at offset 0x90000 for a failure, and the kernel would offer
+/// that offset again and again. The queue that this gives lies across it, pushed there by one of 0x81000 bytes.
+fn spacer(device: &Arc<Device>) -> Option<CompletionQueue> {
+    const ENTRY_SIZE: u32 = 32;
+    let queue = |bytes| CompletionQueue::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / entries_per_request(device));
+    queue(0x80000).and_then(|_below| queue(0x10000)).ok()
 }
 
 /// Queues and registered memory are locked in memory, and count against that limit.
@@ -112,6 +122,7 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         max_shared_queues: count(attributes.max_srq),
         max_shared_depth: count(attributes.max_srq_wr),
         max_shared_segments: count(attributes.max_srq_sge).min(MAX_SEGMENTS as u32),
+        fixed_shared_queues: attributes.device_cap_flags & IBV_DEVICE_SRQ_RESIZE == 0,
         atomics: attributes.atomic_cap != IBV_ATOMIC_NONE && !device.iwarp,
         immediate_data: !device.iwarp,
         queue_pair_windows: memory::has_tied_windows(device),
@@ -209,7 +220,7 @@ impl Transport for Verbs {
     }
 
     fn grow_shared_queue(&self, queue: &SharedQueue, entries: u32) -> Result<()> {
-        if self.device.attributes.device_cap_flags & IBV_DEVICE_SRQ_RESIZE == 0 && !queue.holds(entries) {
+        if self.info.fixed_shared_queues && !queue.holds(entries) {
             return Err(Error::NOT_SUPPORTED);
         }
         queue

@@ -2,6 +2,7 @@
 //! earlier read is still out, and the core takes a completion to vouch for all before it.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dapl_core::os::Lock;
 
@@ -15,36 +16,42 @@ struct Request {
     outcome: Option<(ibv_wc_status, u32)>,
 }
 
-pub(super) struct Order(Lock<VecDeque<Request>>);
+pub(super) struct Order {
+    requests: Lock<VecDeque<Request>>,
+    /// From then on, what succeeded out of turn counts as flushed.
+    has_failed: AtomicBool,
+}
 
 impl Order {
     pub fn new(entries: u32) -> Self {
-        Self(Lock::new(VecDeque::with_capacity(entries as usize)))
+        Self { requests: Lock::new(VecDeque::with_capacity(entries as usize)), has_failed: false.into() }
     }
 
     /// Comes before the post, since the completion may come before that returns.
     pub fn expect(&self, id: u64, signalled: bool) {
-        self.0.lock().push_back(Request { id, signalled, outcome: None });
+        self.requests.lock().push_back(Request { id, signalled, outcome: None });
     }
 
     /// The post failed.
     pub fn withdraw_last(&self) {
-        self.0.lock().pop_back();
+        self.requests.lock().pop_back();
     }
 
     /// False if it is no request's.
     pub fn complete(&self, entry: &ibv_wc) -> bool {
-        let mut requests = self.0.lock();
+        let mut requests = self.requests.lock();
         let request = requests.iter_mut().find(|request| request.id == entry.wr_id && request.outcome.is_none());
         request.map(|request| request.outcome = Some((entry.status, entry.qp_num))).is_some()
     }
 
     /// The next completion that the poster is due.
     pub fn next(&self) -> Option<ibv_wc> {
-        let mut requests = self.0.lock();
+        let mut requests = self.requests.lock();
         loop {
             let (status, qp_num) = requests.front()?.outcome?;
             let Request { id, signalled, .. } = requests.pop_front()?;
+            let follows_failure = self.has_failed.fetch_or(status != IBV_WC_SUCCESS, Relaxed);
+            let status = if follows_failure { IBV_WC_WR_FLUSH_ERR } else { status };
             if signalled || status != IBV_WC_SUCCESS {
                 return Some(ibv_wc { wr_id: id, status, qp_num, ..Default::default() });
             }

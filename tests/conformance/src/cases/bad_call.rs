@@ -312,7 +312,9 @@ fn bad_values() -> Outcome {
         call!(dat_extension_op(null_mut(), DAT_IB_OPEN_QUERY_OP, &[])),
     ];
     for (index, outcome) in outcomes.iter().enumerate() {
-        assert!(outcome.as_ref().is_err_and(|error| error.is(DAT_INVALID_PARAMETER)), "call {index}: {outcome:?}");
+        let declined = !has(ATOMICS) && (18..20).contains(&index) || !has(IMMEDIATE_DATA) && index == 20;
+        let is_due = |error: &Error| error.is(DAT_INVALID_PARAMETER) || declined && error.is(DAT_MODEL_NOT_SUPPORTED);
+        assert!(outcome.as_ref().is_err_and(is_due), "call {index}: {outcome:?}");
     }
     let unmapped = map(8192);
     system!(munmap(unmapped.cast(), 8192));

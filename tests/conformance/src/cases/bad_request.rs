@@ -50,19 +50,22 @@ impl Access {
 fn assert_all_fail(accesses: &[Access], aim: impl Fn(Access, &Zone, Region) -> Result<DAT_RMR_TRIPLET>) -> Outcome {
     let (near_zone, far_zone) = (zone()?, zone()?);
     let memory = far_zone.buffer_with(MEMORY, DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?;
-    for &access in accesses {
-        let (near, _far) = connected_in(&near_zone, &far_zone, None)?;
+    for &access in accesses.iter().filter(|&&access| access != Access::Add || has(ATOMICS)) {
+        let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         let good = Region::new(&far_zone, memory.pointer(OPEN), OPEN.len(), ATOMIC_PRIVILEGES)?;
         near.finish(access.post(&near, &good.remote))?;
+        near.settle(&far)?;
         memory.fill(0..MEMORY, 0);
         near.buffer.fill(0..BUFFER_SIZE, FILL);
 
-        let status = near.status_of(access.post(&near, &aim(access, &far_zone, good)?))?;
-        assert!(
-            matches!(status, DAT_DTO_ERR_REMOTE_ACCESS | DAT_DTO_ERR_REMOTE_RESPONDER),
-            "{access:?}: status {status}"
-        );
-        near.sees(DAT_CONNECTION_EVENT_BROKEN)?;
+        eprintln!("{access:?}");
+        let target = aim(access, &far_zone, good)?;
+        near.is_refused(access.post(&near, &target), &[DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_REMOTE_RESPONDER])?;
+        // iWARP checks each segment as it comes, so those of a write that starts within the region may land.
+        let start = target.virtual_address.wrapping_sub(memory.pointer(0..1) as u64) as usize;
+        if !has(ACKNOWLEDGEMENTS) && access.size() > 8 && start > OPEN.start && OPEN.contains(&start) {
+            memory.fill(OPEN, 0);
+        }
         assert_holds(&memory, 0, &[0; MEMORY]);
         assert_holds(&near.buffer, 0, &[FILL; BUFFER_SIZE]);
     }
@@ -101,8 +104,8 @@ fn moved_to(good: &Region, virtual_address: u64) -> Result<DAT_RMR_TRIPLET> {
 fn out_of_bounds() -> Outcome {
     let step = |access| if access == Access::Add { 8 } else { 1 };
     assert_all_fail(&ACCESSES, |access, _, good| moved_to(&good, good.remote.virtual_address - step(access)))?;
-    // Soft-RoCE gets a write's last byte by itself, after the others. The windows' cases overrun by that byte alone.
-    let split = on_soft_roce();
+    // A software device gets a write's last byte by itself, after the others. The windows' cases overrun by that byte alone.
+    let split = splits_writes();
     let beyond = |access| step(access) + u64::from(split && matches!(access, Access::Write(_)));
     assert_all_fail(&ACCESSES, |access, _, good| {
         moved_to(&good, good.remote.virtual_address + (OPEN.len() - access.size()) as u64 + beyond(access))
@@ -118,6 +121,7 @@ fn freed_region() -> Outcome {
 }
 
 fn misaligned_atomic() -> Outcome {
+    need(ATOMICS);
     assert_all_fail(&[Access::Add], |_, _, good| moved_to(&good, good.remote.virtual_address + 4))
 }
 
@@ -126,13 +130,10 @@ fn receive_too_small() -> Outcome {
         let (near, far) = connected()?;
         near.buffer.fill(0..size, FILL);
         far.endpoint.receive(&[far.buffer.segment(0..size - 1)], 0)?;
-        assert_eq!(
-            near.status_of(near.endpoint.send(&[near.buffer.segment(0..size)], 0, 0))?,
-            DAT_DTO_ERR_REMOTE_RESPONDER
-        );
+        near.is_refused(near.endpoint.send(&[near.buffer.segment(0..size)], 0, 0), &[DAT_DTO_ERR_REMOTE_RESPONDER])?;
         let status = far.receives.wait(PATIENCE)?.completion().status;
         assert!(status == DAT_DTO_ERR_LOCAL_LENGTH || status == DAT_DTO_ERR_LOCAL_EP && on_soft_roce(), "{status}");
-        [&near, &far].iter().try_for_each(|end| end.sees(DAT_CONNECTION_EVENT_BROKEN).map(drop))?;
+        far.sees(DAT_CONNECTION_EVENT_BROKEN)?;
         // A device fills the receive packet by packet, so only a message of one packet leaves it untouched.
         let untouched = if size < 256 { 0 } else { size - 1 };
         assert_holds(&far.buffer, untouched, &vec![0; BUFFER_SIZE - untouched]);
@@ -171,8 +172,8 @@ fn bad_local_segment() -> Outcome {
         let (source, target) = (spoiled(&near, way, 0)?, far.buffer.remote(0..5000));
         let posted = call!(dat_ep_post_rdma_write(near.endpoint.handle(), 1, &source, cookie(0), &target, 0));
         let status = near.status_of(posted)?;
-        let flushed = status == DAT_DTO_ERR_FLUSHED && on_soft_roce();
-        assert!(status == DAT_DTO_ERR_LOCAL_PROTECTION || flushed, "way {way}: status {status}");
+        let vague = status == DAT_DTO_ERR_FLUSHED && on_soft_roce() || status == DAT_DTO_ERR_LOCAL_EP && on_soft_iwarp();
+        assert!(status == DAT_DTO_ERR_LOCAL_PROTECTION || vague, "way {way}: status {status}");
         near.sees(DAT_CONNECTION_EVENT_BROKEN)?;
         assert_eq!(far.buffer.byte(4999), 0, "way {way}");
     }
@@ -186,11 +187,8 @@ fn bad_receive_segment() -> Outcome {
         near.buffer.fill(0..5000, FILL);
         let sink = spoiled(&far, way, DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?;
         call!(dat_ep_post_recv(far.endpoint.handle(), 1, &sink, cookie(0), 0))?;
-        assert_ne!(
-            near.status_of(near.endpoint.send(&[near.buffer.segment(0..5000)], 0, 0))?,
-            DAT_DTO_SUCCESS,
-            "way {way}"
-        );
+        let status = near.status_of(near.endpoint.send(&[near.buffer.segment(0..5000)], 0, 0))?;
+        assert!(status != DAT_DTO_SUCCESS || !has(ACKNOWLEDGEMENTS), "way {way}");
         assert_ne!(far.receives.wait(PATIENCE)?.completion().status, DAT_DTO_SUCCESS, "way {way}");
         assert_eq!(far.buffer.byte(4999), 0, "way {way}");
     }
@@ -199,6 +197,7 @@ fn bad_receive_segment() -> Outcome {
 
 /// The bad one is suppressed, and reports all the same.
 fn later_requests_are_flushed() -> Outcome {
+    need(ACKNOWLEDGEMENTS);
     let (near, far) = connected()?;
     near.buffer.fill(0..8, FILL);
     near.post_receives(0..2)?;

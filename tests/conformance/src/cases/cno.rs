@@ -149,7 +149,7 @@ fn free_or_close_aborts_a_waiter() -> Outcome {
         let (cno, (tell, told)) = (adapter.cno()?, std::sync::mpsc::channel());
         let waited = cno.clone();
         let waiter = std::thread::spawn(move || {
-            tell.send(system!(gettid())).expect("the case listens");
+            tell.send(system!(syscall(libc::SYS_gettid)) as libc::pid_t).expect("the case listens");
             waited.wait(FOREVER).map(drop)
         });
         let status = format!("/proc/self/task/{}/status", told.recv()?);

@@ -8,6 +8,7 @@ cases![
     reject_carries_private_data,
     nobody_listens,
     times_out_unanswered,
+    giving_up_waits_for_nobody,
     connects_again_after_reset,
     duplicates_a_connection,
     reaches_its_own_adapter,
@@ -87,6 +88,21 @@ fn times_out_unanswered() -> Outcome {
     assert_ne!(passive.connection.wait(PATIENCE)?.number(), DAT_CONNECTION_EVENT_ESTABLISHED);
     assert_eq!(drain(&passive.receives)?, flushed(0..1));
     assert_silent(&active.connection);
+    Ok(())
+}
+
+/// On iWARP the kernel makes whoever destroys a connecting id or its queue pair wait until the peer has answered or
+/// been given up. Soft-iWARP's socket shows that we did not.
+fn giving_up_waits_for_nobody() -> Outcome {
+    hasten_ucm();
+    let (active, passive, service) = apart()?;
+    let request = service.called_by(&active.endpoint, &[])?;
+    let sockets = || std::fs::read_to_string("/proc/net/tcp").unwrap_or_default();
+    let to_service = format!(":{:04X} 01 ", service.listener.qualifier);
+    active.endpoint.free()?;
+    assert!(!on_soft_iwarp() || sockets().contains(&to_service), "freeing the endpoint outlasted its request");
+    request.accept(&passive.endpoint, &[])?;
+    assert_ne!(passive.connection.wait(PATIENCE)?.number(), DAT_CONNECTION_EVENT_ESTABLISHED);
     Ok(())
 }
 

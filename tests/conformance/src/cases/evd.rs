@@ -16,6 +16,7 @@ cases![
     takes_every_stream_at_once,
     in_use_is_not_freed,
     short_dto_evd_loses_nothing,
+    one_evd_serves_ever_more_endpoints,
 ];
 
 const KINDS: [DAT_EVD_FLAGS; 4] = [DAT_EVD_DTO_FLAG, DAT_EVD_CONNECTION_FLAG, DAT_EVD_CR_FLAG, DAT_EVD_SOFTWARE_FLAG];
@@ -194,6 +195,37 @@ fn in_use_is_not_freed() -> Outcome {
     assert_refused(call!(dat_evd_free(end.adapter().errors().handle())), DAT_INVALID_STATE);
     end.endpoint.free()?;
     Ok(end.receives.free()?)
+}
+
+/// Each endpoint outgrows the room that the EVD had, and all their completions wait in it at once.
+fn one_evd_serves_ever_more_endpoints() -> Outcome {
+    const EACH: u64 = 40;
+    let (near, far, attributes) = (zone()?, zone()?, endpoint_attributes(EACH as usize, EACH as usize));
+    let (service, receives) = (Service::new(&far.adapter)?, far.adapter.evd(1, DAT_EVD_DTO_FLAG)?);
+    let connect = |_| -> Result<_> {
+        let (active, connection) = (Link::new(&near, Some(&attributes))?, far.adapter.evd(4, DAT_EVD_CONNECTION_FLAG)?);
+        let endpoint = far.endpoint([Some(&receives), None, Some(&connection)], Some(&attributes), None)?;
+        let passive = Link { endpoint, requests: receives.clone(), receives: receives.clone(), connection };
+        service.join(&active, &passive).map(|()| (active, passive))
+    };
+    let pairs = (0..6).map(connect).collect::<Result<Vec<_>>>()?;
+    for (active, passive) in &pairs {
+        passive.endpoint.receive(&[], 0)?;
+        while_waiting(&receives, || active.endpoint.send(&[], 0, 0))?.expect(DAT_DTO_COMPLETION_EVENT)?;
+        active.requests.completion(PATIENCE)?;
+    }
+    for (index, (active, passive)) in (0..).zip(&pairs) {
+        (0..EACH).try_for_each(|cookie| passive.endpoint.receive(&[], index * EACH + cookie))?;
+        (0..EACH).try_for_each(|_| active.endpoint.send(&[], 0, 0))?;
+        (0..EACH).try_for_each(|_| active.requests.completion(PATIENCE).map(drop))?;
+    }
+    let mut due = Vec::from_iter((0..6).map(|index| index * EACH));
+    for _ in 0..6 * EACH {
+        let cookie = receives.completion(PATIENCE)?.cookie();
+        let due = &mut due[(cookie / EACH) as usize];
+        assert_eq!(cookie, std::mem::replace(due, cookie + 1));
+    }
+    Ok(())
 }
 
 fn short_dto_evd_loses_nothing() -> Outcome {

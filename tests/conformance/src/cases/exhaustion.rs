@@ -18,10 +18,10 @@ fn full_work_queues() -> Outcome {
     other.post_receives(0..7)?;
     assert_refused(other.post_receives(7..8), DAT_INSUFFICIENT_RESOURCES);
     assert_said(&["8 receives", "7"]);
+    far.post_receives(0..5)?;
     (0..5).try_for_each(|cookie| near.endpoint.send(&[near.buffer.segment(0..64)], cookie, 0))?;
     assert_refused(near.endpoint.send(&[], 5, 0), DAT_INSUFFICIENT_RESOURCES);
     assert_said(&["6 requests", "5"]);
-    far.post_receives(0..5)?;
     for due in 0..5 {
         assert_eq!(
             [near.requests.completion(PATIENCE)?.cookie(), far.receives.completion(PATIENCE)?.cookie()],
@@ -42,7 +42,9 @@ fn sizes_beyond_the_limits() -> Outcome {
     assert_limited(limits.max_dto_per_ep, &|depth| {
         zone.endpoint([None; 3], Some(&endpoint_attributes(1, depth)), None).is_ok()
     });
-    assert_limited(limits.max_recv_per_srq, &|depth| zone.shared_queue(depth).is_ok());
+    if has(SHARED_QUEUES) {
+        assert_limited(limits.max_recv_per_srq, &|depth| zone.shared_queue(depth).is_ok());
+    }
     zone.free()?;
     Ok(zone.adapter.close(DAT_CLOSE_GRACEFUL_FLAG)?)
 }

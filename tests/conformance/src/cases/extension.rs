@@ -20,6 +20,7 @@ fn assert_kind(event: &Event, operation: DAT_IB_DTOS, kind: DAT_IB_EXT_TYPE) {
 }
 
 fn fetch_and_add() -> Outcome {
+    need(ATOMICS);
     let (near, far) = connected()?;
     assert!(near.adapter().attributes()?.has("DAT_IB_FETCH_AND_ADD"));
     far.buffer.write(8, &0x0102_0304_0506_0708_u64.to_ne_bytes());
@@ -34,6 +35,7 @@ fn fetch_and_add() -> Outcome {
 }
 
 fn compare_and_swap() -> Outcome {
+    need(ATOMICS);
     let (near, far) = connected()?;
     assert!(near.adapter().attributes()?.has("DAT_IB_CMP_AND_SWAP"));
     for (compare, swap, old, new) in [(0, 7 << 40, 0, 7 << 40), (7, 9, 7 << 40, 7 << 40), (7 << 40, 9, 7 << 40, 9)] {
@@ -46,6 +48,7 @@ fn compare_and_swap() -> Outcome {
 }
 
 fn atomics_from_many_connections_lose_nothing() -> Outcome {
+    need(ATOMICS);
     let far = End::new()?;
     let target = far.buffer.remote(0..8);
     let draw = || -> Result<Vec<u64>> {
@@ -64,6 +67,7 @@ fn atomics_from_many_connections_lose_nothing() -> Outcome {
 }
 
 fn write_with_immediate_data() -> Outcome {
+    need(IMMEDIATE_DATA);
     let (near, far) = connected()?;
     for size in [0, 1, 200, 5000, BUFFER_SIZE] {
         near.buffer.write(0, &pattern(size as u64, size));

@@ -90,9 +90,7 @@ fn sends_from_read_only_memory() -> Outcome {
     far.finish(far.endpoint.read(&[far.buffer.all()], &region.remote, 0, 0))?;
     assert_holds(&far.buffer, 0, &data);
 
-    let refused = far.status_of(far.endpoint.write(&[far.buffer.segment(0..8)], &region.remote, 0, 0))?;
-    assert_eq!(refused, DAT_DTO_ERR_REMOTE_ACCESS);
-    Ok(())
+    far.is_refused(far.endpoint.write(&[far.buffer.segment(0..8)], &region.remote, 0, 0), &[DAT_DTO_ERR_REMOTE_ACCESS])
 }
 
 fn stack_memory_works() -> Outcome {

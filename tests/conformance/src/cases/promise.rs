@@ -55,14 +55,16 @@ fn reads_and_atomics_need_no_call_at_the_target() -> Outcome {
         (0..1000).try_for_each(|_| end.receives.poll().map(drop))?;
         line.send(end.buffer.remote(0..BUFFER_SIZE))?;
         line.meet()?;
-        assert_eq!(end.buffer.word(0), 30);
+        assert_eq!(end.buffer.word(0), if has(ATOMICS) { 30 } else { 0 });
         Ok(())
     })?;
     let target = peer.line.receive()?;
     for size in [16, 5000, BUFFER_SIZE] {
         end.finish(end.endpoint.read(&[end.buffer.segment(0..size)], &target, 0, 0))?;
         assert_holds(&end.buffer, 8, &pattern(1, BUFFER_SIZE - 8)[..size - 8]);
-        end.finish(end.endpoint.fetch_add(end.buffer.segment(0..8), &target, 10, 0))?;
+        if has(ATOMICS) {
+            end.finish(end.endpoint.fetch_add(end.buffer.segment(0..8), &target, 10, 0))?;
+        }
     }
     peer.line.meet()?;
     peer.passes();
@@ -93,13 +95,16 @@ fn send_never_overtakes_a_write() -> Outcome {
     Ok(())
 }
 
-/// Each end posts more than any ring or socket holds before it looks at a completion or posts a receive.
+/// Each end posts more than any ring or socket holds before it looks at a completion or, if sends wait, posts a
+/// receive.
 fn two_floods_do_not_deadlock() -> Outcome {
     const SIZE: usize = 1 << 20;
     const COUNT: u64 = 15;
     let flood = |end: End, line: &Line| -> Outcome {
         let (outbox, inbox) = (end.zone.buffer(SIZE)?, end.zone.buffer(SIZE)?);
         outbox.write(0, &pattern(1, SIZE));
+        let early = if has(SENDS_WAIT) { 0 } else { COUNT / 3 };
+        (0..early).try_for_each(|_| end.endpoint.receive(&[inbox.all()], 0))?;
         let (target, source) = (line.trade(inbox.remote(0..SIZE))?, line.trade(outbox.remote(0..SIZE))?);
         for _ in 0..COUNT / 3 {
             end.endpoint.write(&[outbox.all()], &target, 0, 0)?;
@@ -108,7 +113,9 @@ fn two_floods_do_not_deadlock() -> Outcome {
         }
         line.meet()?;
         for _ in 0..COUNT / 3 {
-            end.endpoint.receive(&[inbox.all()], 0)?;
+            if early == 0 {
+                end.endpoint.receive(&[inbox.all()], 0)?;
+            }
             end.receives.completion(PATIENCE)?;
         }
         (0..COUNT).try_for_each(|_| end.requests.completion(PATIENCE).map(drop))?;
@@ -130,7 +137,9 @@ fn posting_and_polling_allocate_nothing() -> Outcome {
         let before_create = allocator::allocations();
         get!(dat_pz_create(end.adapter().handle()))?;
         assert!(allocator::allocations() > before_create, "the library's allocations are not being counted");
-        let target = line.trade(end.buffer.remote(0..BUFFER_SIZE))?;
+        // The peer is at most one round ahead, so its send always finds a receive.
+        end.endpoint.receive(&[end.buffer.all()], 0)?;
+        let (target, atomics) = (line.trade(end.buffer.remote(0..BUFFER_SIZE))?, has(ATOMICS));
         let before = allocator::allocations();
         for size in [8, 1000, 9000, BUFFER_SIZE].into_iter().cycle().take(40) {
             let local = [end.buffer.segment(0..size)];
@@ -138,7 +147,11 @@ fn posting_and_polling_allocate_nothing() -> Outcome {
             end.endpoint.send(&local, 0, 0)?;
             end.endpoint.write(&local, &target, 0, DAT_COMPLETION_SUPPRESS_FLAG)?;
             end.endpoint.read(&local, &target, 0, 0)?;
-            end.endpoint.fetch_add(end.buffer.segment(0..8), &target, 1, 0)?;
+            if atomics {
+                end.endpoint.fetch_add(end.buffer.segment(0..8), &target, 1, 0)?;
+            } else {
+                end.endpoint.write(&local, &target, 0, 0)?;
+            }
             [&end.receives, &end.requests, &end.requests, &end.requests].into_iter().try_for_each(reap)?;
             assert!(end.connection.poll()?.is_none());
         }
@@ -151,10 +164,12 @@ fn posting_and_polling_allocate_nothing() -> Outcome {
 
 fn blocked_waiter_uses_no_processor() -> Outcome {
     const WAIT: Duration = Duration::from_millis(700);
-    let (peer, end) = Peer::connected(|end, _| {
+    let (peer, end) = Peer::connected(|end, line| {
         end.post_receives(0..1)?;
+        line.meet()?;
         sleep_for_ever()
     })?;
+    peer.line.meet()?;
     end.finish(end.endpoint.send(&[], 0, 0))?;
     end.post_receives(0..1)?;
     let cno = end.adapter().cno()?;

@@ -22,6 +22,7 @@ struct Scene {
 
 impl Scene {
     fn new(posted: u64) -> Result<Self> {
+        need(SHARED_QUEUES);
         let (near, far) = (zone()?, End::new()?);
         let (service, shared) = (Service::new(far.adapter())?, far.zone.shared_queue(8)?);
         let (mut senders, mut receivers) = (Vec::new(), Vec::new());
@@ -80,13 +81,19 @@ fn is_full_at_its_depth_until_resized() -> Outcome {
     let scene = Scene::new(8)?;
     assert_refused(scene.post(8), DAT_INSUFFICIENT_RESOURCES);
     assert_refused(call!(dat_srq_resize(scene.shared.handle(), 4)), DAT_INVALID_STATE);
-    call!(dat_srq_resize(scene.shared.handle(), 100))?;
+    let resized = call!(dat_srq_resize(scene.shared.handle(), 100));
+    if resized.is_err() && !has(SHARED_QUEUES_GROW) {
+        assert_refused(resized, DAT_MODEL_NOT_SUPPORTED);
+        return Ok(());
+    }
+    resized?;
     (8..100).try_for_each(|slot| scene.post(slot))?;
     (0..100).try_for_each(|value| scene.send(0, value))?;
     (0..100).try_for_each(|value| scene.assert_receives(0, value))
 }
 
 fn send_waits_for_a_shared_receive() -> Outcome {
+    need(SENDS_WAIT);
     let scene = Scene::new(0)?;
     scene.senders[1].endpoint.send(&[scene.senders[1].buffer.segment(0..8)], 0, 0)?;
     assert_silent(&scene.far.receives);

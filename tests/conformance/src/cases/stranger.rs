@@ -57,9 +57,11 @@ fn junk_is_ignored() -> Outcome {
     } else {
         // The kernel reads cma's messages, so a stranger can only be another user of librdmacm.
         let (address, port) = (service.address.to_string(), service.listener.qualifier.to_string());
-        let mut stranger =
-            std::process::Command::new("rping").args(["-c", "-C1", "-a", &address, "-p", &port]).spawn()?;
-        let request = service.requests.request(PATIENCE)?;
+        let rping = std::process::Command::new("rping").args(["-c", "-C1", "-a", &address, "-p", &port]).spawn();
+        if rping.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+            leave_out("rping, from librdmacm's utilities, is not installed");
+        }
+        let (mut stranger, request) = (rping?, service.requests.request(PATIENCE)?);
         stranger.kill()?;
         stranger.wait()?;
         request.reject(&[])?;

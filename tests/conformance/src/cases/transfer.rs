@@ -8,6 +8,8 @@ cases![
     reads_of_every_size,
     gathers_and_scatters,
     nothing_is_a_valid_transfer,
+    the_passive_side_may_send_first,
+    a_write_completes_after_the_read_before_it,
     send_waits_for_its_receive,
     mixed_requests_complete_in_order,
     suppressed_requests_free_their_slots,
@@ -18,10 +20,11 @@ cases![
     threads_share_an_endpoint,
 ];
 
-const SIZES: [usize; 20] = [
+const SIZES: [usize; 21] = [
     1,
     2,
     7,
+    49,
     63,
     64,
     65,
@@ -96,9 +99,9 @@ fn reads_of_every_size() -> Outcome {
 fn gathers_and_scatters() -> Outcome {
     let (near, far) = connected()?;
     for unit in [5, 700, 50_000] {
-        let ranges = |units: [(usize, usize); 4]| units.map(|(start, end)| start * unit..end * unit);
-        let (gathered, scattered) =
-            (ranges([(6, 9), (4, 4), (0, 1), (2, 4)]), ranges([(8, 9), (0, 2), (5, 7), (3, 4)]));
+        let ranges = |units: [(usize, usize); 3]| units.map(|(start, end)| start * unit..end * unit);
+        let gathered = ranges(if unit == 700 { [(6, 9), (4, 4), (0, 3)] } else { [(6, 9), (0, 1), (2, 4)] });
+        let scattered = ranges([(8, 9), (0, 3), (5, 7)]);
         let (source, sink, back) =
             (near.zone.buffer(9 * unit)?, far.zone.buffer(9 * unit)?, near.zone.buffer(9 * unit)?);
         source.write(0, &pattern(1, 9 * unit));
@@ -112,8 +115,14 @@ fn gathers_and_scatters() -> Outcome {
 
         let target = sink.remote(unit..7 * unit);
         near.finish(near.endpoint.write(&from, &target, 0, 0))?;
-        near.finish(near.endpoint.read(&scattered.clone().map(|range| back.segment(range)), &target, 0, 0))?;
+        near.settle(&far)?;
         assert_holds(&sink, unit, &data);
+        let read = near.endpoint.read(&scattered.clone().map(|range| back.segment(range)), &target, 0, 0);
+        if attributes().adapter.max_iov_segments_per_rdma_read == 1 {
+            assert_refused(read, DAT_INVALID_PARAMETER);
+            continue;
+        }
+        near.finish(read)?;
         assert!(scattered.map(|range| back.read(range)).concat() == data);
     }
     Ok(())
@@ -133,7 +142,37 @@ fn nothing_is_a_valid_transfer() -> Outcome {
     near.reaches(&far)
 }
 
+/// It does not even wait for its own event, though on iWARP the active side must send first.
+fn the_passive_side_may_send_first() -> Outcome {
+    let (near, far) = (zone()?, zone()?);
+    let service = Service::new(&far.adapter)?;
+    for round in 0..8 {
+        let (active, passive) = (End::within(&near, None)?, End::within(&far, None)?);
+        active.post_receives(0..1)?;
+        passive.buffer.write(0, &pattern(round, 40));
+        service.called_by(&active.endpoint, &[])?.accept(&passive.endpoint, &[])?;
+        passive.endpoint.send(&[passive.buffer.segment(0..40)], 0, 0)?;
+        active.sees(DAT_CONNECTION_EVENT_ESTABLISHED)?;
+        active.receives.completion(PATIENCE)?;
+        assert_holds(&active.buffer, 0, &pattern(round, 40));
+    }
+    Ok(())
+}
+
+fn a_write_completes_after_the_read_before_it() -> Outcome {
+    const SIZE: usize = 1 << 20;
+    let (near, far) = connected()?;
+    let (sink, source) = (near.zone.buffer(SIZE)?, far.zone.buffer(SIZE)?);
+    source.write(0, &pattern(1, SIZE));
+    let flags = DAT_COMPLETION_SUPPRESS_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG;
+    near.endpoint.read(&[sink.all()], &source.remote(0..SIZE), 0, flags)?;
+    near.finish(near.endpoint.write(&[near.buffer.segment(0..8)], &far.buffer.remote(0..8), 1, 0))?;
+    assert_eq!(sink.read(SIZE - 64..SIZE), source.read(SIZE - 64..SIZE));
+    Ok(())
+}
+
 fn send_waits_for_its_receive() -> Outcome {
+    need(SENDS_WAIT);
     let (near, far) = connected()?;
     near.buffer.write(0, &pattern(1, BUFFER_SIZE));
     for size in [8, BUFFER_SIZE] {
@@ -201,9 +240,15 @@ fn segments_are_the_consumers_once_posted() -> Outcome {
     let (near, far) = connected()?;
     near.buffer.write(0, &pattern(1, BUFFER_SIZE));
     let mut list = [near.buffer.all()];
-    near.endpoint.send(&list, 0, 0)?;
+    if has(SENDS_WAIT) {
+        near.endpoint.send(&list, 0, 0)?;
+    }
     list[0] = far.buffer.all();
     far.endpoint.receive(&list, 0)?;
+    if !has(SENDS_WAIT) {
+        list[0] = near.buffer.all();
+        near.endpoint.send(&list, 0, 0)?;
+    }
     *std::hint::black_box(&mut list) = [far.buffer.segment(0..0)];
     far.receives.completion(PATIENCE)?;
     assert_holds(&far.buffer, 0, &pattern(1, BUFFER_SIZE));
@@ -275,6 +320,7 @@ fn threads_share_an_endpoint() -> Outcome {
     }
     cookies.sort_unstable();
     assert!(cookies.into_iter().eq(0..(THREADS * EACH) as u64));
+    near.settle(&far)?;
     assert_holds(&far.buffer, 0, &pattern(1, THREADS * EACH * 8));
     Ok(())
 }

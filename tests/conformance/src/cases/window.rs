@@ -39,15 +39,19 @@ impl Scene {
         Ok(target)
     }
 
+    fn post_write(&self, target: &DAT_RMR_TRIPLET) -> Result<()> {
+        self.near.endpoint.write(&[self.near.buffer.segment(0..target.segment_length as usize)], target, 0, 0)
+    }
+
     fn write(&self, target: &DAT_RMR_TRIPLET) -> Result<DAT_DTO_COMPLETION_STATUS> {
-        let from = self.near.buffer.segment(0..target.segment_length as usize);
-        self.near.status_of(self.near.endpoint.write(&[from], target, 0, 0))
+        let status = self.near.status_of(self.post_write(target))?;
+        self.near.settle(&self.far).map(|()| status)
     }
 
     #[track_caller]
     fn assert_closed(&self, target: &DAT_RMR_TRIPLET) -> Outcome {
         self.memory.fill(0..4096, 0);
-        assert_eq!(self.write(target)?, DAT_DTO_ERR_REMOTE_ACCESS);
+        self.near.is_refused(self.post_write(target), &[DAT_DTO_ERR_REMOTE_ACCESS])?;
         assert_holds(&self.memory, 0, &[0; 4096]);
         Ok(())
     }
@@ -66,9 +70,9 @@ fn opens_only_its_range() -> Outcome {
         assert_holds(&scene.memory, RANGE.start - 1, &[&[0][..], &[0xee; 1000], &[0]].concat());
         let virtual_address = target.virtual_address.wrapping_add_signed(shift);
         let stray = DAT_RMR_TRIPLET { virtual_address, segment_length: length, ..target };
-        if length > 1 && shift >= 0 && on_soft_roce() {
+        if length > 1 && shift >= 0 && splits_writes() {
             // There a write's last byte goes by itself, so the bytes within the window land before it is refused.
-            assert_eq!(scene.write(&stray)?, DAT_DTO_ERR_REMOTE_ACCESS);
+            scene.near.is_refused(scene.post_write(&stray), &[DAT_DTO_ERR_REMOTE_ACCESS])?;
             assert_holds(&scene.memory, RANGE.end, &[0]);
         } else {
             scene.assert_closed(&stray)?;
@@ -125,6 +129,7 @@ fn bind_is_checked() -> Outcome {
 }
 
 fn send_with_invalidate_revokes_the_key() -> Outcome {
+    need(INVALIDATION);
     let scene = Scene::new()?;
     let (target, near, far) = (scene.bind(RANGE, REMOTE)?, &scene.near, &scene.far);
     let (ep, message, key) = (near.endpoint.handle(), near.buffer.segment(0..8).raw(), target.rmr_context);

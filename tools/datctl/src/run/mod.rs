@@ -44,10 +44,15 @@ enum Change {
     ChooseFabrics,
 }
 
-/// The folder of the libraries that were installed with this program, wherever the tree has been moved.
-pub fn library_folder() -> Result<PathBuf> {
+/// The tree that this program was installed in, wherever it has been moved.
+pub fn prefix() -> Result<PathBuf> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
-    let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
+    Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).into())
+}
+
+/// The folder of the libraries that were installed with this program.
+pub fn library_folder() -> Result<PathBuf> {
+    let prefix = prefix()?;
     let manifest = std::fs::read(prefix.join("share/udapl/installed-files")).unwrap_or_default();
     let installed = manifest.split(|byte| *byte == b'\n').map(|line| Path::new(OsStr::from_bytes(line)));
     let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
@@ -75,8 +80,13 @@ fn library_changes() -> Result<[Change; 3]> {
     ])
 }
 
+/// What makes a program run on those libraries.
+pub fn library_environment() -> Result<Environment> {
+    Ok(apply(&library_changes()?))
+}
+
 /// The best entry that works here, and then its provider for nodes whose devices have other names.
-fn choose_stand_in(environment: &Environment) -> Option<String> {
+pub fn choose_stand_in(environment: &Environment) -> Option<String> {
     let candidates =
         Conf::load_plainly().stand_in_candidates(&Node::inspect(), intel::Job::from_environment().datagrams);
     let may_pin = dapl_os::limit(libc::RLIMIT_MEMLOCK).is_none_or(|bytes| bytes >= intel::LEAST_LOCKED_BYTES);
