@@ -3,6 +3,8 @@
 
 LIB := $(DIST)/lib
 BUILT_PROGRAMS ?= $(BUILT)
+# One that runs on this machine.
+DATCTL ?= $(DIST)/bin/datctl
 PROGRAMS := datctl dapltest dtest dtestcm dtestsrq dtestx
 
 # nodelete: a thread that ran our code may outlive dlclose. Bsymbolic: every provider exports the same names.
@@ -74,7 +76,7 @@ shared-files: programs
 	@install -CD -m 644 -t $(DIST)/share/doc/udapl/docs $(wildcard docs/*.*)
 	@install -CD -m 644 -t $(DIST)/share/man/man1 tools/dapl-tests/man/*.1
 	@install -CD -m 644 -t $(DIST)/share/man/man5 packaging/dat.conf.5
-	@$(DIST)/bin/datctl generate $(DIST)/share
+	@$(DATCTL) generate $(DIST)/share
 	@mkdir -p $(LIB)/pkgconfig && $(call pkg_config,dat2,2.0) && $(call pkg_config,dat,1.2)
 
 generated: ## Rewrite include/ and docs/settings.md from the dat-api crate

@@ -53,6 +53,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
 
 	if (error)
 		return error;
+	/* A write that the layer splits takes two entries of the real queues. */
+	if (hides_soft_roce(context))
+		attributes->max_qp_wr /= 2;
 #define LOWER(field, fact) if (exceeds(attributes->field, profile.fact)) attributes->field = profile.fact
 	LOWER(max_qp_wr, max_qp_wr);
 	LOWER(max_sge, max_sge);
@@ -75,7 +78,6 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
 	return 0;
 }
 
-/* A write that the layer splits takes two entries of the real queues. */
 static int real_entries(struct ibv_context *context, long entries)
 {
 	struct ibv_device_attr real;

@@ -144,6 +144,8 @@ fn nothing_is_a_valid_transfer() -> Outcome {
 
 /// It does not even wait for its own event, though on iWARP the active side must send first.
 fn the_passive_side_may_send_first() -> Outcome {
+    // On InfiniBand that send is lost, and goes again after the timeout.
+    set_variable("DAPL_ACK_TIMER", "17");
     let (near, far) = (zone()?, zone()?);
     let service = Service::new(&far.adapter)?;
     for round in 0..8 {
