@@ -54,6 +54,10 @@ unsafe impl Send for QueuePair {}
 // SAFETY: as above.
 unsafe impl Sync for QueuePair {}
 
+/// In Mellanox OFED 4 it ends with one more pointer. All else that we use is laid out there as in rdma-core.
+#[repr(C)]
+struct InitAttributes(ibv_qp_init_attr, usize);
+
 /// An address handle.
 pub struct Route {
     raw: Owned<ibv_ah>,
@@ -71,7 +75,7 @@ impl QueuePair {
         let create = |inline_size: u32| {
             let max_inline_data = inline_size.max(own_entries(device));
             let own_receives = u32::from(spec.shared_receives.is_none());
-            let mut wanted = ibv_qp_init_attr {
+            let wanted = ibv_qp_init_attr {
                 qp_context: spec.owner.0 as *mut _,
                 send_cq: completions[0].raw(),
                 recv_cq: completions[1].raw(),
@@ -86,12 +90,13 @@ impl QueuePair {
                 qp_type: if connected { IBV_QPT_RC } else { IBV_QPT_UD },
                 sq_sig_all: 0,
             };
+            let mut wanted = InitAttributes(wanted, 0);
             // SAFETY: the domain and the queues are live, and the queue pair keeps them so.
             let raw = unsafe {
-                Owned::new((device.verbs.ibv_create_qp)(domain.raw(), &mut wanted), device.verbs.ibv_destroy_qp)
+                Owned::new((device.verbs.ibv_create_qp)(domain.raw(), (&raw mut wanted).cast()), device.verbs.ibv_destroy_qp)
             };
             // i40iw grants less than was asked, and succeeds.
-            raw.map(|raw| (raw, inline_size.min(wanted.cap.max_inline_data)))
+            raw.map(|raw| (raw, inline_size.min(wanted.0.cap.max_inline_data)))
         };
         // No attribute says how much a device can inline.
         let smaller = [SMALL_INLINE_SIZE, 0].into_iter().filter(|size| *size < most_inline);
