@@ -13,8 +13,9 @@ use dapl_core::transport::{Completion, Owner, Received};
 use dat_api::*;
 
 use super::chain::{Chain, Poll, Ring};
-use super::entries_per_request;
-use super::queue_pair::{HEAD, OWN};
+use super::completions_per_request;
+use super::queue_pair::HEAD;
+use super::work::OWN;
 use crate::device::Device;
 use crate::sys::*;
 
@@ -71,7 +72,7 @@ unsafe impl Send for CompletionQueue {}
 unsafe impl Sync for CompletionQueue {}
 
 fn device_entries(device: &Device, entries: u32) -> c_int {
-    entries.saturating_mul(entries_per_request(device)).min(device.attributes.max_cqe as u32).max(1) as c_int
+    entries.saturating_mul(completions_per_request(device)).min(device.attributes.max_cqe as u32).max(1) as c_int
 }
 
 /// # Safety

@@ -18,7 +18,7 @@ impl Verbs {
     pub(crate) const NO_OWNER: Owner = Owner(usize::MAX);
 
     pub(super) fn watch(&self, watcher: Watcher) -> io::Result<()> {
-        let watcher = self.watcher.get_or_init(|| watcher);
+        let watcher = self.stalls.watcher.get_or_init(|| watcher);
         watcher.add(&self.channel.fd, COMPLETIONS, Interest::Read)?;
         watcher.add(&self.device.events, DEVICE_EVENTS, Interest::Read)
     }
@@ -33,7 +33,7 @@ impl Verbs {
             Ok(notice) => notices.extend(notice),
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
             // The device was removed, and its descriptors would be ready for ever.
-            Err(_) => self.watcher.get().into_iter().for_each(|watcher| watcher.remove(fd)),
+            Err(_) => self.stalls.watcher.get().into_iter().for_each(|watcher| watcher.remove(fd)),
         }
     }
 }

@@ -2,15 +2,18 @@
 
 mod chain;
 mod completion;
+mod credit;
 mod events;
 mod filter;
 mod memory;
 mod order;
 mod queue_pair;
 mod shared_queue;
+mod stalls;
+mod work;
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dapl_core::connector::OpenFailure;
@@ -20,16 +23,19 @@ use dapl_core::{Error, Result};
 use dat_api::*;
 
 pub(crate) use self::completion::{Channel, CompletionQueue};
+pub(crate) use self::filter::Filter;
 pub(crate) use self::memory::{Domain, Region, Window};
 pub(crate) use self::queue_pair::{QueuePair, Route};
 use self::shared_queue::SharedQueue;
+use self::stalls::Stalls;
+pub(crate) use self::stalls::pause_after;
 use crate::device::{Device, failed};
 use crate::sys::*;
 
 pub struct Verbs {
     info: DeviceInfo,
     inline_size: u32,
-    watcher: OnceLock<Watcher>,
+    stalls: Arc<Stalls<Filter>>,
     _spacer: Option<CompletionQueue>,
     channel: Channel,
     device: Arc<Device>,
@@ -42,7 +48,7 @@ impl Verbs {
         Ok(Self {
             info: describe(device),
             inline_size: settings::MAX_INLINE.given().map_or(inline_size, |size| size as u32),
-            watcher: OnceLock::new(),
+            stalls: Arc::default(),
             _spacer: device.is_soft_iwarp().then(|| spacer(device)).flatten(),
             channel: Channel::new(device)
                 .map_err(|error| failed(&format!("make a completion channel on {device}"), &error))?,
@@ -60,7 +66,7 @@ impl Verbs {
 /// that offset again and again. The queue that this gives lies across it, pushed there by one of 0x81000 bytes.
 fn spacer(device: &Arc<Device>) -> Option<CompletionQueue> {
     const ENTRY_SIZE: u32 = 32;
-    let queue = |bytes| CompletionQueue::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / entries_per_request(device));
+    let queue = |bytes| CompletionQueue::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / completions_per_request(device));
     queue(0x80000).and_then(|_below| queue(0x10000)).ok()
 }
 
@@ -80,9 +86,9 @@ fn entries_per_request(device: &Device) -> u32 {
     if device.copies_in_any_order() { 2 } else { 1 }
 }
 
-/// Send queue entries for requests of our own: see [`QueuePair::speak_first`].
-fn own_entries(device: &Device) -> u32 {
-    device.iwarp.into()
+/// On iWARP the writes of credit may be flushed too, and a queue pair has no more of those than requests.
+fn completions_per_request(device: &Device) -> u32 {
+    entries_per_request(device) + u32::from(device.iwarp)
 }
 
 fn describe(device: &Arc<Device>) -> DeviceInfo {
@@ -96,6 +102,7 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         1.. => attributes.max_sge_rd,
         _ => attributes.max_sge,
     };
+    let most_own_writes = if device.iwarp { credit::MAX_COUNTED + 1 } else { 0 };
     DeviceInfo {
         name: device.name.clone(),
         vendor: format!("{:#08x}", attributes.vendor_id),
@@ -107,7 +114,7 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         gid: port.first_gid().map_or([0; 16], |entry| entry.gid.octets()),
         mtu: port.mtu().bytes(),
         max_queue_pairs: count(attributes.max_qp),
-        max_queue_depth: count(attributes.max_qp_wr).saturating_sub(own_entries(device)) / entries_per_request(device),
+        max_queue_depth: count(attributes.max_qp_wr).saturating_sub(most_own_writes) / entries_per_request(device),
         max_segments: count(attributes.max_sge).min(MAX_SEGMENTS as u32),
         max_read_segments: count(read_segments).min(MAX_SEGMENTS as u32),
         max_reads_in: count(attributes.max_qp_rd_atom).min(u8::MAX.into()),
@@ -240,7 +247,7 @@ impl Transport for Verbs {
     }
 
     fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
-        QueuePair::new(spec, self.inline_size).map_err(|error| {
+        QueuePair::new(spec, self.inline_size, &self.stalls).map_err(|error| {
             let what =
                 format_args!("a queue pair for {} requests and {} receives", spec.max_requests, spec.max_receives);
             self.lacking(DAT_RESOURCE_TEP, what, &error)
@@ -272,6 +279,6 @@ impl Transport for Verbs {
 
     fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
         ready.iter().for_each(|ready| self.read_events(ready.token, notices));
-        None
+        self.stalls.serve(Filter::resume)
     }
 }

@@ -11,15 +11,16 @@ use dapl_core::{Error, Result};
 use dat_api::*;
 
 use super::chain::Ring;
-use super::filter::{self, Filter};
-use super::{Domain, Verbs, entries_per_request, own_entries};
+use super::credit::{Credit, MAX_COUNTED};
+use super::filter::Filter;
+use super::stalls::Stalls;
+use super::work::MAX_INLINE;
+use super::{Domain, Verbs, entries_per_request};
 use crate::port::{self, Path, Transition};
 use crate::sys::*;
 
 /// Marks the id of the first part of a write that is posted in two.
 pub(super) const HEAD: u64 = 1 << 63;
-/// The id of a request of our own, whose completion nobody gets.
-pub(super) const OWN: u64 = u64::MAX;
 /// Every page size is a multiple of this, and every MTU divides it.
 const PAGE: u64 = 4096;
 /// In no region. A misaligned atomic goes here, since some drivers would refuse it with no completion.
@@ -65,15 +66,18 @@ pub struct Route {
 }
 
 impl QueuePair {
-    pub(crate) fn new(spec: &QueuePairSpec<Verbs>, inline_size: u32) -> io::Result<Self> {
+    pub(crate) fn new(spec: &QueuePairSpec<Verbs>, inline_size: u32, stalls: &Arc<Stalls<Filter>>) -> io::Result<Self> {
         let (domain, connected) = (spec.domain, spec.service == Service::Connected);
         let device = &domain.device;
         let entries = if connected { entries_per_request(device) } else { 1 };
-        let max_send_wr = spec.max_requests * entries + own_entries(device);
+        let counted = device.iwarp.then(|| spec.max_receives.min(spec.max_requests - 1).min(MAX_COUNTED));
+        let credit = counted.map(|counted| Credit::new(domain, counted)).transpose()?;
+        let max_send_wr = spec.max_requests * entries + counted.map_or(0, |counted| counted + 1);
         let completions = [spec.request_completions.newest(), spec.receive_completions.newest()];
-        let most_inline = if device.needs_filter() { inline_size.min(filter::MAX_INLINE as u32) } else { inline_size };
+        let most_inline = if device.needs_filter() { inline_size.min(MAX_INLINE as u32) } else { inline_size };
         let create = |inline_size: u32| {
-            let max_inline_data = inline_size.max(own_entries(device));
+            // Credit is a byte that goes inline.
+            let max_inline_data = inline_size.max(device.iwarp.into());
             let own_receives = u32::from(spec.shared_receives.is_none());
             let wanted = ibv_qp_init_attr {
                 qp_context: spec.owner.0 as *mut _,
@@ -108,7 +112,7 @@ impl QueuePair {
             // SAFETY: the queue pair is live.
             let (number, chain) = (unsafe { (*device_queue).qp_num }, spec.request_completions.chain());
             let order = chain.and_then(|chain| Some((chain.enrol(number, max_send_wr)?, chain.clone())));
-            raw = Filter::wrap(raw, posts, device.iwarp, order)?;
+            raw = Filter::wrap(raw, posts, order, credit, stalls)?;
             posts = (Filter::post_send, Filter::post_receive);
         }
         let queue_pair = Self {
@@ -139,26 +143,10 @@ impl QueuePair {
         self.device_queue
     }
 
-    pub(crate) fn domain(&self) -> &Domain {
-        &self.domain
-    }
-
     /// Every queue pair on iWARP has one.
     pub(crate) fn filter(&self) -> Option<&Filter> {
         // SAFETY: where the two differ, `raw` owns a filter.
         (self.raw.raw() != self.device_queue).then(|| unsafe { &*self.raw.raw().cast() })
-    }
-
-    /// iWARP's first message: a write of one byte, or of none if there is no place for it.
-    pub(crate) fn speak_first(&self, place: Option<Remote>) -> io::Result<()> {
-        let (byte, target) = (1_u8, place.unwrap_or_default());
-        let mut segment = ibv_sge { addr: &raw const byte as u64, length: 1, lkey: 0 };
-        let mut work = ibv_send_wr { wr_id: OWN, opcode: IBV_WR_RDMA_WRITE, ..Default::default() };
-        (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (target.address, target.key);
-        if place.is_some() {
-            (work.sg_list, work.num_sge, work.send_flags) = (&raw mut segment, 1, IBV_SEND_INLINE);
-        }
-        status(post(&self.raw, self.post_send, &raw mut work))
     }
 
     pub(crate) fn modify(&self, (mut attributes, mask): Transition) -> io::Result<()> {
@@ -168,7 +156,7 @@ impl QueuePair {
 
     /// An open iWARP stream is left to the connector, which closes it in good order and so stops the queue pair.
     pub(crate) fn halt(&self) {
-        if self.filter().is_some_and(Filter::streams) {
+        if self.filter().is_some_and(Filter::stop) {
             return;
         }
         if let Err(error) = self.modify((port::state(IBV_QPS_ERR), IBV_QP_STATE)) {

@@ -32,7 +32,6 @@ fn flushes_before_the_event_at_both_ends() -> Outcome {
 
 /// The receives come only after the call, so none of the sends can have finished before it.
 fn graceful_completes_the_posted_sends() -> Outcome {
-    need(SENDS_WAIT);
     let (active, passive) = connected()?;
     let (data, inbox) = (pattern(1, BUFFER_SIZE), passive.zone.buffer(8 * BUFFER_SIZE)?);
     active.buffer.write(0, &data);
@@ -68,7 +67,6 @@ fn graceful_completes_suppressed_writes() -> Outcome {
 }
 
 fn abrupt_never_waits_for_the_peer() -> Outcome {
-    need(SENDS_WAIT);
     let (peer, end) = Peer::connected(|_end, _| sleep_for_ever())?;
     peer.freeze();
     (0..4).try_for_each(|cookie| end.endpoint.send(&[end.buffer.all()], cookie, 0))?;
@@ -81,7 +79,6 @@ fn abrupt_never_waits_for_the_peer() -> Outcome {
 }
 
 fn abrupt_cuts_a_graceful_one_short() -> Outcome {
-    need(SENDS_WAIT);
     let (active, passive) = connected()?;
     active.endpoint.send(&[active.buffer.all()], 0, 0)?;
     active.endpoint.disconnect(DAT_CLOSE_GRACEFUL_FLAG)?;

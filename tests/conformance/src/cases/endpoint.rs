@@ -43,7 +43,6 @@ fn takes_receives_but_no_requests_before_connecting() -> Outcome {
 }
 
 fn idle_flags_follow_the_work() -> Outcome {
-    need(SENDS_WAIT);
     let (active, passive) = connected()?;
     assert_eq!(active.endpoint.status()?, (DAT_EP_STATE_CONNECTED, true, true));
     active.post_receives(0..1)?;

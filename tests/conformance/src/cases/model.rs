@@ -98,8 +98,7 @@ impl World {
         let whole = self.buffer.all().raw();
         self.ledger.post(|cookie| match random.u8(..6) {
             0 | 1 => call!(dat_ep_post_recv(ep, 1, &whole, cookie, 0)),
-            // Where a send that finds no receive ends the connection, most would.
-            2 if has(SENDS_WAIT) || random.u8(..20) == 0 => call!(dat_ep_post_send(ep, 1, &local, cookie, 0)),
+            2 => call!(dat_ep_post_send(ep, 1, &local, cookie, 0)),
             3 => call!(dat_ep_post_rdma_read(ep, 1, &local, cookie, &remote, 0)),
             _ => call!(dat_ep_post_rdma_write(ep, 1, &local, cookie, &remote, 0)),
         })

@@ -95,16 +95,13 @@ fn send_never_overtakes_a_write() -> Outcome {
     Ok(())
 }
 
-/// Each end posts more than any ring or socket holds before it looks at a completion or, if sends wait, posts a
-/// receive.
+/// Each end posts more than any ring or socket holds before it looks at a completion or posts a receive.
 fn two_floods_do_not_deadlock() -> Outcome {
     const SIZE: usize = 1 << 20;
     const COUNT: u64 = 15;
     let flood = |end: End, line: &Line| -> Outcome {
         let (outbox, inbox) = (end.zone.buffer(SIZE)?, end.zone.buffer(SIZE)?);
         outbox.write(0, &pattern(1, SIZE));
-        let early = if has(SENDS_WAIT) { 0 } else { COUNT / 3 };
-        (0..early).try_for_each(|_| end.endpoint.receive(&[inbox.all()], 0))?;
         let (target, source) = (line.trade(inbox.remote(0..SIZE))?, line.trade(outbox.remote(0..SIZE))?);
         for _ in 0..COUNT / 3 {
             end.endpoint.write(&[outbox.all()], &target, 0, 0)?;
@@ -113,9 +110,7 @@ fn two_floods_do_not_deadlock() -> Outcome {
         }
         line.meet()?;
         for _ in 0..COUNT / 3 {
-            if early == 0 {
-                end.endpoint.receive(&[inbox.all()], 0)?;
-            }
+            end.endpoint.receive(&[inbox.all()], 0)?;
             end.receives.completion(PATIENCE)?;
         }
         (0..COUNT).try_for_each(|_| end.requests.completion(PATIENCE).map(drop))?;

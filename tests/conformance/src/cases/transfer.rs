@@ -173,8 +173,8 @@ fn a_write_completes_after_the_read_before_it() -> Outcome {
     Ok(())
 }
 
+/// A connection's first sends do so even where later ones would not.
 fn send_waits_for_its_receive() -> Outcome {
-    need(SENDS_WAIT);
     let (near, far) = connected()?;
     near.buffer.write(0, &pattern(1, BUFFER_SIZE));
     for size in [8, BUFFER_SIZE] {
@@ -242,15 +242,9 @@ fn segments_are_the_consumers_once_posted() -> Outcome {
     let (near, far) = connected()?;
     near.buffer.write(0, &pattern(1, BUFFER_SIZE));
     let mut list = [near.buffer.all()];
-    if has(SENDS_WAIT) {
-        near.endpoint.send(&list, 0, 0)?;
-    }
+    near.endpoint.send(&list, 0, 0)?;
     list[0] = far.buffer.all();
     far.endpoint.receive(&list, 0)?;
-    if !has(SENDS_WAIT) {
-        list[0] = near.buffer.all();
-        near.endpoint.send(&list, 0, 0)?;
-    }
     *std::hint::black_box(&mut list) = [far.buffer.segment(0..0)];
     far.receives.completion(PATIENCE)?;
     assert_holds(&far.buffer, 0, &pattern(1, BUFFER_SIZE));

@@ -1,9 +1,9 @@
 //! cma: connections made by the kernel, through librdmacm.
 
-mod doorbell;
 mod id;
 mod local;
 mod open;
+mod trailer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,11 +15,10 @@ use dapl_cm::End;
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::{self, Interest, Ready, Watcher};
-use dapl_core::transport::Service;
+use dapl_core::transport::{Remote, Service};
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
-use self::doorbell::Doorbell;
 use self::id::{Event, EventChannel, Id};
 pub use self::open::Cma;
 use super::{BAD_ADDRESS, BAD_QUALIFIER, Recalls, ended, explain_end, listen_failure};
@@ -27,7 +26,7 @@ use crate::Verbs;
 use crate::device::Device;
 use crate::port::{self, Reads};
 use crate::sys::*;
-use crate::transport::QueuePair;
+use crate::transport::{Filter, QueuePair, pause_after};
 
 const MAX_REQUEST_DATA: usize = 56;
 const MAX_REPLY_DATA: usize = 160;
@@ -42,6 +41,8 @@ const REJECTED_BY_PROCESS: i32 = 28;
 const NO_LISTENER: i32 = 8;
 /// Events handled before the event thread's other work gets a turn.
 const EVENT_BATCH: usize = 64;
+/// How long an iWARP peer may take to send first.
+const FIRST_WORD_PATIENCE: Duration = Duration::from_secs(60);
 /// Between tries to listen on an address that is on the move.
 const LISTEN_PAUSE: Duration = Duration::from_millis(500);
 
@@ -85,15 +86,11 @@ enum State {
     Requested(Call),
     /// Nothing listened, and we will call again.
     Pausing(Call),
-    Deciding {
-        /// What the requester asks for.
-        reads: Reads,
-        /// Whether it would ring a [`Doorbell`].
-        rings: bool,
-    },
-    Replied(Option<Doorbell>),
-    /// The iWARP stream is open, and the peer has yet to send on it.
-    Listening(Doorbell),
+    /// With the reads that the requester asks for.
+    Deciding(Reads),
+    Replied,
+    /// The iWARP stream has been open since then, and the peer has yet to send on it.
+    Listening(Instant),
     Established,
     /// Released. The id stays until the peer answers: on InfiniBand the kernel resends only for as long as it does, and
     /// on iWARP destroying it or its queue pair would wait for that answer.
@@ -106,11 +103,27 @@ struct Link {
     peer: SocketAddr,
     qualifier: u64,
     queue_pair: Option<Arc<QueuePair>>,
+    /// Where a requester of ours on iWARP takes credit.
+    credit: Option<Remote>,
 }
 
 impl Link {
+    fn filter(&self) -> Option<&Filter> {
+        self.queue_pair.as_ref()?.filter()
+    }
+
     fn set_streams(&self, open: bool) {
-        self.queue_pair.iter().filter_map(|queue_pair| queue_pair.filter()).for_each(|it| it.set_streams(open));
+        self.filter().inspect(|filter| filter.set_open(open));
+    }
+
+    /// Whether the requester has sent first, if it is one that we wait for.
+    fn has_heard(&self) -> bool {
+        self.credit.is_none() || self.filter().is_some_and(Filter::has_heard)
+    }
+
+    fn with_trailer(&self, private_data: &[u8]) -> Vec<u8> {
+        let place = self.filter().and_then(Filter::place);
+        place.map_or_else(|| private_data.to_vec(), |place| trailer::append(private_data, place))
     }
 }
 
@@ -134,7 +147,7 @@ struct Ids {
     listeners: BTreeMap<u64, (Option<Id>, u64)>,
     qualifiers: BTreeMap<u64, u64>,
     links: BTreeMap<u64, Link>,
-    /// When a link calls again or looks at its doorbell, or a listener tries again.
+    /// When a link calls again or listens for its peer, or a listener tries again.
     timers: BTreeSet<(Instant, u64)>,
     /// After the ids, which must be dropped first. An adapter that shares its device opens one for its first id.
     channel: Option<EventChannel>,
@@ -157,8 +170,8 @@ impl Ids {
         let (Some(&(_, qualifier)), Some(peer)) = (self.listeners.get(&event.token), id.peer()) else { return };
         let token = self.next_token();
         id.set_token(token);
-        let state = State::Deciding { reads, rings: self.device.iwarp && doorbell::take_offer(&mut event.private_data) };
-        self.links.insert(token, Link { id, state, peer, qualifier, queue_pair: None });
+        let credit = self.device.iwarp.then(|| trailer::take(&mut event.private_data)).flatten();
+        self.links.insert(token, Link { id, state: State::Deciding(reads), peer, qualifier, queue_pair: None, credit });
         self.counters.count(DCNT_IA_CM_REQ_RX);
         let (peer, private_data) = (with_port(peer, 0).into(), event.private_data);
         reports.push(Report::Request {
@@ -186,8 +199,8 @@ impl Ids {
     fn on_timer(&mut self, token: u64, reports: &mut Reports<Verbs>) {
         match self.links.remove(&token) {
             Some(mut link) if matches!(link.state, State::Listening(_)) => {
-                let outcome = self.look_at_doorbell(token, &mut link, reports);
-                self.settle(token, link, outcome, reports);
+                let end = self.listen_for_peer(token, &mut link, reports);
+                self.settle(token, link, Ok(end), reports);
             }
             Some(link) if matches!(link.state, State::Pausing(_)) => self.recall(token, link, reports),
             Some(link) => drop(self.links.insert(token, link)),
@@ -273,7 +286,7 @@ impl Ids {
 
     /// Gives the link's end, if this is it.
     fn advance(&mut self, link: &mut Link, mut event: Event, reports: &mut Reports<Verbs>) -> io::Result<Option<End>> {
-        let (token, timed_out) = (event.token, event.status == -libc::ETIMEDOUT);
+        let (token, timed_out, has_heard) = (event.token, event.status == -libc::ETIMEDOUT, link.has_heard());
         let established = |private_data| Report::Established { link: LinkId(token), private_data };
         match (&mut link.state, event.kind) {
             (State::Pausing(_), _) => {}
@@ -314,9 +327,9 @@ impl Ids {
                     link.id.establish()?;
                 } else if !self.device.iwarp {
                     self.take_back(link)?;
-                } else if let Some(queue_pair) = &link.queue_pair {
-                    link.set_streams(true);
-                    queue_pair.speak_first(doorbell::take_place(&mut event.private_data))?;
+                } else if let Some(filter) = link.filter() {
+                    filter.set_open(true);
+                    filter.start(trailer::take(&mut event.private_data), true);
                 }
                 self.counters.count(DCNT_IA_CM_RTU_TX);
                 link.state = State::Established;
@@ -338,15 +351,13 @@ impl Ids {
                 return Ok(Some(End::Refused));
             }
             (State::Requested(_), _) => return Ok(Some(End::Unanswered)),
-            (State::Replied(doorbell), RDMA_CM_EVENT_ESTABLISHED) => {
-                link.state = doorbell.take().map_or(State::Established, State::Listening);
-                link.set_streams(self.device.iwarp);
-                return self.look_at_doorbell(token, link, reports);
+            (State::Replied, RDMA_CM_EVENT_ESTABLISHED) => {
+                link.state = State::Listening(Instant::now());
+                link.set_streams(true);
+                return Ok(self.listen_for_peer(token, link, reports));
             }
-            (State::Replied(Some(doorbell)) | State::Listening(doorbell), _) if !doorbell.has_rung() => {
-                return Ok(Some(End::Abandoned));
-            }
-            (State::Replied(_) | State::Listening(_) | State::Established, RDMA_CM_EVENT_DISCONNECTED) => {
+            (State::Replied | State::Listening(_), _) if !has_heard => return Ok(Some(End::Abandoned)),
+            (State::Replied | State::Listening(_) | State::Established, RDMA_CM_EVENT_DISCONNECTED) => {
                 // A peer disconnects only what it has confirmed, though that message may be lost.
                 if !matches!(link.state, State::Established) {
                     reports.push(established(Vec::new()));
@@ -355,26 +366,25 @@ impl Ids {
                 let _ = link.id.disconnect();
                 return Ok(Some(End::Disconnected));
             }
-            (State::Deciding { .. } | State::Replied(_) | State::Listening(_), _) => return Ok(Some(End::Abandoned)),
+            (State::Deciding(_) | State::Replied | State::Listening(_), _) => return Ok(Some(End::Abandoned)),
             (State::Established | State::Closing, _) => return Ok(Some(End::Lost)),
         }
         Ok(None)
     }
 
-    /// The passive side is connected, unless it has a doorbell that has not rung.
-    fn look_at_doorbell(&mut self, token: u64, link: &mut Link, reports: &mut Reports<Verbs>) -> io::Result<Option<End>> {
-        if let State::Listening(doorbell) = &link.state
-            && !doorbell.has_rung()
+    /// The passive side is connected once it may send: at once, unless it waits for a peer's first word.
+    fn listen_for_peer(&mut self, token: u64, link: &mut Link, reports: &mut Reports<Verbs>) -> Option<End> {
+        if let State::Listening(since) = link.state
+            && !link.has_heard()
         {
-            let Some(when) = doorbell.next_look(Instant::now()) else { return Ok(Some(End::Abandoned)) };
-            self.timers.insert((when, token));
-            return Ok(None);
+            self.timers.insert((Instant::now() + pause_after(since.elapsed()), token));
+            return (since.elapsed() > FIRST_WORD_PATIENCE).then_some(End::Abandoned);
         }
         self.counters.count(DCNT_IA_CM_RTU_RX);
         link.state = State::Established;
         reports.push(Report::Established { link: LinkId(token), private_data: Vec::new() });
-        let filter = link.queue_pair.as_ref().and_then(|queue_pair| queue_pair.filter());
-        Ok(filter.is_some_and(|filter| !filter.release_requests()).then_some(End::Lost))
+        link.filter().inspect(|filter| filter.start(link.credit, false));
+        None
     }
 
     fn nothing_listens(&mut self, token: u64, link: &mut Link, mut call: Call) -> Option<End> {
@@ -414,16 +424,13 @@ impl Ids {
     fn request(&self, link: &Link, call: &Call) -> io::Result<()> {
         let number = link.queue_pair.as_ref().map_or(0, |queue_pair| queue_pair.number());
         let (reads, retries) = (self.capped(call.reads), self.device.port().max_retries);
-        if self.device.iwarp {
-            return link.id.connect(number, reads, retries, &doorbell::offered_in(&call.private_data));
-        }
         self.lend(link);
-        link.id.connect(number, reads, retries, &call.private_data)
+        link.id.connect(number, reads, retries, &link.with_trailer(&call.private_data))
     }
 
-    /// Lets an old librdmacm ready the queue pair. Returns whether it is one.
+    /// Lets an old librdmacm ready the queue pair. On iWARP the kernel does that. Returns whether it was lent.
     fn lend(&self, link: &Link) -> bool {
-        let is_old = link.id.must_ready_queue_pair();
+        let is_old = link.id.must_ready_queue_pair() && !self.device.iwarp;
         if is_old {
             // SAFETY: a link drops its id first, and gives up its queue pair only after `take_back`.
             unsafe { link.id.show(link.queue_pair.as_deref()) };
@@ -460,20 +467,16 @@ impl Ids {
     }
 
     fn reply(&self, link: &mut Link, queue_pair: Arc<QueuePair>, private_data: &[u8]) -> io::Result<()> {
-        let State::Deciding { reads, rings } = link.state else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let State::Deciding(reads) = link.state else { return Err(io::ErrorKind::InvalidInput.into()) };
         self.check_device(&link.id)?;
         let (number, granted) = (queue_pair.number(), self.capped(reads));
-        let doorbell = rings.then(|| Doorbell::new(&queue_pair)).transpose()?;
-        let data = doorbell.as_ref().map_or_else(|| private_data.to_vec(), |doorbell| doorbell.named_in(private_data));
-        if let Some(filter) = queue_pair.filter().filter(|_| self.device.iwarp) {
-            filter.hold_requests();
-        }
-        (link.state, link.queue_pair) = (State::Replied(doorbell), Some(queue_pair));
+        (link.state, link.queue_pair) = (State::Replied, Some(queue_pair));
+        let data = if link.credit.is_some() { link.with_trailer(private_data) } else { private_data.to_vec() };
         self.counters.count(DCNT_IA_CM_REP_TX);
+        if self.lend(link) {
+            return link.id.accept(number, granted, &data).and_then(|()| self.take_back(link));
+        }
         if !self.device.iwarp {
-            if self.lend(link) {
-                return link.id.accept(number, granted, &data).and_then(|()| self.take_back(link));
-            }
             self.ready(link, Some(granted))?;
         }
         link.id.accept(number, granted, &data)
@@ -531,7 +534,7 @@ impl Connector<Verbs> for Ids {
         let reads = Reads { incoming: local.max_reads_in as u8, outgoing: local.max_reads_out as u8 };
         let call = Call { reads, private_data: private_data.to_vec(), recalls: Recalls::default() };
         let state = State::Resolving { tries: 1, call };
-        self.resolve(token, Link { id, state, peer, qualifier, queue_pair: Some(local.queue_pair) }, reports);
+        self.resolve(token, Link { id, state, peer, qualifier, queue_pair: Some(local.queue_pair), credit: None }, reports);
         Ok(LinkId(token))
     }
 
@@ -570,7 +573,7 @@ impl Connector<Verbs> for Ids {
             State::Established | State::Listening(_) if link.id.disconnect().is_ok() => {
                 self.counters.count(DCNT_IA_CM_DREQ_TX);
             }
-            State::Requested(_) | State::Replied(_) if self.device.iwarp => {}
+            State::Requested(_) | State::Replied if self.device.iwarp => {}
             _ if self.device.iwarp => {
                 link.set_streams(false);
                 return link.queue_pair.iter().for_each(|queue_pair| queue_pair.halt());

@@ -81,7 +81,7 @@ impl Mailbox {
             max_reads_out: 0,
         };
         let mailbox = Self {
-            queue_pair: QueuePair::new(&spec, 0)?,
+            queue_pair: QueuePair::new(&spec, 0, &Arc::default())?,
             routes: HashMap::new(),
             sends,
             receives,
