@@ -5,10 +5,11 @@ use std::ops::Deref;
 use std::os::fd::AsRawFd;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::fs::{self, SealFlags};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use super::fork::PrivateFd;
+use super::memory_file::{can_seal, memory_file};
 
 /// Addresses that read as zeros for the life of the process, and cost no memory until they are committed.
 pub struct Reserved(pub std::ops::Range<usize>);
@@ -41,15 +42,17 @@ pub struct Mapping<V: Shared>(MmapRaw, std::marker::PhantomData<V>);
 impl<V: Shared> Mapping<V> {
     /// Zeroed memory, and the descriptor to share it by.
     pub fn create() -> io::Result<(Self, PrivateFd)> {
-        let fd = PrivateFd::new(fs::memfd_create(c"dapl-soft", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        let fd = PrivateFd::new(memory_file("dapl-soft")?);
         fs::ftruncate(&*fd, size_of::<V>() as u64)?;
-        fs::fcntl_add_seals(&*fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        fs::fcntl_add_seals(&*fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .or_else(|error| if can_seal() { Err(error) } else { Ok(()) })?;
         Ok((Self::map(&fd)?, fd))
     }
 
-    /// Memory that a peer made. It must be unable to shrink, or the peer could make us fault.
+    /// Memory that a peer made. It must be unable to shrink, or the peer could make us fault; on a kernel with
+    /// no seals we trust it not to, as it is the same user.
     pub fn open(fd: &PrivateFd) -> io::Result<Self> {
-        let sealed = fs::fcntl_get_seals(&**fd)?.contains(SealFlags::SHRINK);
+        let sealed = fs::fcntl_get_seals(&**fd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) || !can_seal();
         if !sealed || fs::fstat(&**fd)?.st_size != size_of::<V>() as i64 {
             return Err(io::Error::other("its shared memory is not sealed at the right size"));
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::os::fd::{AsFd, FromRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -101,13 +101,7 @@ fn ask<T: DeserializeOwned>(
 }
 
 fn memory_file() -> std::io::Result<File> {
-    // SAFETY: the name is a C string, and a descriptor that is returned is new and ours alone.
-    unsafe {
-        match libc::syscall(libc::SYS_memfd_create, c"datctl".as_ptr(), libc::MFD_CLOEXEC) {
-            -1 => Err(std::io::Error::last_os_error()),
-            descriptor => Ok(File::from_raw_fd(descriptor as i32)),
-        }
-    }
+    dapl_os::memory_file("datctl").map(File::from)
 }
 
 /// The child's side.
