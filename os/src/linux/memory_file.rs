@@ -22,7 +22,11 @@ pub fn memory_file(name: &str) -> io::Result<OwnedFd> {
     match memfd(name) {
         Err(Errno::NOSYS) => loop {
             let path = format!("/dev/shm/{name}-{}-{}", std::process::id(), MADE.fetch_add(1, Relaxed));
-            match fs::open(&path, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR) {
+            match fs::open(
+                &path,
+                OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+                Mode::RUSR | Mode::WUSR,
+            ) {
                 Err(Errno::EXIST) => {}
                 made => return Ok(made.and_then(|file| fs::unlink(&path).map(|()| file))?),
             }

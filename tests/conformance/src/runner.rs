@@ -91,7 +91,8 @@ impl<'a> Running<'a> {
                 Verdict::Failed(cause) => ("failed", [last, &[cause]].concat()),
             };
             let seconds = (seconds * 1000.0).round() / 1000.0;
-            let line = serde_json::json!({ "name": name, "outcome": outcome, "seconds": seconds, "output": output, "of": of });
+            let line =
+                serde_json::json!({ "name": name, "outcome": outcome, "seconds": seconds, "output": output, "of": of });
             return println!("{line}");
         }
         match verdict {

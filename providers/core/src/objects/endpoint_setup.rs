@@ -66,7 +66,8 @@ impl Attributes {
             within(what, asked, 0, limit, invalid)?;
         }
         // OFED never reads these two, so programs leave anything in them, and a device sizes each entry by them.
-        let meant = |asked: DAT_COUNT| if (0..=segments as i32).contains(&asked) { asked } else { given.max_request_iov };
+        let meant =
+            |asked: DAT_COUNT| if (0..=segments as i32).contains(&asked) { asked } else { given.max_request_iov };
         Ok(Self(DAT_EP_ATTR {
             max_rdma_read_iov: meant(given.max_rdma_read_iov),
             max_rdma_write_iov: meant(given.max_rdma_write_iov),

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use dapl_core::transport::Remote;
 use dat_api::trace;
@@ -16,6 +17,9 @@ use super::queue_pair::Post;
 use super::stalls::Stalls;
 use super::work::{OWN, Work};
 use crate::sys::*;
+
+/// Soft-iWARP's passive side overlooks what comes just after its reply, until more comes. So the first word is repeated.
+const REPEAT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Filter {
     queue_pair: Owned<ibv_qp>,
@@ -33,6 +37,8 @@ struct Stream {
     started: bool,
     /// The peer's credit byte, if it is one of ours.
     peer: Option<Remote>,
+    /// When to say the first word again, if the peer has not answered by then.
+    repeat_at: Option<Instant>,
     /// The first request that had to wait, and all after it.
     held: VecDeque<Work>,
     /// While it is, the error state would reset it.
@@ -66,7 +72,7 @@ impl Filter {
         }
         let stream = credit.map(|credit| {
             let held = VecDeque::with_capacity(MAX_COUNTED as usize);
-            Mutex::new(Stream { credit, started: false, peer: None, held, is_open: false })
+            Mutex::new(Stream { credit, started: false, peer: None, repeat_at: None, held, is_open: false })
         });
         let filter = Box::into_raw(Box::new(Self { queue_pair, send, receive, order, stream, stalls: stalls.clone() }));
         // SAFETY: `destroy` undoes just these two.
@@ -121,9 +127,9 @@ impl Filter {
         if result == 0
             && let Some(mut stream) = filter.stream()
             && stream.credit.count_receive()
-            && let Some(peer) = stream.peer
+            && stream.peer.is_some()
         {
-            filter.submit_or_stop(&mut Work::own_write(Some((peer, stream.credit.word()))));
+            filter.speak(&stream);
         }
         result
     }
@@ -169,7 +175,18 @@ impl Filter {
 
     /// The event thread's turn. Returns whether some still wait.
     pub(super) fn resume(&self) -> bool {
-        self.stream().is_some_and(|mut stream| self.submit_held(&mut stream))
+        let Some(mut stream) = self.stream() else { return false };
+        stream.repeat_at = stream.repeat_at.filter(|_| !stream.credit.has_heard());
+        if stream.repeat_at.is_some_and(|when| when <= Instant::now()) {
+            stream.repeat_at = Some(Instant::now() + REPEAT_PAUSE);
+            self.speak(&stream);
+        }
+        self.submit_held(&mut stream) || stream.repeat_at.is_some()
+    }
+
+    /// Writes the peer's credit byte, or nothing if it has none.
+    fn speak(&self, stream: &Stream) {
+        self.submit_or_stop(&mut Work::own_write(stream.peer.map(|peer| (peer, stream.credit.word()))));
     }
 
     /// Where the peer writes its credit. None but on iWARP.
@@ -189,7 +206,12 @@ impl Filter {
             stream.credit.waive();
         }
         if peer.is_some() || is_active {
-            self.submit_or_stop(&mut Work::own_write(peer.map(|peer| (peer, stream.credit.word()))));
+            self.speak(&stream);
+        }
+        // Only Soft-iWARP has an order, and it frees a request's entry without being polled.
+        if is_active && self.order.is_some() {
+            stream.repeat_at = Some(Instant::now() + REPEAT_PAUSE);
+            self.stalls.announce();
         }
         self.submit_held(&mut stream);
     }
@@ -198,6 +220,7 @@ impl Filter {
     pub(super) fn stop(&self) -> bool {
         self.stream().is_some_and(|mut stream| {
             stream.held.clear();
+            stream.repeat_at = None;
             stream.is_open
         })
     }

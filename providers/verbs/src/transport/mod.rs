@@ -66,7 +66,9 @@ impl Verbs {
 /// that offset again and again. The queue that this gives lies across it, pushed there by one of 0x81000 bytes.
 fn spacer(device: &Arc<Device>) -> Option<CompletionQueue> {
     const ENTRY_SIZE: u32 = 32;
-    let queue = |bytes| CompletionQueue::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / completions_per_request(device));
+    let queue = |bytes| {
+        CompletionQueue::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / completions_per_request(device))
+    };
     queue(0x80000).and_then(|_below| queue(0x10000)).ok()
 }
 

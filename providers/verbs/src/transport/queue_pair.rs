@@ -97,7 +97,10 @@ impl QueuePair {
             let mut wanted = InitAttributes(wanted, 0);
             // SAFETY: the domain and the queues are live, and the queue pair keeps them so.
             let raw = unsafe {
-                Owned::new((device.verbs.ibv_create_qp)(domain.raw(), (&raw mut wanted).cast()), device.verbs.ibv_destroy_qp)
+                Owned::new(
+                    (device.verbs.ibv_create_qp)(domain.raw(), (&raw mut wanted).cast()),
+                    device.verbs.ibv_destroy_qp,
+                )
             };
             // i40iw grants less than was asked, and succeeds.
             raw.map(|raw| (raw, inline_size.min(wanted.0.cap.max_inline_data)))

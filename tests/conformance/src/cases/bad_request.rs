@@ -172,7 +172,8 @@ fn bad_local_segment() -> Outcome {
         let (source, target) = (spoiled(&near, way, 0)?, far.buffer.remote(0..5000));
         let posted = call!(dat_ep_post_rdma_write(near.endpoint.handle(), 1, &source, cookie(0), &target, 0));
         let status = near.status_of(posted)?;
-        let vague = status == DAT_DTO_ERR_FLUSHED && on_soft_roce() || status == DAT_DTO_ERR_LOCAL_EP && on_soft_iwarp();
+        let vague =
+            status == DAT_DTO_ERR_FLUSHED && on_soft_roce() || status == DAT_DTO_ERR_LOCAL_EP && on_soft_iwarp();
         assert!(status == DAT_DTO_ERR_LOCAL_PROTECTION || vague, "way {way}: status {status}");
         near.sees(DAT_CONNECTION_EVENT_BROKEN)?;
         assert_eq!(far.buffer.byte(4999), 0, "way {way}");

@@ -534,7 +534,11 @@ impl Connector<Verbs> for Ids {
         let reads = Reads { incoming: local.max_reads_in as u8, outgoing: local.max_reads_out as u8 };
         let call = Call { reads, private_data: private_data.to_vec(), recalls: Recalls::default() };
         let state = State::Resolving { tries: 1, call };
-        self.resolve(token, Link { id, state, peer, qualifier, queue_pair: Some(local.queue_pair), credit: None }, reports);
+        self.resolve(
+            token,
+            Link { id, state, peer, qualifier, queue_pair: Some(local.queue_pair), credit: None },
+            reports,
+        );
         Ok(LinkId(token))
     }
 

@@ -43,8 +43,8 @@ impl Cma {
         if !os::exists(CM_NODE) && device::kernel_devices().is_ok_and(|devices| devices.is_empty()) {
             return Err(no_device());
         }
-        let library = sys::rdmacm()
-            .map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install rdma-core's librdmacm")))?;
+        let library =
+            sys::rdmacm().map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install rdma-core's librdmacm")))?;
         let channel = EventChannel::new(library).map_err(|error| match error.raw_os_error() {
             Some(libc::EMFILE | libc::ENFILE) => failed(&format!("open {CM_NODE}"), &error),
             _ => {
