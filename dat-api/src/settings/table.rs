@@ -81,6 +81,7 @@ settings! {
         UCM_WAIT_TIME: number(0..=HOUR_MS, 60000), "Milliseconds for which a closed connection is remembered.";
         UCM_TIMER: number(1..=HOUR_MS, 200), "Milliseconds between timer checks.";
         UCM_KEEPALIVE_MS: number(0..=24 * HOUR_MS, 30000), "Milliseconds between checks of each remote adapter; 0 is off.";
+        UCM_FIRST_PKEY: number(0..=1, 0), "1: ucm's own messages ignore DAPL_IB_PKEY and use the port's first key, as OFED's do.";
         UCM_QP_SIZE: varying(1..=1 << 20, 500, "500; large jobs 5000"), "Entries in the connection manager's queues.";
         UCM_CQ_SIZE: varying(1..=1 << 20, 500, "500; large jobs 5000"), "Entries in its completion queues.";
         UCM_TX_BURST: varying(1..=1 << 20, 50, "50; large jobs 100"), "Its sends for each signalled completion.";

@@ -36,6 +36,13 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 	return 0;
 }
 
+/* A program built with rdma-core's headers, as OFED is, asks through the context. */
+int query_port_inline(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes, size_t size)
+{
+	memset(attributes, 0, size);
+	return ibv_query_port(context, port, (struct _compat_ibv_port_attr *)attributes);
+}
+
 int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	if (is_infiniband() && !in_driver && index != 0)

@@ -35,6 +35,7 @@ struct queue_pair *queue_pair(uint32_t number);
 /* Whether the program takes Soft-RoCE for hardware, so that the layer must hide its faults. */
 bool hides_soft_roce(struct ibv_context *context);
 void take_fast_path(struct ibv_context *context);
+int query_port_inline(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes, size_t size);
 int to_roce(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
 
 /* Adds a line to the file named in LAB_JOURNAL. */

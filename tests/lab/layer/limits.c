@@ -42,6 +42,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 		return NULL;
 	soft_roce = !strncmp(device->name, "rxe", 3);
 	take_fast_path(context);
+	if (is_infiniband())
+		verbs_get_ctx(context)->query_port = query_port_inline;
 	if (profile.alloc_mw == 0)
 		context->ops.alloc_mw = no_window;
 	return context;

@@ -131,7 +131,11 @@ impl QueuePair {
             domain: domain.clone(),
         };
         let atomics = device.attributes.atomic_cap != IBV_ATOMIC_NONE;
-        device.port().starting(spec.service, atomics).into_iter().try_for_each(|step| queue_pair.modify(step))?;
+        let mut steps = device.port().starting(spec.service, atomics);
+        if spec.owner == Verbs::NO_OWNER && settings::UCM_FIRST_PKEY.value() != 0 {
+            steps[0].0.pkey_index = 0;
+        }
+        steps.into_iter().try_for_each(|step| queue_pair.modify(step))?;
         trace!(trace::EP, "{device}: made QP {:#x}, which inlines {inline_size} bytes", queue_pair.number());
         Ok(queue_pair)
     }
