@@ -68,6 +68,8 @@ fn next_event(device: &Device) -> io::Result<Option<Notice>> {
             trace!(trace::ERROR, "{device}: {name} on ucm's own queue; no more connections can be made");
             None
         }
+        // It says this of a request that met the peer's orderly close too. The stream's end always follows.
+        IBV_EVENT_QP_FATAL if device.is_soft_iwarp() => None,
         IBV_EVENT_CQ_ERR => Some(Notice::CompletionsOverflowed(owner)),
         IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
             Some(Notice::QueuePairFailed(owner, number))

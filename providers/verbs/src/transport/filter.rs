@@ -142,7 +142,8 @@ impl Filter {
         let request = work.for_the_driver();
         let order = self.order.as_ref().map(|(order, _)| order).filter(|_| request.wr_id != OWN);
         if let Some(order) = order {
-            order.expect(request.wr_id, request.send_flags & IBV_SEND_SIGNALED != 0);
+            let has_keys = request.num_sge > 0 && request.send_flags & IBV_SEND_INLINE == 0;
+            order.expect(request.wr_id, request.send_flags & IBV_SEND_SIGNALED != 0, has_keys);
             request.send_flags |= IBV_SEND_SIGNALED;
         }
         // SAFETY: the queue pair is live, the function is its driver's, and the work outlives the call.

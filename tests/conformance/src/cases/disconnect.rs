@@ -9,6 +9,7 @@ cases![
     abrupt_never_waits_for_the_peer,
     abrupt_cuts_a_graceful_one_short,
     both_ends_at_once,
+    short_writes_that_meet_a_disconnect_break_nothing,
     while_connecting,
     later_work_is_flushed,
 ];
@@ -100,6 +101,19 @@ fn both_ends_at_once() -> Outcome {
             end.sees(DAT_CONNECTION_EVENT_DISCONNECTED)?;
             assert_refused(end.connection.wait(MOMENT / 10), DAT_TIMEOUT_EXPIRED);
         }
+    }
+    Ok(())
+}
+
+/// Intel MPI's last writes are still going out when its peer disconnects, and it complains of BROKEN.
+fn short_writes_that_meet_a_disconnect_break_nothing() -> Outcome {
+    let (near, far) = (zone()?, zone()?);
+    for _ in 0..10 {
+        let (active, passive) = connected_in(&near, &far, None)?;
+        let (local, remote) = ([active.buffer.segment(0..4)], passive.buffer.remote(0..4));
+        passive.endpoint.disconnect(DAT_CLOSE_ABRUPT_FLAG)?;
+        (0..4).try_for_each(|_| active.endpoint.write(&local, &remote, 0, DAT_COMPLETION_SUPPRESS_FLAG))?;
+        active.disconnect(PATIENCE)?;
     }
     Ok(())
 }
