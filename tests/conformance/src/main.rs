@@ -99,6 +99,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
+    // Counted before any case can start one.
+    fixtures::alone();
     coverage::start();
     let runner::Tally { passed, failed, left_out } = runner::run(&chosen);
     if !options.json {

@@ -115,7 +115,7 @@ fn agent_may_block_and_close_its_adapter() -> Outcome {
     drop((active, passive));
     STAGE.store(2, SeqCst);
     eventually("the agent has closed the adapter", || STAGE.load(SeqCst) == 3);
-    eventually("no thread of the library's is left", || Holdings::now().threads == 1);
+    eventually("no thread of the library's is left", || Holdings::now().threads == alone());
     Ok(())
 }
 

@@ -89,7 +89,7 @@ fn write_with_immediate_data() -> Outcome {
 fn open_query_starts_no_thread() -> Outcome {
     let (name, mut handle) = (std::ffi::CString::new(entry())?, null_mut::<()>());
     call!(dat_extension_op(null_mut(), DAT_IB_OPEN_QUERY_OP, &[name.as_ptr() as u64, &raw mut handle as u64]))?;
-    assert_eq!(Holdings::now().threads, 1);
+    assert_eq!(Holdings::now().threads, alone());
     assert!(get!(dat_pz_create(handle.cast())).is_err());
     call!(dat_extension_op(handle.cast(), DAT_IB_CLOSE_QUERY_OP, &[]))?;
     assert_refused(call!(dat_extension_op(handle.cast(), DAT_IB_CLOSE_QUERY_OP, &[])), DAT_INVALID_HANDLE);

@@ -152,7 +152,7 @@ fn library_is_unloaded_and_loaded_again() -> Outcome {
         };
         std::thread::scope(|threads| threads.spawn(round).join()).expect("the thread ends");
         if closes {
-            eventually("no thread of the library's is left", || Holdings::now().threads == 1);
+            eventually("no thread of the library's is left", || Holdings::now().threads == alone());
         }
     }
     let (active, passive) = connected()?;
