@@ -36,7 +36,7 @@ fn attributes_are_complete() -> Outcome {
     assert_eq!((provider.dapl_version_major, provider.dapl_version_minor), (2, 0));
     assert_eq!((adapter.extension_supported, adapter.extension_version), (DAT_EXTENSION_IB, 209));
     assert!(provider.max_private_data_size >= 56 && provider.optimal_buffer_alignment.is_power_of_two());
-    assert!(provider.srq_supported == DAT_TRUE && adapter.max_srqs > 0 && adapter.max_rmrs > 0);
+    assert!((provider.srq_supported == DAT_TRUE) == (adapter.max_srqs > 0) && adapter.max_rmrs > 0);
     assert_eq!(attributes.named("DAT_IB_PORT_STATUS"), Some("ACTIVE"));
     assert!(attributes.has("DAT_EXTENSION_INTERFACE") && attributes.has("DAT_IB_RDMA_READ"));
     assert_eq!(attributes.has("DAT_IB_UD"), self::provider() != "cma");
@@ -77,7 +77,7 @@ fn handles_are_small_integers_that_convert() -> Outcome {
 
 fn every_handle_has_a_type_and_a_context() -> Outcome {
     let (active, end, service) = apart()?;
-    let (cno, window, shared) = (end.adapter().cno()?, end.zone.window()?, end.zone.shared_queue(1)?);
+    let (cno, window, shared) = (end.adapter().cno()?, end.zone.window()?, any_shared_queue(&end.zone)?);
     let reserved = end.adapter().reserve(own_qualifier(0), &end.endpoint, &service.requests)?;
     let handles = [
         (end.adapter().handle(), DAT_HANDLE_TYPE_IA),
@@ -87,12 +87,12 @@ fn every_handle_has_a_type_and_a_context() -> Outcome {
         (end.receives.handle(), DAT_HANDLE_TYPE_EVD),
         (cno.handle(), DAT_HANDLE_TYPE_CNO),
         (end.endpoint.handle(), DAT_HANDLE_TYPE_EP),
-        (shared.handle(), DAT_HANDLE_TYPE_SRQ),
         (service.listener.handle(), DAT_HANDLE_TYPE_PSP),
         (reserved.handle(), DAT_HANDLE_TYPE_RSP),
         (service.called_by(&active.endpoint, &[])?.arrival.cr_handle, DAT_HANDLE_TYPE_CR),
     ];
-    for (handle, kind) in handles {
+    let handles = handles.into_iter().chain(shared.iter().map(|it| (it.handle(), DAT_HANDLE_TYPE_SRQ)));
+    for (handle, kind) in handles.clone() {
         assert_eq!(get!(dat_get_handle_type(handle))?, kind);
         call!(dat_set_consumer_context(handle, cookie(!u64::from(kind))))?;
     }
@@ -116,7 +116,7 @@ fn abrupt_close_frees_everything() -> Outcome {
     let round = || -> Outcome {
         let (active, passive) = connected()?;
         let (service, caller) = (Service::new(passive.adapter())?, End::within(&active.zone, None)?);
-        let _kept = (passive.adapter().cno()?, passive.zone.window()?, passive.zone.shared_queue(4)?);
+        let _kept = (passive.adapter().cno()?, passive.zone.window()?, any_shared_queue(&passive.zone)?);
         service.called_by(&caller.endpoint, &[])?;
         passive.post_receives(0..4)?;
         passive.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?;

@@ -198,6 +198,7 @@ struct Inputs {
 }
 
 fn every_argument_of_every_function() -> Outcome {
+    need(SHARED_QUEUES);
     let (world, closed) = (World::new(own_qualifier(0))?, World::new(own_qualifier(1))?);
     let stale = closed.handles();
     closed.end.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?;

@@ -22,7 +22,8 @@ fn query_tells_its_parts_and_defaults() -> Outcome {
     assert_eq!((told.ep_state, told.srq_handle), (DAT_EP_STATE_UNCONNECTED, null_mut()));
     let attributes = told.ep_attr;
     assert_eq!([attributes.max_recv_dtos, attributes.max_request_dtos], [16; 2]);
-    assert_eq!([attributes.max_recv_iov, attributes.max_rdma_read_in, attributes.max_rdma_read_out], [4; 3]);
+    assert_eq!(attributes.max_recv_iov, end.adapter().attributes()?.adapter.max_iov_segments_per_dto.min(4));
+    assert_eq!([attributes.max_rdma_read_in, attributes.max_rdma_read_out], [4; 2]);
     // SAFETY: the query has just given it, and the endpoint is alive.
     assert_eq!(unsafe { Address::from_raw(told.local_ia_address_ptr) }, end.adapter().address()?);
     Ok(())

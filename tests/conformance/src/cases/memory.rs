@@ -40,7 +40,7 @@ fn zone_in_use_is_not_freed() -> Outcome {
     let in_use = |_user: &Object| assert_refused(zone.free(), DAT_INVALID_STATE);
     in_use(&*zone.buffer(1)?);
     in_use(&*zone.window()?);
-    in_use(&*zone.shared_queue(1)?);
+    any_shared_queue(&zone)?.inspect(|shared| in_use(shared));
     in_use(&Link::new(&zone, None)?.endpoint);
     Ok(zone.free()?)
 }
