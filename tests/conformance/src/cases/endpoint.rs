@@ -111,8 +111,10 @@ fn free_flushes_and_disconnects() -> Outcome {
     let (active, passive) = connected()?;
     for end in [&active, &End::within(&active.zone, None)?] {
         end.post_receives(0..3)?;
+        // A receive cannot be suppressed.
+        call!(dat_ep_post_recv(end.endpoint.handle(), 0, null(), cookie(3), DAT_COMPLETION_SUPPRESS_FLAG))?;
         end.endpoint.free()?;
-        assert_eq!(drain(&end.receives)?, flushed(0..3));
+        assert_eq!(drain(&end.receives)?, flushed(0..4));
     }
     passive.sees(DAT_CONNECTION_EVENT_DISCONNECTED)?;
     Ok(())

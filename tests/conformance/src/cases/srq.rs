@@ -144,6 +144,7 @@ fn disconnect_leaves_the_queue_to_the_others() -> Outcome {
     scene.far.sees(DAT_CONNECTION_EVENT_DISCONNECTED)?;
     let errors = scene.far.adapter().errors();
     assert_eq!(errors.expect(DAT_ASYNC_ERROR_EP_BROKEN, PATIENCE)?.error().dat_handle, scene.receivers[0].handle());
+    assert_refused(scene.receivers[0].receive(&[], 0), DAT_INVALID_STATE);
     scene.receivers[0].free()?;
     assert_silent(&errors);
     for value in 0..8 {

@@ -138,6 +138,9 @@ fn nothing_is_a_valid_transfer() -> Outcome {
         near.finish(near.endpoint.write(segments, &target, 0, 0))?;
         near.finish(near.endpoint.read(segments, &target, 0, 0))?;
     }
+    let nowhere = |segment_length| DAT_LMR_TRIPLET { virtual_address: 0, segment_length, ..empty[0].raw() };
+    let write = |from| call!(dat_ep_post_rdma_write(near.endpoint.handle(), 1, &from, cookie(0), &target, 0));
+    assert_refused(write(nowhere(8)), DAT_INVALID_PARAMETER);
     near.finish(call!(dat_ep_post_rdma_write(near.endpoint.handle(), 0, null(), cookie(0), null(), 0)))?;
     near.reaches(&far)
 }

@@ -117,6 +117,7 @@ fn bind_is_checked() -> Outcome {
         DAT_PRIVILEGES_VIOLATION,
     );
     assert_refused(bind(&far.adapter().zone()?.buffer(8)?, &far.endpoint), DAT_PROTECTION_VIOLATION);
+    assert_refused(bind(memory, &Link::new(&far.adapter().zone()?, None)?.endpoint), DAT_PROTECTION_VIOLATION);
     assert_refused(bind(memory, &Link::new(&far.zone, None)?.endpoint), DAT_INVALID_STATE);
     let beyond = DAT_LMR_TRIPLET { segment_length: 4097, ..memory.all().raw() };
     let (rmr, lmr, ep) = (window.handle(), memory.handle(), far.endpoint.handle());
