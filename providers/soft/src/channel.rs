@@ -40,6 +40,8 @@ struct State {
     link: Link,
     protocol: Protocol,
     peer: Address,
+    /// At the last poll.
+    was_idle: bool,
 }
 
 pub struct Channel {
@@ -53,7 +55,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(protocol: Protocol, index: u16, number: u32, owner: Owner, reactor: Arc<Reactor>) -> Self {
-        let state = Lock::new(State { link: Link::Unconnected, protocol, peer: Address::default() });
+        let state = Lock::new(State { link: Link::Unconnected, protocol, peer: Address::default(), was_idle: false });
         Self { state, index, number, owner, reactor }
     }
 
@@ -148,13 +150,18 @@ impl Channel {
     #[inline(always)]
     pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
-        if state.is_idle() { 0 } else { self.poll_busy(&mut state) }
+        let is_idle = state.is_idle();
+        let steps = if is_idle { 0 } else { self.poll_busy(&mut state) };
+        state.was_idle = is_idle;
+        steps
     }
 
     #[inline(never)]
     fn poll_busy(&self, state: &mut State) -> u32 {
         let turn = match &mut *state {
-            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.turn(pipe, true),
+            State { link: Link::Shared(pipe), protocol: Reliable(connection), was_idle, .. } => {
+                connection.turn_after(pipe, *was_idle)
+            }
             other => other.turn(true),
         };
         turn.unwrap_or_else(|fault| self.fail(state, fault)).steps
@@ -217,7 +224,7 @@ impl Channel {
     }
 
     fn stop(&self, state: &mut State, fault: Option<Fault>) {
-        let State { link, protocol, peer } = state;
+        let State { link, protocol, peer, .. } = state;
         let mut connection = if let Reliable(connection) = protocol { Some(connection) } else { None };
         fault.inspect(|fault| explain(*fault, peer));
         match std::mem::replace(link, Link::Stopped) {

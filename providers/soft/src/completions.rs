@@ -1,6 +1,5 @@
 //! Completion queues.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -21,28 +20,16 @@ pub struct CompletionQueue {
 
 #[derive(Default)]
 struct State {
-    entries: VecDeque<Completion>,
+    entries: Vec<Completion>,
     armed: bool,
 }
 
 impl CompletionQueue {
-    pub fn new(owner: Owner, notices: Arc<Notices>) -> Self {
-        Self { state: Lock::default(), occupied: AtomicBool::new(false), owner, notices }
-    }
-
-    /// Makes room, so that `push` need not allocate. It would rather do that than lose a completion.
-    pub fn reserve(&self, entries: u32) -> Result<()> {
-        let queue = &mut self.state.lock().entries;
-        queue
-            .try_reserve_exact((entries as usize).saturating_sub(queue.len()))
-            .map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
-    }
-
     /// It takes the fields apart, since a copy from the stack would stall on the narrow stores that put them there.
-    #[inline(never)]
+    #[inline(always)]
     pub fn push(&self, id: u64, status: u32, length: u32, queue_number: u32, received: Received) {
         let mut state = self.state.lock();
-        state.entries.push_back(Completion { id, status, length, queue_number, received });
+        state.entries.push(Completion { id, status, length, queue_number, received });
         self.occupied.store(true, Relaxed);
         if std::mem::take(&mut state.armed) {
             drop(state);
@@ -50,27 +37,46 @@ impl CompletionQueue {
         }
     }
 
-    #[inline(always)]
-    pub fn is_occupied(&self) -> bool {
-        self.occupied.load(Relaxed)
-    }
-
-    #[inline(always)]
-    pub fn pop(&self) -> Option<Completion> {
-        if !self.is_occupied() {
-            return None;
-        }
-        let entries = &mut self.state.lock().entries;
-        let completion = entries.pop_front();
-        if entries.is_empty() {
-            // Starts again at the front, so that the memory is touched only as far as the queue fills.
-            entries.clear();
-            self.occupied.store(false, Relaxed);
-        }
-        completion
-    }
-
     pub fn arm(&self) {
         self.state.lock().armed = true;
+    }
+}
+
+/// Takes all that its queue holds under one lock, and gives it out one by one.
+pub struct Consumer {
+    pub queue: Arc<CompletionQueue>,
+    batch: Vec<Completion>,
+    given: usize,
+}
+
+impl Consumer {
+    pub fn new(owner: Owner, notices: Arc<Notices>) -> Self {
+        let queue = CompletionQueue { state: Lock::default(), occupied: AtomicBool::new(false), owner, notices };
+        Self { queue: Arc::new(queue), batch: Vec::new(), given: 0 }
+    }
+
+    /// Makes room, so that `push` need not allocate. It would rather do that than lose a completion.
+    pub fn reserve(&mut self, entries: u32) -> Result<()> {
+        [&mut self.batch, &mut self.queue.state.lock().entries]
+            .into_iter()
+            .try_for_each(|list| list.try_reserve_exact((entries as usize).saturating_sub(list.len())))
+            .map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
+    }
+
+    #[inline(always)]
+    pub fn is_occupied(&self) -> bool {
+        self.given < self.batch.len() || self.queue.occupied.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Completion> {
+        if self.given >= self.batch.len() && self.is_occupied() {
+            self.batch.clear();
+            let mut state = self.queue.state.lock();
+            std::mem::swap(&mut self.batch, &mut state.entries);
+            self.queue.occupied.store(false, Relaxed);
+            self.given = 0;
+        }
+        self.batch.get(self.given).copied().inspect(|_| self.given += 1)
     }
 }

@@ -11,7 +11,7 @@ use dapl_os::{Mappings, Protection, Ready, Watcher};
 use dat_api::*;
 
 use crate::channel::{Channel, Protocol};
-use crate::completions::CompletionQueue;
+use crate::completions::{CompletionQueue, Consumer};
 use crate::datagram::{Carrier, DatagramQueue, MTU};
 use crate::engine::Engine;
 use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, kind};
@@ -142,6 +142,7 @@ impl Transport for Device {
     type Region = Registration;
     type Window = Registration;
     type CompletionQueue = Arc<CompletionQueue>;
+    type Consumer = Consumer;
     type SharedQueue = Arc<SharedQueue>;
     type QueuePair = QueuePair;
     type Route = Arc<Route>;
@@ -183,17 +184,17 @@ impl Transport for Device {
         self.grant(Grant { range: address..address + length, access, domain: *domain, is_window: true, only_for })
     }
 
-    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<Self::CompletionQueue> {
-        let queue = CompletionQueue::new(owner, self.engine.reactor.notices.clone());
-        queue.reserve(entries).map(|()| Arc::new(queue))
+    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {
+        let mut consumer = Consumer::new(owner, self.engine.reactor.notices.clone());
+        consumer.reserve(entries).map(|()| (consumer.queue.clone(), consumer))
     }
 
-    fn grow_completion_queue(&self, queue: &Self::CompletionQueue, entries: u32) -> Result<()> {
+    fn grow_completion_queue(&self, queue: &mut Consumer, entries: u32) -> Result<()> {
         queue.reserve(entries)
     }
 
     #[inline(always)]
-    fn poll<R>(&self, queue: &Self::CompletionQueue, take: impl FnOnce(Completion) -> R) -> Option<R> {
+    fn poll<R>(&self, queue: &mut Consumer, take: impl FnOnce(Completion) -> R) -> Option<R> {
         Some(take(queue.pop()?))
     }
 
@@ -302,7 +303,7 @@ impl Transport for Device {
     }
 
     #[inline(always)]
-    fn progress(&self, polled: Option<&Self::CompletionQueue>) {
+    fn progress(&self, polled: Option<&Consumer>) {
         // Only progress fills the queue, so this puts the next off by no more than it takes to empty it.
         if !polled.is_some_and(|queue| queue.is_occupied()) {
             self.engine.progress();

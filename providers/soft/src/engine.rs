@@ -48,7 +48,6 @@ impl Watched {
 
 #[derive(Default)]
 struct Activity {
-    polling: bool,
     /// The busy channels of each kind.
     rings: Vec<Watched>,
     sockets: Vec<Watched>,
@@ -68,6 +67,8 @@ struct Table {
 pub struct Engine {
     /// Whoever holds it moves the traffic. Nobody waits for it but a caller that is about to sleep.
     activity: Lock<Activity>,
+    /// It changes under that lock. While it is false no channel is watched, so an idle turn needs no lock.
+    polling: AtomicBool,
     thread_at_work: AtomicBool,
     table: Lock<Table>,
     doorbell: Mapping<Doorbell>,
@@ -85,6 +86,7 @@ impl Engine {
         let reactor = Arc::new(Reactor::new()?);
         Ok(Self {
             activity,
+            polling: AtomicBool::new(false),
             thread_at_work: AtomicBool::new(false),
             table: Lock::default(),
             doorbell,
@@ -147,6 +149,9 @@ impl Engine {
     /// A caller's turn.
     #[inline(always)]
     pub fn progress(&self) {
+        if !self.is_polling() && !self.has_others() {
+            return;
+        }
         let Some(mut activity) = self.activity.try_lock() else {
             // The thread may share our core, and have been put aside for us.
             if self.thread_at_work.load(Relaxed) {
@@ -158,15 +163,20 @@ impl Engine {
         for watched in &mut activity.rings {
             steps += watched.note(watched.channel.poll());
         }
-        if self.doorbell.is_rung() || self.reactor.tcp_channels.load(Relaxed) > 0 {
+        if self.has_others() {
             steps += self.sweep_others(&mut activity, steps > 0, false);
         }
         if steps > 0 {
             activity.steps += u64::from(steps);
-            if !activity.polling {
+            if !self.is_polling() {
                 self.consider_polling(&mut activity);
             }
         }
+    }
+
+    #[inline(always)]
+    fn has_others(&self) -> bool {
+        self.doorbell.is_rung() || self.reactor.tcp_channels.load(Relaxed) > 0
     }
 
     /// All but the watched rings. With `thorough`, nothing is left for a later turn.
@@ -224,7 +234,7 @@ impl Engine {
     /// The turn of a channel that has asked for one.
     fn visit(&self, activity: &mut Activity, index: u16, thorough: bool) -> u32 {
         let Some(channel) = self.channel(index) else { return 0 };
-        let watched = activity.polling && Self::watch(activity, &channel);
+        let watched = self.is_polling() && Self::watch(activity, &channel);
         let turn = channel.turn(watched && !thorough);
         if turn.unfinished && self.doorbell.ring(index) {
             self.reactor.notices.wake_thread();
@@ -259,8 +269,13 @@ impl Engine {
         }
     }
 
-    fn set_polling(&self, activity: &mut Activity, polling: bool) {
-        activity.polling = polling;
+    #[inline(always)]
+    fn is_polling(&self) -> bool {
+        self.polling.load(Relaxed)
+    }
+
+    fn set_polling(&self, polling: bool) {
+        self.polling.store(polling, Relaxed);
         self.doorbell.set_armed(!polling);
         if let Some(watcher) = self.reactor.notices.watcher() {
             let interest = if polling { Interest::Paused } else { Interest::Read };
@@ -271,7 +286,7 @@ impl Engine {
     #[cold]
     fn consider_polling(&self, activity: &mut Activity) {
         if activity.steps - activity.steps_when_armed >= TRUST {
-            self.set_polling(activity, true);
+            self.set_polling(true);
             // It has to start its ticks.
             self.reactor.notices.wake_thread();
         }
@@ -279,8 +294,8 @@ impl Engine {
 
     /// From now on every message wakes the thread. Whatever came before is moved, or marked on the doorbell.
     fn arm(&self, activity: &mut Activity) {
-        if activity.polling {
-            self.set_polling(activity, false);
+        if self.is_polling() {
+            self.set_polling(false);
             self.unwatch(activity, |_| true);
             self.answer_doorbell(activity, true);
         }
@@ -326,10 +341,10 @@ impl Engine {
         let by_callers = activity.steps - std::mem::replace(&mut activity.steps_at_last_turn, activity.steps);
         let on_rings: u32 = activity.rings.iter().map(|watched| watched.channel.turn(false).steps).sum();
         // While callers are busy, what we find would have been theirs in a moment.
-        if on_rings + self.sweep_others(activity, false, true) > 0 && (by_callers < TRUST || !activity.polling) {
+        if on_rings + self.sweep_others(activity, false, true) > 0 && (by_callers < TRUST || !self.is_polling()) {
             self.arm(activity);
         }
-        if activity.polling {
+        if self.is_polling() {
             self.unwatch(activity, |watched| {
                 watched.idle_ticks += 1;
                 watched.idle_ticks > IDLE_TICKS

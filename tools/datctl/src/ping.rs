@@ -86,14 +86,14 @@ impl End {
         let (entry, adapter) = open(wanted)?;
         let (attributes, zone) = (adapter.attributes()?, adapter.zone()?);
         let (link, memory) = (Link::new(&zone, None)?, zone.buffer(3 * LARGE)?);
-        let lent = memory.remote(2 * LARGE..3 * LARGE);
+        let target = memory.remote(2 * LARGE..3 * LARGE);
         let hello = Hello {
             entry,
             provider: attributes.named("DAT_IB_PROVIDER_NAME").unwrap_or("unknown").to_lowercase(),
             address: attributes.address.0,
             qualifier: 0,
-            buffer_address: lent.virtual_address,
-            buffer_key: lent.rmr_context,
+            buffer_address: target.virtual_address,
+            buffer_key: target.rmr_context,
         };
         Ok(End { zone, link, memory, hello })
     }

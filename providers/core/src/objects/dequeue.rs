@@ -25,17 +25,15 @@ impl<T: Transport> Evd<T> {
 
     #[inline(always)]
     pub fn dequeue(&mut self, out: &mut Event) -> Result<()> {
-        self.transport().progress(self.link.completions.as_ref());
+        self.transport().progress(self.consumer.as_ref());
         if self.waiter.is_some() || !self.queue.is_empty() {
             return self.dequeue_queued(out, 0);
         }
-        let Self { link, counters, .. } = self;
-        let Some(completions) = &link.completions else {
+        let Self { link, counters, consumer: Some(consumer), .. } = self else {
             return self.count_dequeue(Err(self.link.nothing(DAT_QUEUE_EMPTY)));
         };
-        let nothing = link.nothing(DAT_QUEUE_EMPTY);
         let found = link.adapter.transport().poll(
-            completions,
+            consumer,
             #[inline(always)]
             |completion| {
                 // Both come first, so that nothing is left to do after a completion that gives an event.
@@ -47,7 +45,7 @@ impl<T: Transport> Evd<T> {
         match found {
             Some(true) => Ok(()),
             Some(false) => self.dequeue_queued(out, 1),
-            None => self.count_dequeue(Err(nothing)),
+            None => self.count_dequeue(Err(Error::from_status(DAT_QUEUE_EMPTY))),
         }
     }
 
@@ -78,8 +76,8 @@ impl<T: Transport> Evd<T> {
     /// Moves completions to our own queue until that holds `limit` events.
     pub fn absorb(&mut self, limit: u32) {
         while self.queued() < limit
-            && let Some(completions) = &self.link.completions
-            && let Some(completion) = self.transport().poll(completions, |it| it)
+            && let Some(consumer) = &mut self.consumer
+            && let Some(completion) = self.link.adapter.transport().poll(consumer, |it| it)
         {
             let (mut shared_receive, mut event) = (None, Event::new(0));
             if translate::<T>(completion, Some(&mut shared_receive), &mut event) {

@@ -215,6 +215,7 @@ impl<T: Transport> Queues<T> {
             [&parts.request_evd, &parts.receive_evd].map(|evd| evd.as_ref()?.completions.as_ref());
         let unused =
             requests.or(receives).is_none().then(|| transport.create_completion_queue(Owner(0), 1)).transpose()?;
+        let unused = unused.map(|(queue, _)| queue);
         let any = requests.or(receives).or(unused.as_ref()).ok_or(Error::resources(DAT_RESOURCE_TEVD))?;
         let pair = Arc::new(transport.create_queue_pair(&QueuePairSpec {
             owner: endpoint.owner(),

@@ -121,6 +121,8 @@ pub(crate) struct Evd<T: Transport> {
     pub waiter: Option<Waiter>,
     pub cno: Option<Arc<CnoLink>>,
     pub counters: DispatcherCounters,
+    /// It goes before the link, which keeps the transport.
+    pub(super) consumer: Option<T::Consumer>,
     pub link: Arc<EvdLink<T>>,
 }
 kind!(Evd, DAT_HANDLE_TYPE_EVD, DAT_INVALID_HANDLE1);
@@ -138,7 +140,7 @@ impl<T: Transport> Evd<T> {
             let room = if flags == DAT_EVD_ASYNC_FLAG { 0 } else { length as usize };
             queue.try_reserve_exact(room).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
             let create = || adapter.transport().create_completion_queue(handle.owner(), length);
-            let completions = (flags & COMPLETION_STREAMS != 0).then(create).transpose()?;
+            let (completions, consumer) = (flags & COMPLETION_STREAMS != 0).then(create).transpose()?.unzip();
             let (reserved, watchers) = Default::default();
             Ok(Self {
                 queue,
@@ -151,6 +153,7 @@ impl<T: Transport> Evd<T> {
                 waiter: None,
                 cno,
                 counters: DispatcherCounters::default(),
+                consumer,
                 link: Arc::new(EvdLink { completions, handle, flags, reserved, watchers, adapter: adapter.clone() }),
             })
         })
@@ -195,8 +198,8 @@ impl<T: Transport> Evd<T> {
 
     pub(super) fn grow_completions(&mut self, entries: u32) -> Result<()> {
         let entries = entries.min(self.transport().info().max_completions);
-        if let Some(completions) = self.link.completions.as_ref().filter(|_| entries > self.completion_room) {
-            self.transport().grow_completion_queue(completions, entries)?;
+        if let Some(consumer) = self.consumer.as_mut().filter(|_| entries > self.completion_room) {
+            self.link.adapter.transport().grow_completion_queue(consumer, entries)?;
             self.completion_room = entries;
         }
         Ok(())

@@ -34,7 +34,7 @@ impl Work {
 
     #[inline(always)]
     fn posted(self, length: u32) -> Posted {
-        let suppressed = self.kind != DAT_DTO_RECEIVE && self.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
+        let suppressed = self.flags & DAT_COMPLETION_SUPPRESS_FLAG != 0;
         Posted { cookie: self.cookie, rmr: self.rmr, length, operation: self.kind, suppressed }
     }
 

@@ -200,7 +200,10 @@ pub trait Transport: Send + Sync + Sized + 'static {
     type Region: Send + Sync;
     /// Remote access to part of a region under a key of its own, until it is dropped.
     type Window: Send + Sync;
+    /// The end of a completion queue that queue pairs are given.
     type CompletionQueue: Send + Sync;
+    /// Its other end, of which there is one.
+    type Consumer: Send;
     type SharedQueue: Send + Sync;
     type QueuePair: Send + Sync;
     /// The way to one datagram peer.
@@ -239,14 +242,13 @@ pub trait Transport: Send + Sync + Sized + 'static {
         only_for: Option<&Self::QueuePair>,
     ) -> Result<(Self::Window, Keys)>;
 
-    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<Self::CompletionQueue>;
+    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Self::Consumer)>;
 
-    /// Only ever grows the queue, and keeps what it holds. Never runs beside `poll` on the same queue.
-    fn grow_completion_queue(&self, queue: &Self::CompletionQueue, entries: u32) -> Result<()>;
+    /// Only ever grows the queue, and keeps what it holds.
+    fn grow_completion_queue(&self, queue: &mut Self::Consumer, entries: u32) -> Result<()>;
 
-    /// Gives `take` the oldest completion, in line, so that it is compiled for what is known where it is called. The
-    /// core polls a queue from one thread at a time.
-    fn poll<R>(&self, queue: &Self::CompletionQueue, take: impl FnOnce(Completion) -> R) -> Option<R>;
+    /// Gives `take` the oldest completion, in line, so that it is compiled for what is known where it is called.
+    fn poll<R>(&self, queue: &mut Self::Consumer, take: impl FnOnce(Completion) -> R) -> Option<R>;
 
     /// Asks for one [`Notice::Completions`] at the next completion. The core polls again afterwards.
     fn arm(&self, queue: &Self::CompletionQueue);
@@ -284,7 +286,7 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// Lets a transport with no device move traffic on the caller's time. Every DAT call that polls makes it,
     /// and names the queue that it takes one completion from next, if it does.
     #[inline(always)]
-    fn progress(&self, _polled: Option<&Self::CompletionQueue>) {}
+    fn progress(&self, _polled: Option<&Self::Consumer>) {}
 
     /// The calling thread stops polling to sleep until an event comes.
     fn before_sleep(&self) {}

@@ -163,7 +163,7 @@ impl Connection {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete_request(&mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS) {
         let queue_number = self.queue_number;
         self.request_completions.push(id, status, 0, queue_number, Received::Nothing);

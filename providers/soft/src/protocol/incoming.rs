@@ -35,6 +35,18 @@ impl Connection {
     /// Takes what has come and sends what can go. With `polled`, somebody will call again soon.
     #[inline(always)]
     pub fn turn<P: Pipe>(&mut self, pipe: &mut P, polled: bool) -> Outcome<Turn> {
+        self.turn_of(FAIR_SHARE, pipe, polled)
+    }
+
+    /// The same, for a polled pipe. If that was idle a moment ago, one frame is most likely all that has come, and a
+    /// look at the next slot would keep it waiting for another cache line.
+    #[inline(always)]
+    pub fn turn_after<P: Pipe>(&mut self, pipe: &mut P, was_idle: bool) -> Outcome<Turn> {
+        self.turn_of(if was_idle { 1 } else { FAIR_SHARE }, pipe, true)
+    }
+
+    #[inline(always)]
+    fn turn_of<P: Pipe>(&mut self, most: u32, pipe: &mut P, polled: bool) -> Outcome<Turn> {
         if let Some(polls) = &mut self.ack_owed {
             *polls = polls.saturating_sub(1);
         }
@@ -42,7 +54,7 @@ impl Connection {
         let step = loop {
             let step = if self.arriving.is_some() { self.resume_frame(pipe)? } else { self.take(pipe)? };
             steps += u32::from(step != Step::Stuck);
-            if step != Step::Moved || steps == FAIR_SHARE {
+            if step != Step::Moved || steps == most {
                 break step;
             }
         };
@@ -283,13 +295,7 @@ impl Connection {
         // Only a request that is signalled or has a response needs a look of its own.
         if self.requests.signalled | self.requests.awaiting_response == 0 {
             self.requests.first = done;
-            return Ok(());
         }
-        self.finish_requests(done)
-    }
-
-    #[inline(never)]
-    fn finish_requests(&mut self, done: u32) -> Outcome {
         while self.requests.first != done {
             let entry = self.requests.entry(self.requests.first);
             let (id, signalled) = (entry.id, entry.signalled());

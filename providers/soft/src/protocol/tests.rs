@@ -1,5 +1,6 @@
 //! Two connections on real pipes, with every turn made by the test.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use dapl_core::transport::{Access, Completion, Owner, Segment};
@@ -12,7 +13,7 @@ use zerocopy::IntoBytes;
 
 use super::connection::Connection;
 use super::requests::{NewRequest, Requests};
-use crate::completions::CompletionQueue;
+use crate::completions::Consumer;
 use crate::frame::{ACK_WANTED, Header, kind};
 use crate::keys::{Grant, KeyCache, KeyTable, Registration};
 use crate::pipe::{Fault, Outcome, Pipe};
@@ -66,8 +67,8 @@ impl TestPipe for SharedPipe {
 struct End<P> {
     connection: Connection,
     pipe: P,
-    requests: Arc<CompletionQueue>,
-    receives: Arc<CompletionQueue>,
+    requests: RefCell<Consumer>,
+    receives: RefCell<Consumer>,
     region: Registration,
     memory: Vec<u8>,
 }
@@ -85,13 +86,13 @@ impl<P: TestPipe> End<P> {
         };
         // SAFETY: the memory outlives the region, and is never resized.
         let region = unsafe { table.register(grant) };
-        let [requests, receives] = [(); 2].map(|()| Arc::new(CompletionQueue::new(Owner(0), Arc::default())));
+        let [requests, receives] = [(); 2].map(|()| RefCell::new(Consumer::new(Owner(0), Arc::default())));
         let connection = Connection::new(
             Requests::new(64, 2, 64).unwrap(),
             Receives::new(ReceiveQueue::default(), None, None),
             KeyCache::new(table, 1, 1),
             1,
-            [requests.clone(), receives.clone()],
+            [&requests, &receives].map(|it| it.borrow().queue.clone()),
         );
         Self { connection, pipe, requests, receives, region, memory }
     }
@@ -134,8 +135,8 @@ impl<P: TestPipe> End<P> {
     }
 }
 
-fn drained(queue: &CompletionQueue) -> Vec<(u64, u32)> {
-    std::iter::from_fn(|| queue.pop()).map(|Completion { id, status, .. }| (id, status)).collect()
+fn drained(queue: &RefCell<Consumer>) -> Vec<(u64, u32)> {
+    std::iter::from_fn(|| queue.borrow_mut().pop()).map(|Completion { id, status, .. }| (id, status)).collect()
 }
 
 /// Operations from both ends at once. Each has a source and a destination of its own, and the receives come late.

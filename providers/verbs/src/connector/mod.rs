@@ -30,9 +30,9 @@ const BAD_QUALIFIER: Error = Error::new(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2)
 /// Servers such as OFED's dtest give out their address just before they listen. So a call that finds no listener is made
 /// again after each of these pauses, a quarter of a second in all.
 #[derive(Clone, Copy, Default)]
-struct Recalls(u32);
+struct Redials(u32);
 
-impl Recalls {
+impl Redials {
     const PAUSES_MS: [u64; 3] = [10, 40, 200];
 
     /// When to call again, if at all.

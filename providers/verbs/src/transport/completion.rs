@@ -1,6 +1,5 @@
 //! Completion queues, and the channel that tells of their completions.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::io;
@@ -8,7 +7,6 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use dapl_core::os::Lock;
 use dapl_core::transport::{Completion, Owner, Received};
 use dat_api::*;
 
@@ -54,22 +52,29 @@ impl Channel {
 }
 
 pub struct CompletionQueue {
-    /// The driver's function and `first`, or those of the chain.
-    poll: Cell<Poll>,
-    polled: Cell<*mut ibv_cq>,
     first: Ring,
     chain: OnceLock<Arc<Chain>>,
     channel: *mut ibv_comp_channel,
     owner: Owner,
-    /// The queue number and id of each split write whose head reported the failure, and whose tail must not.
-    failed_heads: Lock<VecDeque<(u32, u64)>>,
     device: Arc<Device>,
+}
+
+/// The end of a completion queue that polls it and grows it.
+pub struct Consumer {
+    /// The driver's function and the queue's first ring, or those of its chain.
+    poll: Poll,
+    polled: *mut ibv_cq,
+    /// The queue number and id of each split write whose head reported the failure, and whose tail must not.
+    failed_heads: VecDeque<(u32, u64)>,
+    pub(crate) queue: Arc<CompletionQueue>,
 }
 
 // SAFETY: rdma-core's objects may be used from any thread.
 unsafe impl Send for CompletionQueue {}
-// SAFETY: only `poll` reads the cells and only `grow` writes them, and the core never runs two of those at once.
+// SAFETY: as for `Send`.
 unsafe impl Sync for CompletionQueue {}
+// SAFETY: its pointer leads into the queue that it holds.
+unsafe impl Send for Consumer {}
 
 fn device_entries(device: &Device, entries: u32) -> c_int {
     entries.saturating_mul(completions_per_request(device)).min(device.attributes.max_cqe as u32).max(1) as c_int
@@ -87,32 +92,6 @@ unsafe fn new_ring(device: &Device, channel: *mut ibv_comp_channel, owner: Owner
 }
 
 impl CompletionQueue {
-    /// The channel must outlive the queue.
-    pub(crate) fn new(device: &Arc<Device>, channel: Option<&Channel>, owner: Owner, entries: u32) -> io::Result<Self> {
-        let channel = channel.map_or(null_mut(), |channel| channel.raw.raw());
-        // SAFETY: the caller keeps the channel.
-        let first = unsafe { new_ring(device, channel, owner, device_entries(device, entries)) }?;
-        let queue = Self {
-            poll: device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?.into(),
-            polled: first.raw().into(),
-            first,
-            chain: OnceLock::new(),
-            channel,
-            owner,
-            failed_heads: Lock::default(),
-            device: device.clone(),
-        };
-        if device.is_soft_iwarp() {
-            queue.start_chain();
-        }
-        Ok(queue)
-    }
-
-    #[inline(always)]
-    fn raw(&self) -> *mut ibv_cq {
-        self.polled.get()
-    }
-
     /// Where a new queue pair completes.
     pub(super) fn newest(&self) -> Ring {
         self.chain.get().map_or_else(|| self.first.clone(), |chain| chain.newest())
@@ -120,31 +99,6 @@ impl CompletionQueue {
 
     pub(super) fn chain(&self) -> Option<&Arc<Chain>> {
         self.chain.get()
-    }
-
-    fn start_chain(&self) -> &Chain {
-        self.chain.get_or_init(|| {
-            let driver = self.poll.replace(Chain::poll);
-            let chain = Arc::new(Chain::new(self.first.clone(), driver, self.device.is_soft_iwarp()));
-            self.polled.set(Arc::as_ptr(&chain).cast_mut().cast());
-            chain
-        })
-    }
-
-    pub(super) fn grow(&self, entries: u32) -> io::Result<()> {
-        let (device, entries, newest) = (&self.device, device_entries(&self.device, entries), self.newest());
-        // SAFETY: the ring is live, and the core neither polls nor grows it meanwhile. `new`'s caller keeps the channel.
-        let ring = unsafe {
-            let resize = || self.chain.get().is_none() && (device.verbs.ibv_resize_cq)(newest.raw(), entries) == 0;
-            if (*newest.raw()).cqe >= entries || resize() {
-                return Ok(());
-            }
-            new_ring(device, self.channel, self.owner, entries)?
-        };
-        // The others may be armed. If not, one notice too many does no harm.
-        self.arm_ring(&ring);
-        self.start_chain().add(ring);
-        Ok(())
     }
 
     pub(crate) fn arm(&self) {
@@ -158,18 +112,58 @@ impl CompletionQueue {
         // SAFETY: the ring is live, and the function is its driver's.
         self.device.operations().req_notify_cq.map(|notify| unsafe { notify(ring.raw(), 0) });
     }
+}
 
-    pub(crate) fn poll(&self) -> Option<Completion> {
+impl Consumer {
+    /// The channel must outlive the queue.
+    pub(crate) fn new(device: &Arc<Device>, channel: Option<&Channel>, owner: Owner, entries: u32) -> io::Result<Self> {
+        let channel = channel.map_or(null_mut(), |channel| channel.raw.raw());
+        // SAFETY: the caller keeps the channel.
+        let first = unsafe { new_ring(device, channel, owner, device_entries(device, entries)) }?;
+        let (poll, polled) = (device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?, first.raw());
+        let queue = Arc::new(CompletionQueue { first, chain: OnceLock::new(), channel, owner, device: device.clone() });
+        let mut consumer = Self { poll, polled, failed_heads: VecDeque::new(), queue };
+        if device.is_soft_iwarp() {
+            consumer.start_chain();
+        }
+        Ok(consumer)
+    }
+
+    fn start_chain(&mut self) -> &Chain {
+        let CompletionQueue { chain, first, device, .. } = &*self.queue;
+        let chain = chain.get_or_init(|| Arc::new(Chain::new(first.clone(), self.poll, device.is_soft_iwarp())));
+        (self.poll, self.polled) = (Chain::poll, Arc::as_ptr(chain).cast_mut().cast());
+        chain
+    }
+
+    pub(super) fn grow(&mut self, entries: u32) -> io::Result<()> {
+        let (queue, device) = (&self.queue, &self.queue.device);
+        let (entries, newest) = (device_entries(device, entries), queue.newest());
+        // SAFETY: the ring is live, and only we poll it or grow it. `new`'s caller keeps the channel.
+        let ring = unsafe {
+            let resize = || queue.chain.get().is_none() && (device.verbs.ibv_resize_cq)(newest.raw(), entries) == 0;
+            if (*newest.raw()).cqe >= entries || resize() {
+                return Ok(());
+            }
+            new_ring(device, queue.channel, queue.owner, entries)?
+        };
+        // The others may be armed. If not, one notice too many does no harm.
+        queue.arm_ring(&ring);
+        self.start_chain().add(ring);
+        Ok(())
+    }
+
+    pub(crate) fn poll(&mut self) -> Option<Completion> {
         self.poll_into(|completion| completion)
     }
 
     #[inline(always)]
-    pub(crate) fn poll_into<R>(&self, take: impl FnOnce(Completion) -> R) -> Option<R> {
+    pub(crate) fn poll_into<R>(&mut self, take: impl FnOnce(Completion) -> R) -> Option<R> {
         let mut entry = MaybeUninit::<ibv_wc>::uninit();
         let entry = entry.as_mut_ptr();
         // SAFETY: the queue is live, and `poll` is its driver's. When that returns 1 it has filled the entry.
         unsafe {
-            if self.poll.get()(self.raw(), 1, entry) != 1 {
+            if (self.poll)(self.polled, 1, entry) != 1 {
                 return None;
             }
             let (id, succeeded) = ((*entry).wr_id, (*entry).status == IBV_WC_SUCCESS);
@@ -177,7 +171,7 @@ impl CompletionQueue {
                 let received = Received::Nothing;
                 return Some(take(Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received }));
             }
-            if succeeded || self.settle(entry) { Some(take(decode(entry))) } else { None }
+            if succeeded || self.translate_failure(entry) { Some(take(decode(entry))) } else { None }
         }
     }
 
@@ -188,30 +182,30 @@ impl CompletionQueue {
     /// `entry` is a failed completion, of which only the id, the status and the queue number need be set.
     #[cold]
     #[inline(never)]
-    unsafe fn settle(&self, entry: *mut ibv_wc) -> bool {
+    unsafe fn translate_failure(&mut self, entry: *mut ibv_wc) -> bool {
         // SAFETY: the caller vouches for these fields, and each poll sets them again.
         unsafe {
             while self.is_redundant((*entry).wr_id, (*entry).status, (*entry).qp_num) {
-                let found = self.poll.get()(self.raw(), 1, entry) == 1;
+                let found = (self.poll)(self.polled, 1, entry) == 1;
                 if !found || (*entry).status == IBV_WC_SUCCESS {
                     return found;
                 }
             }
             let (id, status, qp_num) = ((*entry).wr_id, (*entry).status, (*entry).qp_num);
             if status != IBV_WC_WR_FLUSH_ERR {
-                let name = || text((self.device.verbs.ibv_wc_status_str)(status));
-                trace!(trace::DTO_ERROR, "{}: QP {qp_num:#x}: {}", self.device, name());
+                let name = || text((self.queue.device.verbs.ibv_wc_status_str)(status));
+                trace!(trace::DTO_ERROR, "{}: QP {qp_num:#x}: {}", self.queue.device, name());
             }
             entry.write(ibv_wc { wr_id: id & !HEAD, status: dat_status(status), qp_num, ..Default::default() });
         }
         true
     }
 
-    fn is_redundant(&self, id: u64, status: ibv_wc_status, queue_number: u32) -> bool {
+    fn is_redundant(&mut self, id: u64, status: ibv_wc_status, queue_number: u32) -> bool {
         if id == OWN {
             return true;
         }
-        let mut failed_heads = self.failed_heads.lock();
+        let failed_heads = &mut self.failed_heads;
         if id & HEAD == 0 {
             let position = failed_heads.iter().position(|head| *head == (queue_number, id));
             return position.and_then(|position| failed_heads.remove(position)).is_some();
@@ -225,7 +219,7 @@ impl CompletionQueue {
 }
 
 /// # Safety
-/// `entry` is a successful or a settled completion. Drivers may leave unset the fields that its kind does not use.
+/// `entry` is a successful or a translated completion. Drivers may leave unset the fields that its kind does not use.
 #[inline(always)]
 unsafe fn decode(entry: *const ibv_wc) -> Completion {
     // SAFETY: the caller vouches for the entry, and immediate data is read only where the flags announce it.

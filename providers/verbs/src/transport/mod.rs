@@ -22,7 +22,7 @@ use dapl_core::transport::*;
 use dapl_core::{Error, Result};
 use dat_api::*;
 
-pub(crate) use self::completion::{Channel, CompletionQueue};
+pub(crate) use self::completion::{Channel, CompletionQueue, Consumer};
 pub(crate) use self::filter::Filter;
 pub(crate) use self::memory::{Domain, Region, Window};
 pub(crate) use self::queue_pair::{QueuePair, Route};
@@ -36,7 +36,7 @@ pub struct Verbs {
     info: DeviceInfo,
     inline_size: u32,
     stalls: Arc<Stalls<Filter>>,
-    _spacer: Option<CompletionQueue>,
+    _spacer: Option<Arc<CompletionQueue>>,
     channel: Channel,
     device: Arc<Device>,
 }
@@ -64,12 +64,11 @@ impl Verbs {
 
 /// Soft-iWARP's library takes a queue whose mapping starts at offset 0x90000 for a failure, and the kernel would offer
 /// that offset again and again. The queue that this gives lies across it, pushed there by one of 0x81000 bytes.
-fn spacer(device: &Arc<Device>) -> Option<CompletionQueue> {
+fn spacer(device: &Arc<Device>) -> Option<Arc<CompletionQueue>> {
     const ENTRY_SIZE: u32 = 32;
-    let queue = |bytes| {
-        CompletionQueue::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / completions_per_request(device))
-    };
-    queue(0x80000).and_then(|_below| queue(0x10000)).ok()
+    let queue =
+        |bytes| Consumer::new(device, None, Verbs::NO_OWNER, bytes / ENTRY_SIZE / completions_per_request(device));
+    queue(0x80000).and_then(|_below| queue(0x10000)).ok().map(|consumer| consumer.queue)
 }
 
 /// Queues and registered memory are locked in memory, and count against that limit.
@@ -145,7 +144,8 @@ impl Transport for Verbs {
     type Domain = Arc<Domain>;
     type Region = Region;
     type Window = Window;
-    type CompletionQueue = CompletionQueue;
+    type CompletionQueue = Arc<CompletionQueue>;
+    type Consumer = Consumer;
     type SharedQueue = SharedQueue;
     type QueuePair = QueuePair;
     type Route = Route;
@@ -195,24 +195,25 @@ impl Transport for Verbs {
         })
     }
 
-    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<CompletionQueue> {
-        CompletionQueue::new(&self.device, Some(&self.channel), owner, entries).map_err(|error| {
+    fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {
+        let consumer = Consumer::new(&self.device, Some(&self.channel), owner, entries).map_err(|error| {
             self.lacking(DAT_RESOURCE_TEVD, format_args!("a completion queue of {entries} entries"), &error)
-        })
+        })?;
+        Ok((consumer.queue.clone(), consumer))
     }
 
-    fn grow_completion_queue(&self, queue: &CompletionQueue, entries: u32) -> Result<()> {
+    fn grow_completion_queue(&self, queue: &mut Consumer, entries: u32) -> Result<()> {
         queue
             .grow(entries)
             .map_err(|error| self.lacking(DAT_RESOURCE_TEVD, format_args!("room for {entries} completions"), &error))
     }
 
     #[inline(always)]
-    fn poll<R>(&self, queue: &CompletionQueue, take: impl FnOnce(Completion) -> R) -> Option<R> {
+    fn poll<R>(&self, queue: &mut Consumer, take: impl FnOnce(Completion) -> R) -> Option<R> {
         queue.poll_into(take)
     }
 
-    fn arm(&self, queue: &CompletionQueue) {
+    fn arm(&self, queue: &Self::CompletionQueue) {
         queue.arm();
     }
 

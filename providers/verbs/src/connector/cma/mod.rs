@@ -21,7 +21,7 @@ use dat_api::*;
 
 use self::id::{Event, EventChannel, Id};
 pub use self::open::Cma;
-use super::{BAD_ADDRESS, BAD_QUALIFIER, Recalls, ended, explain_end, listen_failure};
+use super::{BAD_ADDRESS, BAD_QUALIFIER, Redials, ended, explain_end, listen_failure};
 use crate::Verbs;
 use crate::device::Device;
 use crate::port::{self, Reads};
@@ -74,7 +74,7 @@ struct Patience {
 struct Call {
     reads: Reads,
     private_data: Vec<u8>,
-    recalls: Recalls,
+    redials: Redials,
 }
 
 enum State {
@@ -202,7 +202,7 @@ impl Ids {
                 let end = self.listen_for_peer(token, &mut link, reports);
                 self.settle(token, link, Ok(end), reports);
             }
-            Some(link) if matches!(link.state, State::Pausing(_)) => self.recall(token, link, reports),
+            Some(link) if matches!(link.state, State::Pausing(_)) => self.redial(token, link, reports),
             Some(link) => drop(self.links.insert(token, link)),
             None if self.listeners.get(&token).is_some_and(|(id, _)| id.is_none()) => self.listen_again(token),
             None => {}
@@ -267,7 +267,7 @@ impl Ids {
     }
 
     /// An id that was rejected cannot be used again.
-    fn recall(&mut self, token: u64, mut link: Link, reports: &mut Reports<Verbs>) {
+    fn redial(&mut self, token: u64, mut link: Link, reports: &mut Reports<Verbs>) {
         self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
         match (self.outgoing_id(token), &link.state) {
             (Ok(id), State::Pausing(call)) => {
@@ -390,7 +390,7 @@ impl Ids {
     fn nothing_listens(&mut self, token: u64, link: &mut Link, mut call: Call) -> Option<End> {
         // An old librdmacm has stopped the queue pair that it was shown.
         let is_spent = link.id.must_ready_queue_pair() && !self.device.iwarp;
-        let Some(when) = call.recalls.next().filter(|_| !is_spent) else {
+        let Some(when) = call.redials.next().filter(|_| !is_spent) else {
             self.counters.count(DCNT_IA_CM_ERR_REJ_RX);
             return Some(End::Refused);
         };
@@ -532,7 +532,7 @@ impl Connector<Verbs> for Ids {
             Error::resources(DAT_RESOURCE_DEVICE)
         })?;
         let reads = Reads { incoming: local.max_reads_in as u8, outgoing: local.max_reads_out as u8 };
-        let call = Call { reads, private_data: private_data.to_vec(), recalls: Recalls::default() };
+        let call = Call { reads, private_data: private_data.to_vec(), redials: Redials::default() };
         let state = State::Resolving { tries: 1, call };
         self.resolve(
             token,

@@ -20,7 +20,7 @@ use dat_api::*;
 
 use self::socket::LocalAddress;
 use super::handshake::{self, Handshake};
-use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, Recalls, ended, explain_end, listen_failure};
+use super::{BAD_ADDRESS, BAD_QUALIFIER, QueryOnly, Redials, ended, explain_end, listen_failure};
 use crate::Verbs;
 use crate::device::Device;
 
@@ -79,15 +79,15 @@ struct Link {
     qualifier: u64,
     handshake: Option<Handshake>,
     timer: Option<Instant>,
-    recalls: Recalls,
+    redials: Redials,
     /// Nothing listened, and we dial again then.
-    recall_at: Option<Instant>,
+    redial_at: Option<Instant>,
 }
 
 impl Link {
     fn new(socket: Stream, session: Session, peer: SocketAddrV4, qualifier: u64, handshake: Option<Handshake>) -> Self {
-        let (peer_adapter, recalls) = (IpAddr::V4(*peer.ip()).into(), Recalls::default());
-        Self { socket, session, peer, peer_adapter, qualifier, handshake, timer: None, recalls, recall_at: None }
+        let (peer_adapter, redials) = (IpAddr::V4(*peer.ip()).into(), Redials::default());
+        Self { socket, session, peer, peer_adapter, qualifier, handshake, timer: None, redials, redial_at: None }
     }
 }
 
@@ -119,7 +119,7 @@ impl Sockets {
     fn with_link(&mut self, id: u64, step: impl FnOnce(&mut Self, &mut Link)) {
         let Some(mut link) = self.links.remove(&id) else { return };
         step(self, &mut link);
-        if let Some(old) = std::mem::replace(&mut link.timer, link.recall_at.or(link.session.deadline())) {
+        if let Some(old) = std::mem::replace(&mut link.timer, link.redial_at.or(link.session.deadline())) {
             self.timers.remove(&(old, id));
         }
         self.timers.extend(link.timer.map(|due| (due, id)));
@@ -159,8 +159,8 @@ impl Sockets {
         let Err(error) = sent else { return };
         trace!(trace::CM, "cannot connect to {link}: {}", os::explain(&error));
         let refused = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset);
-        link.recall_at = if refused { link.recalls.next() } else { None };
-        if link.recall_at.is_some() {
+        link.redial_at = if refused { link.redials.next() } else { None };
+        if link.redial_at.is_some() {
             return self.watcher.remove(&link.socket);
         }
         self.counters.count(if refused { DCNT_IA_CM_ERR_REFUSED } else { DCNT_IA_CM_ERR_TIMEOUT });
@@ -371,7 +371,7 @@ impl Connector<Verbs> for Sockets {
     fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Reports<Verbs>) {
         for &Ready { token: id, writable, .. } in ready {
             self.with_link(id, |this, link| {
-                if link.recall_at.is_some() {
+                if link.redial_at.is_some() {
                     // The socket has failed, and this news of it is stale.
                 } else if link.session.is_dialing() {
                     let outcome = link.socket.take_error().and_then(|error| error.map_or(Ok(writable), Err));
@@ -388,7 +388,7 @@ impl Connector<Verbs> for Sockets {
         while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
             self.timers.pop_first();
             self.with_link(id, |this, link| {
-                if link.recall_at.take().is_some() {
+                if link.redial_at.take().is_some() {
                     return this.redial(id, link, reports);
                 }
                 // If this process was stopped, what it waits for may be there already.

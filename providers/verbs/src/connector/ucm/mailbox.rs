@@ -14,7 +14,7 @@ use crate::Verbs;
 use crate::connector::handshake;
 use crate::device::Device;
 use crate::sys::LibraryFd;
-use crate::transport::{Channel, CompletionQueue, Domain, QueuePair, Region, Route};
+use crate::transport::{Channel, Consumer, Domain, QueuePair, Region, Route};
 
 /// A received datagram starts with room for a global route header.
 const GRH_LENGTH: usize = 40;
@@ -39,8 +39,8 @@ pub struct Sizes {
 pub struct Mailbox {
     queue_pair: QueuePair,
     routes: HashMap<(u16, Gid), Result<Route, (Instant, String)>>,
-    sends: CompletionQueue,
-    receives: CompletionQueue,
+    sends: Consumer,
+    receives: Consumer,
     channel: Channel,
     _region: Region,
     key: u32,
@@ -64,14 +64,14 @@ impl Mailbox {
             domain.register(slots.as_mut_ptr() as u64, size_of_val(&slots[..]) as u64, Access::LOCAL_WRITE)?;
         let channel = Channel::new(device)?;
         let entries = sizes.completions.max(depth);
-        let sends = CompletionQueue::new(device, None, Verbs::NO_OWNER, entries)?;
-        let receives = CompletionQueue::new(device, Some(&channel), Verbs::NO_OWNER, entries)?;
+        let sends = Consumer::new(device, None, Verbs::NO_OWNER, entries)?;
+        let receives = Consumer::new(device, Some(&channel), Verbs::NO_OWNER, entries)?;
         let spec = QueuePairSpec::<Verbs> {
             owner: Verbs::NO_OWNER,
             service: Service::Datagram,
             domain: &domain,
-            request_completions: &sends,
-            receive_completions: &receives,
+            request_completions: &sends.queue,
+            receive_completions: &receives.queue,
             shared_receives: None,
             max_requests: depth,
             max_receives: depth,
@@ -96,7 +96,7 @@ impl Mailbox {
             backlog: VecDeque::new(),
             device: device.clone(),
         };
-        mailbox.receives.arm();
+        mailbox.receives.queue.arm();
         (0..mailbox.depth).try_for_each(|slot| mailbox.post_receive(slot)).map_err(|_| io::ErrorKind::OutOfMemory)?;
         Ok(mailbox)
     }
@@ -122,7 +122,7 @@ impl Mailbox {
     /// Takes the wake-up and asks for the next. Call [`Mailbox::receive`] afterwards. False if the device is gone.
     pub fn rearm(&self) -> bool {
         let alive = self.channel.next().err().is_none_or(|error| error.kind() == io::ErrorKind::WouldBlock);
-        self.receives.arm();
+        self.receives.queue.arm();
         alive
     }
 
