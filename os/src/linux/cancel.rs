@@ -38,12 +38,17 @@ struct Mode {
 }
 
 impl Mode {
-    /// The type goes first: glibc acts on a signal that is already on its way by the type alone.
+    /// glibc acts on a signal that is already on its way by the type alone, and its blocking calls change the type
+    /// even with cancellation disabled. So the type goes first, and one such call waits for that signal here.
     #[inline(always)]
     fn suspend() -> Self {
         let mut old = Self { state: ENABLE, kind: DEFERRED };
         pthread_setcanceltype(DEFERRED, &mut old.kind);
         pthread_setcancelstate(DISABLE, &mut old.state);
+        if old.kind == ASYNCHRONOUS && old.state == ENABLE {
+            // SAFETY: the list is empty.
+            unsafe { libc::poll(std::ptr::null_mut(), 0, 0) };
+        }
         old
     }
 

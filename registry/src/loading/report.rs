@@ -173,7 +173,8 @@ extern "C" fn udapl_pins_nothing() -> bool {
     entry("udapl_pins_nothing", || {
         let (conf, job) = (conf(), Job::from_environment());
         let pinning = conf.pinning_entry(&job, &Node::inspect());
-        if let Some(entry) = pinning.filter(|_| job.fabric == Fabric::Dapl && speaks_for_node()) {
+        // Every rank says it, since the first that fails ends the others.
+        if let Some(entry) = pinning.filter(|_| job.fabric == Fabric::Dapl) {
             tell(format_args!(
                 "DAT: {} pins memory, and Intel MPI insists on a locked-memory limit of {} MiB for it; \
                  raise the limit, or name a soft entry",
