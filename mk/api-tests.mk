@@ -1,4 +1,4 @@
-# The C programs for the tests of the registry, of DAT 1.2 and of cancellation.
+# The C programs for the tests of the registry, of DAT 1.2, of cancellation and of a lack of memory.
 
 API_CC = mkdir -p $(@D) && $(CC) -O1 -g -Wall -Werror -Iinclude $< -o $@
 API_HEADERS := $(wildcard include/*/*.h)
@@ -23,3 +23,8 @@ test-programs: $(addprefix target/test-bin/,cancel-dat cancel-dat2)
 
 target/test-bin/cancel-%: tests/cancel/cancel.c $(API_HEADERS) | libraries
 	$(API_CC) '-DHEADER=<$*/udat.h>' -L$(DIST)/lib -l$* -pthread
+
+test-programs: $(addprefix target/test-bin/,starve hoard)
+
+$(addprefix target/test-bin/,starve hoard): target/test-bin/%: tests/memory/%.c $(API_HEADERS) | libraries
+	$(API_CC) -L$(DIST)/lib -ldat2 -ldl -pthread

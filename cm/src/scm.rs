@@ -1,12 +1,9 @@
 //! scm: one TCP connection for each DAT connection, and one [`Session`] for each of those.
-
-use std::time::{Duration, Instant};
+//!
+//! No answer has a deadline here, since its sender may be stopped. The socket fails if the peer is gone.
 
 use crate::message::{LAST_LEGACY_VERSION, LEGACY_HEADER_LENGTH, OLDEST_VERSION, version_and_op};
 use crate::{DecodeError, End, HEADER_LENGTH, Message, Op, QueueType, Refusal, Terms, VERSION};
-
-/// How long a requester may take to confirm our reply.
-pub const CONFIRM_TIME: Duration = Duration::from_secs(60);
 
 const GOODBYE: [u8; 4] = [0, 0, 0xde, 0xad];
 const CONFIRMATION_LENGTH: usize = 4;
@@ -42,7 +39,7 @@ enum State {
     Confirming,
     Greeting,
     Deciding,
-    Replied { until: Instant },
+    Replied,
     Established,
     Closed,
 }
@@ -52,6 +49,7 @@ pub struct Session {
     state: State,
     /// The request, whoever made it, until the connection is made.
     request: Option<Box<Message>>,
+    late: bool,
     inbox: Vec<u8>,
 }
 
@@ -86,12 +84,12 @@ impl Session {
     /// For a socket that is being connected.
     pub fn dial(terms: Terms, private_data: &[u8]) -> Self {
         let request = Message::new(Op::Request, terms, private_data);
-        Self { state: State::Dialing, request: Some(request.into()), inbox: Vec::new() }
+        Self { state: State::Dialing, request: Some(request.into()), late: false, inbox: Vec::new() }
     }
 
     /// For a socket that was just accepted.
     pub fn answer() -> Self {
-        Self { state: State::Greeting, request: None, inbox: Vec::new() }
+        Self { state: State::Greeting, request: None, late: false, inbox: Vec::new() }
     }
 
     pub fn is_dialing(&self) -> bool {
@@ -111,20 +109,17 @@ impl Session {
         self.request.as_deref().filter(|_| self.state == State::Deciding)
     }
 
-    /// When to call [`Session::expire`].
-    pub fn deadline(&self) -> Option<Instant> {
-        match self.state {
-            State::Replied { until } => Some(until),
-            _ => None,
-        }
-    }
-
     /// The socket is connected from this `sockaddr_in`, which OFED reports as our address.
     pub fn connected(&mut self, endpoint: [u8; 28]) -> Option<Action> {
         let request = self.request.as_mut().filter(|_| self.state == State::Dialing)?;
         request.second_address = endpoint;
         self.state = State::Requested;
         Some(frame(request))
+    }
+
+    /// The request went so late that the listener may have dropped us. Then a close says nothing of its version.
+    pub fn was_late(&mut self) {
+        self.late = true;
     }
 
     /// Takes bytes from the socket. Call [`Session::poll`] until it gives nothing, acting on each step in between.
@@ -140,7 +135,7 @@ impl Session {
             State::Dialing | State::Confirming | State::Closed => None,
             State::Greeting => self.read_request(),
             State::Requested => self.read_answer(),
-            State::Replied { .. } => self.read_confirmation(),
+            State::Replied => self.read_confirmation(),
             State::Deciding => self.end(End::Abandoned),
             State::Established => self.end(End::Disconnected),
         }
@@ -205,9 +200,13 @@ impl Session {
         match self.state {
             State::Closed => None,
             State::Dialing => self.end(End::Refused),
+            State::Requested if self.late && self.inbox.is_empty() => {
+                (self.state, self.late) = (State::Dialing, false);
+                Some(Action::Redial)
+            }
             State::Requested => self.try_older_version(),
             State::Greeting => self.close(Action::Stranger(DecodeError::Short)),
-            State::Deciding | State::Replied { .. } => self.end(End::Abandoned),
+            State::Deciding | State::Replied => self.end(End::Abandoned),
             State::Confirming | State::Established => self.end(End::Disconnected),
         }
     }
@@ -223,19 +222,15 @@ impl Session {
         Some(Action::Redial)
     }
 
-    pub fn expire(&mut self, now: Instant) -> Option<Action> {
-        self.deadline().filter(|until| *until <= now).and_then(|_| self.hung_up())
-    }
-
     /// The listener waits no longer for a request.
     pub fn evict(&mut self) -> Option<Action> {
         if self.state == State::Greeting { self.hung_up() } else { None }
     }
 
     /// `endpoint` is as for [`Session::connected`].
-    pub fn accept(&mut self, terms: Terms, endpoint: [u8; 28], private_data: &[u8], now: Instant) -> Option<Action> {
+    pub fn accept(&mut self, terms: Terms, endpoint: [u8; 28], private_data: &[u8]) -> Option<Action> {
         let version = self.pending_request()?.answer_version();
-        self.state = State::Replied { until: now + CONFIRM_TIME };
+        self.state = State::Replied;
         Some(frame(&Message { version, second_address: endpoint, ..Message::new(Op::Reply, terms, private_data) }))
     }
 
@@ -262,7 +257,7 @@ impl Session {
     pub fn release(&mut self) -> Option<Action> {
         let last_words = match self.state {
             State::Deciding => self.reject(Refusal::Provider),
-            State::Replied { .. } | State::Established => Some(Action::Send(GOODBYE.to_vec())),
+            State::Replied | State::Established => Some(Action::Send(GOODBYE.to_vec())),
             _ => None,
         };
         self.state = State::Closed;

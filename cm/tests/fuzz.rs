@@ -51,7 +51,7 @@ fn whatever_decodes_encodes_to_the_same_message() {
 
 #[test]
 fn an_scm_session_ends_on_any_long_stream() {
-    let (mut random, original, now) = (Rng::with_seed(2), scm_request(), Instant::now());
+    let (mut random, original) = (Rng::with_seed(2), scm_request());
     for round in 0..rounds() {
         let mut session =
             if round % 2 == 0 { Session::answer() } else { Session::dial(terms(0, QueueType::Connected), &[]) };
@@ -59,7 +59,7 @@ fn an_scm_session_ends_on_any_long_stream() {
         for bytes in [mutate(&mut random, &original), mutate(&mut random, &[0, 9, 0, 5]), vec![0; 300]] {
             session.receive(&bytes);
             while session.poll().is_some() {
-                session.accept(terms(1, QueueType::Connected), [0; 28], &[], now);
+                session.accept(terms(1, QueueType::Connected), [0; 28], &[]);
                 session.confirm();
             }
         }
@@ -109,7 +109,7 @@ fn a_ucm_adapter_survives_and_leaks_nothing() {
                 Output::Replied(link, _) => manager.confirm(link, now),
                 Output::Confirmed(_) => established += 1,
                 Output::Ended(link, _) => links.retain(|live| *live != link),
-                Output::Duplicate(_) => {}
+                Output::Duplicate(_) | Output::Silent { .. } => {}
             }
         }
     }

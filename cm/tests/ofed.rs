@@ -76,7 +76,7 @@ fn our_scm_exchange_is_the_captured_one() {
 
     let (mut passive, request) = requested(&scm_request());
     assert_eq!((&request.private_data[..], request.terms.mtu), (&b"ping"[..], Some(Mtu::LARGEST)));
-    let ours = sent(passive.accept(reply.terms, reply.second_address, b"pong!", Instant::now()));
+    let ours = sent(passive.accept(reply.terms, reply.second_address, b"pong!"));
     assert_eq!(without_extension(ours), scm_reply());
     assert_eq!(fed(&mut passive, &hex("0009 0005 0000dead")), Some(Action::Confirmed));
     assert_eq!(passive.poll(), Some(Action::Ended(End::Disconnected)));
@@ -103,7 +103,7 @@ fn older_and_newer_requests_are_answered_in_kind() {
         let (mut passive, request) = requested(&lengthened(scm_request(), version));
         assert_eq!((&request.private_data[..], request.terms.mtu), (&b"ping"[..], None));
         assert_eq!(request.terms.reads_in, if version == 6 { 0 } else { 4 });
-        let reply = sent(passive.accept(request.terms, [0; 28], b"pong!", Instant::now()));
+        let reply = sent(passive.accept(request.terms, [0; 28], b"pong!"));
         assert_eq!((reply[1], &reply[150..]), (version, &b"pong!"[..]));
     }
     for (version, mtu) in [(8, None), (10, Some(Mtu::LARGEST))] {

@@ -3,10 +3,9 @@
 mod common;
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use common::terms;
-use dapl_cm::scm::{Action, CONFIRM_TIME, Session, tcp_port};
+use dapl_cm::scm::{Action, Session, tcp_port};
 use dapl_cm::{DecodeError, End, QueueType, Refusal};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -77,7 +76,7 @@ proptest! {
         reply in prop::collection::vec(any::<u8>(), 0..=68),
         (accept, datagram) in (prop::bool::weighted(0.8), prop::bool::weighted(0.2)),
     ) {
-        let (now, queue_type) = (Instant::now(), if datagram { QueueType::Datagram } else { QueueType::Connected });
+        let queue_type = if datagram { QueueType::Datagram } else { QueueType::Connected };
         let mut active = Side::new(Session::dial(terms(0, queue_type), &request));
         let mut passive = Side::new(Session::answer());
         let first = active.session.connected([0; 28]);
@@ -89,7 +88,7 @@ proptest! {
                 12..24 => active.read_from(&mut passive, length),
                 24..37 => {
                     let answer = match accept {
-                        true => passive.session.accept(terms(1, queue_type), [0; 28], &reply, now),
+                        true => passive.session.accept(terms(1, queue_type), [0; 28], &reply),
                         false => passive.session.reject(Refusal::Consumer(&reply)),
                     };
                     passive.act(answer);
@@ -109,7 +108,6 @@ proptest! {
         prop_assert!(active.established || !passive.established);
         prop_assert!(passive.data.is_none_or(|data| data == request));
         prop_assert!(active.data.is_none_or(|data| data == reply));
-        prop_assert_eq!((active.session.deadline(), passive.session.deadline()), (None, None));
         if !active.released && !passive.released {
             prop_assert_eq!((active.established, passive.established), (accept, accept));
             prop_assert_eq!(active.end, (!accept).then_some(End::Rejected(reply)));
@@ -118,12 +116,10 @@ proptest! {
 }
 
 #[test]
-fn half_open_sessions_end_in_time() {
-    let now = Instant::now();
+fn only_a_caller_that_has_brought_no_request_is_evicted() {
     let mut silent = Session::answer();
     silent.receive(&[0, 9, 0, 1, 0]);
-    assert_eq!((silent.poll(), silent.expire(now)), (None, None));
-    assert_eq!(silent.evict(), Some(Action::Stranger(DecodeError::Short)));
+    assert_eq!((silent.poll(), silent.evict()), (None, Some(Action::Stranger(DecodeError::Short))));
 
     let Some(Action::Send(request)) = Session::dial(terms(0, QueueType::Connected), &[]).connected([0; 28]) else {
         panic!()
@@ -131,9 +127,17 @@ fn half_open_sessions_end_in_time() {
     let mut unconfirmed = Session::answer();
     unconfirmed.receive(&request);
     assert!(matches!(unconfirmed.poll(), Some(Action::Requested(_))));
-    assert_eq!(unconfirmed.deadline(), None, "the consumer may take any time");
-    unconfirmed.accept(terms(1, QueueType::Connected), [0; 28], &[], now);
-    assert_eq!(unconfirmed.expire(now + CONFIRM_TIME), Some(Action::Ended(End::Abandoned)));
+    unconfirmed.accept(terms(1, QueueType::Connected), [0; 28], &[]);
+    assert_eq!(unconfirmed.evict(), None);
+}
+
+#[test]
+fn a_caller_that_was_late_calls_again_in_the_same_version() {
+    let mut session = Session::dial(terms(0, QueueType::Connected), &[]);
+    let first = session.connected([0; 28]);
+    session.was_late();
+    assert_eq!((session.hung_up(), session.connected([0; 28])), (Some(Action::Redial), first.clone()));
+    assert!(session.hung_up() == Some(Action::Redial) && session.connected([0; 28]) != first);
 }
 
 #[test]

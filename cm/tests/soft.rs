@@ -36,23 +36,102 @@ fn terms(random: &mut Rng, is_route: bool) -> Terms {
     let length = [0, MAX_PRIVATE_DATA, random.usize(..MAX_PRIVATE_DATA)][random.usize(..3)];
     let private_data = (0..length).map(|_| random.u8(..)).collect();
     let datagram_queue = is_route.then(|| random.u32(..));
-    Terms { channel: random.u16(..), address: [random.u8(..); 28], datagram_queue, private_data }
+    Terms {
+        channel: random.u16(..),
+        address: [random.u8(..); 28],
+        datagram_queue,
+        credits: !is_route && random.bool(),
+        private_data,
+    }
+}
+
+fn request_of(terms: Terms) -> (Session, Vec<u8>) {
+    let mut session = Session::dial(QUALIFIER, terms, None);
+    assert!(session.is_dialing());
+    let Action::Request(request) = session.connected([0; 32]) else { panic!("with no key the request comes first") };
+    session.requested();
+    (session, request)
 }
 
 /// Two ends, with the request on its way.
 fn call(ours: &Terms, listening_on: u64) -> (Side, Side) {
-    let mut session = Session::dial(QUALIFIER, ours.clone());
-    let stream = session.request().into();
-    assert!(session.is_dialing());
-    session.requested();
-    (Side { session, stream: VecDeque::new() }, Side { session: Session::answer(listening_on), stream })
+    let ((session, request), listener) = (request_of(ours.clone()), Session::answer(listening_on, None, [0; 32]));
+    (Side { session, stream: VecDeque::new() }, Side { session: listener, stream: request.into() })
+}
+
+/// Runs both ends until neither has more to say. Gives what each came to, and the messages on the wire.
+fn with_keys(keys: [Option<&[u8]>; 2], nonce: u8) -> ([Option<Action>; 2], Vec<Vec<u8>>) {
+    let [ours, theirs] = keys.map(|key| key.map(Key::new));
+    let mut sides = [Session::dial(QUALIFIER, Terms::default(), ours), Session::answer(QUALIFIER, theirs, [nonce; 32])]
+        .map(|session| Side { session, stream: VecDeque::new() });
+    let (mut outcomes, mut wire) = ([Some(sides[0].session.connected([1; 32])), None], Vec::new());
+    for at in [0, 1].into_iter().cycle() {
+        let bytes = match &outcomes[at] {
+            Some(Action::Send(bytes)) => bytes.clone(),
+            Some(Action::Request(bytes)) => {
+                sides[at].session.requested();
+                bytes.clone()
+            }
+            Some(Action::Failed(Phase::Called, trouble)) => trouble.last_words().unwrap(),
+            _ => break,
+        };
+        sides[1 - at].stream.extend(&bytes);
+        outcomes[1 - at] = sides[1 - at].read(&mut Rng::with_seed(5));
+        wire.push(bytes);
+    }
+    (outcomes, wire)
+}
+
+#[test]
+fn a_request_comes_only_after_both_proofs_and_the_key_stays_off_the_wire() {
+    let (outcomes, wire) = with_keys([Some(b"open sesame"); 2], 2);
+    assert!(matches!(outcomes[1], Some(Action::Requested(_))));
+    assert_eq!(wire.iter().map(|message| message[10]).collect::<Vec<_>>(), [7, 7, 8, 8, 1]);
+    assert!(!wire.concat().windows(6).any(|bytes| bytes == b"sesame"));
+    // Python's hmac gives this for the text that docs/soft.md describes.
+    assert_eq!(wire[2][56..64], [0x73, 0x69, 0xfc, 0x4b, 0xd0, 0x16, 0x21, 0xf2]);
+}
+
+#[test]
+fn both_ends_learn_what_is_wrong_with_the_keys() {
+    use KeyFault::*;
+    let (one, other) = (Some(&b"one"[..]), Some(&b"other"[..]));
+    for (keys, faults) in
+        [([one, other], [Differs; 2]), ([one, None], [OnlyHere, OnlyThere]), ([None, one], [OnlyThere, OnlyHere])]
+    {
+        let fault =
+            |outcome| if let Some(Action::Failed(_, Trouble::Key(fault))) = outcome { Some(fault) } else { None };
+        assert_eq!(with_keys(keys, 2).0.map(fault), faults.map(Some));
+    }
+}
+
+#[test]
+fn a_proof_cannot_be_replayed_handed_back_or_left_out() {
+    let ((_, wire), key) = (with_keys([Some(b"key"); 2], 2), || Some(Key::new(b"key")));
+    let outcome = |session, messages: &[usize]| {
+        let mut side = Side { session, stream: messages.iter().flat_map(|at| wire[*at].clone()).collect() };
+        std::iter::from_fn(|| side.read(&mut Rng::with_seed(6))).find(|action| !matches!(action, Action::Send(_)))
+    };
+    let caller = |nonce| {
+        let mut session = Session::dial(QUALIFIER, Terms::default(), key());
+        session.connected([nonce; 32]);
+        session
+    };
+    let listener = |nonce| Session::answer(QUALIFIER, key(), [nonce; 32]);
+    assert!(matches!(outcome(listener(2), &[0, 2, 4]), Some(Action::Requested(_))));
+    assert!(matches!(outcome(caller(1), &[1, 3]), Some(Action::Request(_))));
+    for (session, messages) in
+        [(listener(3), &[0, 2, 4][..]), (listener(2), &[0, 4]), (caller(4), &[1, 3]), (caller(1), &[1, 2])]
+    {
+        assert!(matches!(outcome(session, messages), Some(Action::Failed(..))), "{messages:?}");
+    }
 }
 
 #[test]
 fn a_request_has_the_documented_bytes() {
-    let terms = Terms { channel: 3, address: [7; 28], datagram_queue: None, private_data: b"hi".into() };
+    let terms = Terms { channel: 3, address: [7; 28], datagram_queue: None, credits: true, private_data: b"hi".into() };
     let head = b"DAPLSOFT\x01\x00\x01\x00\x02\x00\x03\x00\x02\x01\0\0\0\0\0\0";
-    assert_eq!(Session::dial(QUALIFIER, terms).request(), [&head[..], &[7; 28], &[0; 4], b"hi"].concat());
+    assert_eq!(request_of(terms).1, [&head[..], &[7; 28], &[1, 0, 0, 0], b"hi"].concat());
     let kinds = [confirmation(), rejection(Refusal::Consumer(&[])), rejection(Refusal::Provider)].map(|it| it[10]);
     assert_eq!((kinds, tcp_port(5), tcp_port(31744)), ([3, 4, 5], 1029, 1024));
 }
@@ -63,9 +142,9 @@ fn both_ends_learn_the_others_terms_however_the_stream_is_cut_and_leave_the_fram
     for round in 0..500 {
         let (request, reply) = (terms(random, round % 2 == 0), terms(random, round % 2 == 0));
         let (mut active, mut passive) = call(&request, QUALIFIER);
-        assert!(passive.session.accept(&reply, Instant::now()).is_none());
+        assert!(passive.session.accept(&reply).is_none());
         assert!(matches!(passive.read(random), Some(Action::Requested(got)) if got == request));
-        active.stream.extend(passive.session.accept(&reply, Instant::now()).unwrap());
+        active.stream.extend(passive.session.accept(&reply).unwrap());
         assert!(matches!(active.read(random), Some(Action::Replied(got)) if got == reply));
         passive.stream.extend([confirmation(), b"frames".into()].concat());
         assert!(matches!(passive.read(random), Some(Action::Confirmed)));
@@ -89,7 +168,7 @@ fn a_request_is_turned_down_by_the_consumer_the_provider_or_the_wrong_listener()
 
 #[test]
 fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
-    let (mut session, start) = (Session::dial(QUALIFIER, Terms::default()), Instant::now());
+    let (mut session, start) = (Session::dial(QUALIFIER, Terms::default(), None), Instant::now());
     let (mut now, failure) = (start, |kind: ErrorKind| Trouble::from(io::Error::from(kind)));
     while let Some(Action::Pause) = session.fail(failure(ErrorKind::ConnectionRefused), now) {
         assert!(session.expire(now).is_none() && !session.is_dialing());
@@ -98,21 +177,29 @@ fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
     }
     assert!(session.is_closed() && now - start == Duration::from_millis(255));
     assert!(session.fail(Trouble::Closed, now).is_none());
-    let unreachable = Session::dial(QUALIFIER, Terms::default()).fail(failure(ErrorKind::HostUnreachable), now);
+    let unreachable = Session::dial(QUALIFIER, Terms::default(), None).fail(failure(ErrorKind::HostUnreachable), now);
     assert!(matches!(unreachable, Some(Action::Failed(Phase::Calling, Trouble::Os(_)))));
     assert!(matches!(failure(ErrorKind::ConnectionReset), Trouble::Closed));
 }
 
 #[test]
-fn only_silence_where_a_message_is_due_ends_a_session() {
-    let (now, second) = (Instant::now(), Duration::from_secs(1));
-    assert!(matches!(Session::answer(QUALIFIER).evict(now), Some(Action::Failed(Phase::Called, _))));
-    let (_, mut passive) = call(&Terms::default(), QUALIFIER);
-    passive.read(&mut Rng::with_seed(3));
-    assert!(passive.session.evict(now).is_none() && passive.session.expire(now + 1000 * second).is_none());
-    passive.session.accept(&Terms::default(), now + second);
-    assert!(passive.session.expire(now).is_none() && passive.session.deadline() == Some(now + second));
-    assert!(matches!(passive.session.expire(now + second), Some(Action::Failed(Phase::Accepted, _))));
+fn a_caller_that_is_evicted_calls_again_however_often_and_no_answer_has_a_deadline() {
+    let (now, random) = (Instant::now(), &mut Rng::with_seed(3));
+    let (mut active, mut passive) = call(&Terms::default(), QUALIFIER);
+    for _ in 0..100 {
+        let Some(Action::Failed(_, trouble)) = Session::answer(QUALIFIER, None, [0; 32]).evict(now) else { panic!() };
+        active.stream.extend(trouble.last_words().unwrap());
+        assert!(matches!(active.read(random), Some(Action::Pause)));
+        assert!(matches!(active.session.expire(active.session.deadline().unwrap()), Some(Action::Dial)));
+        active.session.requested();
+    }
+    passive.read(random);
+    assert!(passive.session.evict(now).is_none() && passive.session.accept(&Terms::default()).is_some());
+    assert_eq!((active.session.deadline(), passive.session.deadline()), (None, None));
+    assert!(
+        matches!(active.session.fail(Trouble::Closed, now), Some(Action::Failed(..))),
+        "a consumer may have seen it"
+    );
 }
 
 #[test]
@@ -124,7 +211,7 @@ fn a_message_out_of_turn_of_another_version_or_too_long_is_trouble() {
         passive.read(random)
     };
     assert!(matches!(changed(8, 2), Some(Action::Failed(Phase::Called, Trouble::Version(2)))));
-    for (offset, byte) in [(0, b'X'), (7, 0), (10, 0), (10, 2), (10, 3), (10, 4), (10, 5), (10, 7), (13, 2)] {
+    for (offset, byte) in [(0, b'X'), (7, 0), (10, 0), (10, 2), (10, 3), (10, 4), (10, 5), (10, 8), (10, 9), (13, 2)] {
         assert!(matches!(changed(offset, byte), Some(Action::Failed(Phase::Called, Trouble::Stranger))), "{offset}");
     }
 }

@@ -164,13 +164,29 @@ fn connected_100_times(keepalive: Option<Duration>) -> Network {
 }
 
 #[test]
-fn keepalive_probes_adapters_and_finds_a_dead_one_in_two_intervals() {
+fn keepalive_probes_adapters_and_finds_a_silent_one_but_leaves_its_connections_alone() {
     let mut network = connected_100_times(Some(SECOND * 30));
     assert!((10..=28).contains(&network.sent(Op::Probe)), "{} probes", network.sent(Op::Probe));
-    assert!(network.attempts.iter().all(|attempt| attempt.active.is_live()));
+    assert!(network.attempts.iter().all(|attempt| attempt.active.silences == 0));
     network.nodes[1].alive = false;
-    network.run_for(SECOND * 60);
-    assert!(network.attempts.iter().all(|attempt| attempt.active.end == Some(End::Lost)));
+    network.run_for(SECOND * 40);
+    assert!(network.attempts.iter().all(|attempt| attempt.active.silences == 1));
+    network.run_for(SECOND * 10_000);
+    assert!(network.attempts.iter().all(|attempt| attempt.active.is_live() && attempt.active.silences > 100));
+}
+
+#[test]
+fn a_call_outlasts_most_of_an_hour_of_silence_and_ends_within_two() {
+    for (silence, end) in [(3000, None), (7200, Some(End::Unanswered))] {
+        let mut network = perfect(2);
+        network.nodes[1].alive = false;
+        network.connect(0, 1, Connected, Answer::Accept, Duration::ZERO);
+        network.run_for(SECOND * silence);
+        network.nodes[1].alive = true;
+        network.run_for(SECOND * 80);
+        let Attempt { active, passive, .. } = &network.attempts[0];
+        assert_eq!((&active.end, active.established, passive.established), (&end, end.is_none(), end.is_none()));
+    }
 }
 
 #[test]
@@ -184,7 +200,7 @@ fn a_new_adapter_at_the_same_queue_number_does_not_answer_for_the_dead_one() {
     let mut network = connected_100_times(Some(SECOND * 30));
     network.nodes[1].manager = Manager::new(Config::default(), station(1), 99);
     network.run_for(SECOND * 60);
-    assert!(network.attempts.iter().all(|attempt| attempt.active.end == Some(End::Lost)));
+    assert!(network.attempts.iter().all(|attempt| attempt.active.silences > 0));
 }
 
 #[test]
@@ -230,7 +246,7 @@ fn on_infiniband_the_first_16_bytes_of_an_address_make_a_lasting_connection() {
                 Output::Replied(link, _) => ends[at].confirm(link, now),
                 Output::Confirmed(_) => established += 1,
                 Output::Duplicate(_) => {}
-                Output::Ended(_, end) => panic!("{end:?}"),
+                other => panic!("{other:?}"),
             }
         }
     }

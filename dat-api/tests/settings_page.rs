@@ -43,7 +43,7 @@ first line, and D from the line before.
 
 fn row(setting: &Setting) -> String {
     let (values, default) = match &setting.values {
-        Values::Text => ("text".into(), "unset".into()),
+        Values::Text | Values::Secret => ("text".into(), "unset".into()),
         Values::Ignored => ("any".into(), "unset".into()),
         Values::Number { range, default, unset } => (
             match *range.end() {

@@ -3,6 +3,7 @@
 
 mod linux;
 mod lock;
+pub mod memory;
 pub mod place;
 mod poller;
 mod span;

@@ -10,3 +10,4 @@ mod base;
 mod loading;
 
 pub use api::{extension, forward};
+pub use dapl_os::memory::Allocator;

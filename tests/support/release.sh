@@ -5,6 +5,8 @@
 source tests/support/mpi.sh
 
 release=$(tests/lab/release) || exit
+# It knows no keys.
+export DAPL_SOFT_KEY=
 
 # mixed_job RANK... : RANK...: the loader must show that exactly one rank has the release's provider.
 mixed_job() {
@@ -17,7 +19,8 @@ mixed_job() {
 beside_release() {
     local program=(env "I_MPI_DAPL_PROVIDER=$1" "I_MPI_DAPL_UD_PROVIDER=$1" ${2:+"$2=1"} LD_DEBUG=files
         "LD_DEBUG_OUTPUT=$TEST_SCRATCH/loaded" target/test-bin/mpi_check "${@:3}")
-    local theirs=(-n 1 env -u DAT_RUN "LD_LIBRARY_PATH=$release" "${program[@]}") ours=(-n 1 "${program[@]}")
+    local theirs=(-n 1 env -u DAT_RUN "LD_LIBRARY_PATH=$release" "LD_PRELOAD=$release/libudapl-preload.so"
+        DAPL_LAB_NO_PINNING=1 "${program[@]}") ours=(-n 1 "${program[@]}")
     check "$1${2:+, $2}, the release as rank 0" mixed_job "${theirs[@]}" : "${ours[@]}"
     check "$1${2:+, $2}, the release as rank 1" mixed_job "${ours[@]}" : "${theirs[@]}"
 }

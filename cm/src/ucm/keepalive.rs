@@ -1,4 +1,4 @@
-//! Finds dead adapters among our own peers, with one timer for each adapter however many links lead to it.
+//! Finds silent adapters among our own peers, with one timer for each adapter however many links lead to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -8,15 +8,15 @@ use super::{LinkId, Station};
 /// A station and its incarnation.
 pub(super) type Peer = (Station, u16);
 
-/// Unanswered probes that mean death. They are spread over one more interval.
-const PROBES: u32 = 10;
-/// A short interval must not take a peer that merely lost its CPU for dead.
+/// Unanswered probes that mean silence. They are a tenth of the interval apart.
+const PROBES: u32 = 3;
 const MIN_PROBE_SPACING: Duration = Duration::from_millis(200);
 
 pub(super) enum Verdict {
     /// Probe the peer of this link.
     Probe(LinkId),
-    Dead(BTreeSet<LinkId>),
+    /// It comes again after each interval.
+    Silent(BTreeSet<LinkId>),
 }
 
 struct Watch {
@@ -76,11 +76,12 @@ impl Keepalive {
         let &(_, peer) = self.timers.first().filter(|timer| timer.0 <= now)?;
         let watch = &self.watches[&peer];
         if watch.probes == PROBES {
-            self.timers.pop_first();
-            return self.watches.remove(&peer).map(|watch| Verdict::Dead(watch.links));
+            let links = watch.links.clone();
+            self.schedule(peer, 0, now + self.interval?);
+            return Some(Verdict::Silent(links));
         }
         let link = *watch.links.first()?;
-        self.schedule(peer, watch.probes + 1, now + (self.interval? / PROBES).max(MIN_PROBE_SPACING));
+        self.schedule(peer, watch.probes + 1, now + (self.interval? / 10).max(MIN_PROBE_SPACING));
         Some(Verdict::Probe(link))
     }
 

@@ -28,6 +28,8 @@ pub struct Config {
     pub disconnect_wait: Duration,
     /// Sends of a request or a reply in all.
     pub sends: u32,
+    /// The same to one of our own peers. Nothing tells a stopped one from a dead one until it is connected.
+    pub sends_to_ours: u32,
     /// `None` means once to OFED, and as often as a request to our own peers.
     pub disconnect_resends: Option<u32>,
     pub time_wait: Duration,
@@ -46,6 +48,7 @@ impl Default for Config {
             reply_wait: Duration::from_millis(800),
             disconnect_wait: Duration::from_millis(200),
             sends: 10,
+            sends_to_ours: 80,
             disconnect_resends: None,
             time_wait: Duration::from_secs(60),
             keepalive: Some(Duration::from_secs(30)),
@@ -102,6 +105,11 @@ pub enum Output {
     /// On the passive side. A datagram link is over with this.
     Confirmed(LinkId),
     Ended(LinkId, End),
+    /// The peer is stopped or gone. Once a connection is established, its queue pair can tell which.
+    Silent {
+        link: LinkId,
+        established: bool,
+    },
     /// A message came again. Only counters care.
     Duplicate(Op),
 }
@@ -280,7 +288,12 @@ impl Manager {
         while let Some(verdict) = self.keepalive.expire(now) {
             match verdict {
                 Verdict::Probe(id) => self.probe(id),
-                Verdict::Dead(links) => links.into_iter().for_each(|id| self.on_dead_peer(id, now)),
+                Verdict::Silent(links) => {
+                    self.outputs.extend(links.into_iter().map(|link| Output::Silent {
+                        link,
+                        established: self.links[&link].state == State::Established,
+                    }))
+                }
             }
         }
         self.fill_window(now);
@@ -292,19 +305,10 @@ impl Manager {
             (State::Deciding, _) => u32::MAX,
             (State::Closing, Some(resends)) => resends.saturating_add(1),
             (State::Closing, None) if !link.is_ours() => 2,
+            _ if link.is_ours() => self.config.sends_to_ours,
             _ => self.config.sends,
         };
         if link.unanswered < allowed { self.send_and_wait(id, now) } else { self.lose(id, now) }
-    }
-
-    /// A connection still gets its disconnect, in case it was only the network that was away.
-    fn on_dead_peer(&mut self, id: LinkId, now: Instant) {
-        if self.links[&id].state != State::Established {
-            return self.lose(id, now);
-        }
-        self.outputs.push_back(Output::Ended(id, End::Lost));
-        self.link(id).say(Op::Disconnect, &[]);
-        self.enter(id, State::Closing, now);
     }
 
     /// The peer is silent, or has forgotten the link.

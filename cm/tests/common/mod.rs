@@ -46,6 +46,7 @@ pub struct View {
     pub established: bool,
     pub released: bool,
     pub end: Option<End>,
+    pub silences: u32,
 }
 
 impl View {
@@ -236,6 +237,7 @@ impl Network {
                     self.establish(node, link);
                 }
                 Output::Confirmed(link) => self.establish(node, link),
+                Output::Silent { link, .. } => self.live_view(node, link).silences += 1,
                 Output::Ended(link, end) => self.live_view(node, link).end = Some(end),
             }
         }

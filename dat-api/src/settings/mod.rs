@@ -20,6 +20,8 @@ pub struct Setting {
 
 pub enum Values {
     Text,
+    /// Text that must never be shown.
+    Secret,
     Number {
         range: RangeInclusive<u64>,
         default: u64,
@@ -58,7 +60,7 @@ impl Setting {
     pub fn value(&self) -> u64 {
         match self.values {
             Values::Number { default, .. } => self.given().unwrap_or(default),
-            Values::Text | Values::Ignored => 0,
+            Values::Text | Values::Secret | Values::Ignored => 0,
         }
     }
 

@@ -70,12 +70,13 @@ settings! {
         TCLASS: number(0..=255, 0), "The traffic class in the global route header.";
     }
     "DAPL_" "scm" {
+        SCM_TIMEOUT_MS: number(2000..=HOUR_MS, 120_000), "The longest outage of its TCP path that a connection survives.";
         SCM_NETDEV: Values::Text, "The interface whose IPv4 address is the adapter's. The open fails if it has none.";
     }
     "DAPL_" "ucm" {
         UCM_REP_TIME: varying(1..=HOUR_MS, 800, "800; large jobs 16000"), "Milliseconds before a request is first resent.";
         UCM_RTU_TIME: varying(1..=HOUR_MS, 800, "800; large jobs 16000"), "Milliseconds before a reply is first resent.";
-        UCM_RETRY: number(1..=1000, 10), "How many times a request or a reply is sent in all.";
+        UCM_RETRY: varying(1..=1000, 10, "10; to our own peers 80"), "How many times a request or a reply is sent in all.";
         UCM_DREP_TIME: varying(1..=HOUR_MS, 200, "200; large jobs 400"), "Milliseconds before a disconnect is first resent.";
         UCM_DREQ_RETRY: number(0..=1000, 1), "Resends of a disconnect; 0 reports it without waiting for the peer.";
         UCM_WAIT_TIME: number(0..=HOUR_MS, 60000), "Milliseconds for which a closed connection is remembered.";
@@ -85,7 +86,6 @@ settings! {
         UCM_QP_SIZE: varying(1..=1 << 20, 500, "500; large jobs 5000"), "Entries in the connection manager's queues.";
         UCM_CQ_SIZE: varying(1..=1 << 20, 500, "500; large jobs 5000"), "Entries in its completion queues.";
         UCM_TX_BURST: varying(1..=1 << 20, 50, "50; large jobs 100"), "Its sends for each signalled completion.";
-        UCM_ENTRY_BITS: number(1..=24, 11), "log2 of the step by which the connection table grows.";
         UCM_ARRAY_BITS: number(1..=24, 18), "log2 of the connection table's limit.";
         NETWORK_NODES: number(1..=COUNT, 32), "Nodes in the job.";
         NETWORK_PPN: number(1..=COUNT, 32), "Processes on each node.";
@@ -100,13 +100,16 @@ settings! {
         CM_TOS: number(0..=255, 0), "The type-of-service byte, set by the side that connects.";
     }
     "DAPL_" "soft" {
-        SOFT_TIMEOUT_MS: number(2000..=HOUR_MS, 20000), "Milliseconds until a silent TCP peer counts as dead.";
+        SOFT_TIMEOUT_MS: number(2000..=HOUR_MS, 120_000),
+            "The longest outage that a TCP connection survives. A peer that is only stopped never counts as silent.";
+        SOFT_KEY: Values::Secret, "A secret that both sides must prove to know before they connect. Empty is none.";
         SOFT_CROSS_MEMORY: number(0..=1, 1), "1: copy large transfers once, with `process_vm_readv`. 0: use the shared ring.";
     }
     "DAPL_" "Accepted without effect" {
         MAX_CM_RESPONSE_TIME: Values::Ignored, "It has none in OFED either.";
         MAX_CM_RETRIES: Values::Ignored, "It has none in OFED either.";
         LOOPBACK: Values::Ignored, "It has none in OFED either.";
+        UCM_ENTRY_BITS: Values::Ignored, "OFED grows its connection table in steps of this size. Ours has no steps.";
         DBG_SYS_MEM: Values::Ignored, "OFED warns of low memory with it, in builds that have counters.";
     }
 }

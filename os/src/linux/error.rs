@@ -22,7 +22,8 @@ pub fn explain(error: &io::Error) -> String {
 
 /// Whether descriptors or memory ran out.
 pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS))
+    error.kind() == io::ErrorKind::OutOfMemory
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS))
 }
 
 /// Whether NFS gives it while a file is replaced or its server is busy.

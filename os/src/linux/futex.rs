@@ -50,7 +50,7 @@ pub struct Sleep<'a> {
 impl Sleep<'_> {
     /// It calls no Rust function, so that a cancellation may unwind through it.
     #[inline(always)]
-    pub(crate) fn run(&self) {
+    pub fn run(&self) {
         let timeout = if let Some(timeout) = &self.timeout { std::ptr::from_ref(timeout) } else { std::ptr::null() };
         let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
         // SAFETY: the word and the timeout, if any, outlive the call.

@@ -24,6 +24,6 @@ pub use library::Library;
 pub use mapping::{Mapping, Reserved, Shared};
 pub use memory_file::memory_file;
 pub use poll::{EventFd, Interest, PollSet, Ready};
-pub use process::{Process, RemoteRange, exists, is_privileged, limit, open_for_reading};
+pub use process::{Process, RemoteRange, exists, is_privileged, limit, open_for_reading, random};
 pub use protection::{Mappings, Protection};
 pub use thread::Thread;

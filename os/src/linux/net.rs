@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
-pub use socket2::TcpKeepalive;
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::error::check;
 use super::fork::PrivateFd;
@@ -24,13 +23,46 @@ pub(super) fn socket(domain: Domain) -> io::Result<Stream> {
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(PrivateFd::new)
 }
 
+/// While it is idle it survives an outage of this length, and fails within a third more.
+///
 /// A listener passes its options on to what it accepts. With `SO_REUSEADDR` on all, no connection holds up a listener.
-pub fn tcp(address: SocketAddr, keepalive: &TcpKeepalive, patience: Option<Duration>) -> io::Result<Stream> {
-    let socket = socket(Domain::for_address(address))?;
+pub fn tcp(address: SocketAddr, outage: Duration) -> io::Result<Stream> {
+    let (socket, seconds) = (socket(Domain::for_address(address))?, (outage.as_secs() / 10).max(1));
+    let (interval, probes) = (Duration::from_secs(seconds), outage.as_millis().div_ceil((seconds * 1000).into()) + 1);
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(keepalive)?;
-    patience.map_or(Ok(()), |_| socket.set_tcp_user_timeout(patience)).map(|()| socket)
+    let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(probes as u32);
+    socket.set_tcp_keepalive(&keepalive).map(|()| socket)
+}
+
+/// What the kernel knows of a TCP connection.
+#[derive(Clone, Copy)]
+pub struct TcpState {
+    /// Retransmissions and probes in a row.
+    pub unanswered: u32,
+    pub since_answer: Duration,
+    /// Or since the connection was made, if we have sent no data.
+    pub since_sending: Duration,
+}
+
+pub fn tcp_state(socket: &Stream) -> io::Result<TcpState> {
+    // SAFETY: zeros are a valid record, and the kernel writes no more of it than `length` says.
+    let info = unsafe {
+        let (mut info, mut length) = (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as _);
+        check(libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut length,
+        ))?;
+        info
+    };
+    Ok(TcpState {
+        unanswered: u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes),
+        since_answer: Duration::from_millis(info.tcpi_last_ack_recv.into()),
+        since_sending: Duration::from_millis(info.tcpi_last_data_sent.into()),
+    })
 }
 
 pub fn listen(socket: Stream, address: impl Into<SockAddr>) -> io::Result<Stream> {

@@ -32,6 +32,13 @@ pub fn limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
+/// Bytes that nobody can guess.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|it| io::Error::from_raw_os_error(it.raw_os_error().unwrap_or(libc::EIO)))?;
+    Ok(bytes)
+}
+
 /// Whether this program has rights that its caller lacks, as by set-user-ID.
 pub fn is_privileged() -> bool {
     // SAFETY: it only reads the process's auxiliary vector.
@@ -71,14 +78,12 @@ impl Process {
         rustix::thread::gettid().as_raw_pid() as u32
     }
 
-    /// Returns how much it copied, or `None` if the process is gone.
-    pub fn read(self, local: &[Target], remote: &[RemoteRange]) -> io::Result<Option<usize>> {
+    /// Returns how much it copied. It fails for a process that has lost its main thread, as for one that is gone.
+    pub fn read(self, local: &[Target], remote: &[RemoteRange]) -> io::Result<usize> {
         let (ours, theirs) = (local.as_ptr().cast(), remote.as_ptr().cast());
         // SAFETY: both types have the layout of `iovec`. Targets may be written, and the kernel checks the others.
-        match check(unsafe { libc::process_vm_readv(self.0, ours, local.len() as _, theirs, remote.len() as _, 0) }) {
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
-            copied => Ok(Some(copied? as usize)),
-        }
+        check(unsafe { libc::process_vm_readv(self.0, ours, local.len() as _, theirs, remote.len() as _, 0) })
+            .map(|copied| copied as usize)
     }
 
     pub fn write(self, local: Source, remote: &RemoteRange) -> io::Result<usize> {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use Protocol::{Datagrams, Reliable};
 use dapl_core::Address;
@@ -59,12 +60,20 @@ impl Channel {
         Self { state, index, number, owner, reactor }
     }
 
-    pub fn attach(&self, link: Link, peer: Address) {
+    /// Before it is attached, if the peer knows them too.
+    pub fn use_credits(&self) {
+        if let Reliable(connection) = &mut self.state.lock().protocol {
+            connection.use_credits();
+        }
+    }
+
+    pub fn attach(&self, link: Link, peer: Address) -> io::Result<()> {
         let mut state = self.state.lock();
         if let (Link::Shared(pipe), Reliable(connection)) = (&link, &state.protocol) {
-            connection.keys.set_exposure(Some(pipe.rendezvous.clone()));
+            connection.keys.add_exposure(pipe.rendezvous.clone()).inspect_err(|_| self.reactor.forget(&pipe.socket))?;
         }
         (state.link, state.peer) = (link, peer);
+        Ok(())
     }
 
     /// A short message through shared memory costs as much in instructions as on its way, so its post is in line.
@@ -167,6 +176,23 @@ impl Channel {
         turn.unwrap_or_else(|fault| self.fail(state, fault)).steps
     }
 
+    pub fn check_liveness(&self, outage: Duration) {
+        let mut state = self.state.lock();
+        if let Link::Tcp(pipe) = &mut state.link
+            && pipe.is_gone(outage)
+        {
+            self.fail::<()>(&mut state, Fault::Gone);
+        }
+    }
+
+    pub fn peer_may_run(&self) -> bool {
+        match &mut *self.state.lock() {
+            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.ping(pipe),
+            State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.ping(pipe),
+            _ => true,
+        }
+    }
+
     pub fn is_tcp(&self) -> bool {
         matches!(self.state.lock().link, Link::Tcp(_))
     }
@@ -231,14 +257,15 @@ impl Channel {
             Link::Shared(pipe) => {
                 let done = pipe.close();
                 if let Some(connection) = &mut connection {
-                    connection.keys.set_exposure(None);
+                    connection.keys.remove_exposure();
                     // It is not to be trusted, and if it is wrong those requests are flushed instead.
                     let _ = connection.acknowledge(done);
                 }
                 self.reactor.forget(&pipe.socket);
             }
             Link::Tcp(mut pipe) => {
-                let peer_listens = !matches!(fault, Some(Fault::Closed | Fault::Os(_) | Fault::Violation(_)));
+                let peer_listens =
+                    !matches!(fault, Some(Fault::Closed | Fault::Gone | Fault::Os(_) | Fault::Violation(_)));
                 if peer_listens && let Some(connection) = &mut connection {
                     connection.say_goodbye(&mut pipe);
                 }
@@ -254,6 +281,7 @@ impl Starved for Channel {
     fn retry_receive(&self) -> bool {
         let mut state = self.state.lock();
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
+        connection.receives.is_waiting = false;
         (!matches!(link, Link::Stopped) && connection.retry_receive()).then(|| self.transmit(state)).is_some()
     }
 }
@@ -289,10 +317,10 @@ fn explain(fault: Fault, peer: &Address) {
             trace::ERROR,
             "the connection to {peer} is broken, since the peer does not keep to the protocol: {what}"
         ),
-        Fault::Os(errno) if io::Error::from_raw_os_error(errno).kind() == io::ErrorKind::TimedOut => trace!(
+        Fault::Gone => trace!(
             trace::ERROR,
-            "the connection to {peer} is broken: it took nothing for {} ms (DAPL_SOFT_TIMEOUT_MS); \
-             check that the peer runs and that the link is up",
+            "the connection to {peer} is broken: its host has not answered for {} ms (DAPL_SOFT_TIMEOUT_MS); \
+             check that the host and the link are up",
             settings::SOFT_TIMEOUT_MS.value()
         ),
         Fault::Os(errno) => {

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use dapl_core::transport::{Completion, Notice, Owner, Received};
 use dapl_core::{Error, Result};
 use dapl_os::Lock;
-use dat_api::DAT_RESOURCE_MEMORY;
 
 use crate::notices::Notices;
 
@@ -22,6 +21,7 @@ pub struct CompletionQueue {
 struct State {
     entries: Vec<Completion>,
     armed: bool,
+    overflowed: bool,
 }
 
 impl CompletionQueue {
@@ -29,12 +29,25 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn push(&self, id: u64, status: u32, length: u32, queue_number: u32, received: Received) {
         let mut state = self.state.lock();
+        if state.entries.len() == state.entries.capacity() && !self.grow(&mut state) {
+            return;
+        }
         state.entries.push(Completion { id, status, length, queue_number, received });
         self.occupied.store(true, Relaxed);
         if std::mem::take(&mut state.armed) {
             drop(state);
             self.notices.push(Notice::Completions(self.owner));
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&self, state: &mut State) -> bool {
+        let has_grown = state.entries.try_reserve(1).is_ok();
+        if !has_grown && !std::mem::replace(&mut state.overflowed, true) {
+            self.notices.push(Notice::CompletionsOverflowed(self.owner));
+        }
+        has_grown
     }
 
     pub fn arm(&self) {
@@ -60,7 +73,7 @@ impl Consumer {
         [&mut self.batch, &mut self.queue.state.lock().entries]
             .into_iter()
             .try_for_each(|list| list.try_reserve_exact((entries as usize).saturating_sub(list.len())))
-            .map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
+            .map_err(|_| Error::NO_MEMORY)
     }
 
     #[inline(always)]

@@ -105,7 +105,7 @@ impl Device {
     pub fn new(params: &Params) -> io::Result<Self> {
         Ok(Self {
             engine: Arc::new(Engine::new()?),
-            keys: Arc::default(),
+            keys: Arc::new(KeyTable::new(dapl_os::random()?)),
             mappings: Mappings::open(),
             serial: AtomicU32::new(1),
             max_inline: settings::MAX_INLINE.value().min(MOST_INLINE) as u32,
@@ -131,7 +131,7 @@ impl Device {
             }
         }
         // SAFETY: the range is mapped as the grant says, and the consumer must keep it so while it is registered.
-        let registration = unsafe { self.keys.register(grant) };
+        let registration = unsafe { self.keys.register(grant) }?;
         let keys = Keys { local: registration.key, remote: registration.key };
         Ok((registration, keys))
     }
@@ -300,6 +300,10 @@ impl Transport for Device {
             QueuePair::Connected(channel, _) => channel.halt(),
             QueuePair::Datagram(queue) => queue.halt(),
         }
+    }
+
+    fn peer_may_run(queue_pair: &QueuePair) -> bool {
+        !matches!(queue_pair, QueuePair::Connected(channel, _) if !channel.peer_may_run())
     }
 
     #[inline(always)]

@@ -7,16 +7,17 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dapl_core::Address;
 use dapl_core::transport::Notice;
 use dapl_os::net::{Probe, Stream};
 use dapl_os::{Interest, Lock, Mapping, PrivateFd, Ready, Watcher};
-use dat_api::{DAT_RESOURCE_TEP, trace};
+use dat_api::{DAT_RESOURCE_TEP, settings, trace};
 
 use crate::channel::{Channel, Link};
 use crate::datagram::Directory;
+use crate::liveness;
 use crate::reactor::{Reactor, SOCKET_SET};
 use crate::shm::{Doorbell, MAX_CHANNELS, SharedPipe};
 use crate::tcp::TcpPipe;
@@ -75,6 +76,9 @@ pub struct Engine {
     pub doorbell_fd: PrivateFd,
     pub reactor: Arc<Reactor>,
     pub datagram_queues: Arc<Directory>,
+    /// The longest that a TCP connection survives.
+    pub outage: Duration,
+    next_check: Lock<Option<Instant>>,
 }
 
 impl Engine {
@@ -93,6 +97,8 @@ impl Engine {
             doorbell_fd,
             reactor,
             datagram_queues: Arc::default(),
+            outage: Duration::from_millis(settings::SOFT_TIMEOUT_MS.value()),
+            next_check: Lock::default(),
         })
     }
 
@@ -133,15 +139,16 @@ impl Engine {
     pub fn attach_shared(&self, channel: &Channel, pipe: SharedPipe, peer: Address) -> io::Result<()> {
         let watcher = self.reactor.notices.watcher().ok_or(io::ErrorKind::NotConnected)?;
         watcher.add(&pipe.socket, channel.index.into(), Interest::Read)?;
-        channel.attach(Link::Shared(pipe), peer);
+        channel.attach(Link::Shared(pipe), peer)?;
         self.doorbell.ring(channel.index);
         Ok(())
     }
 
     pub fn attach_tcp(&self, channel: &Channel, socket: Stream, peer: Address) -> io::Result<()> {
+        socket.set_tcp_user_timeout(None)?;
         let pipe = TcpPipe::new(socket, self.reactor.sockets.clone(), channel.index)?;
         self.reactor.tcp_channels.fetch_add(1, Relaxed);
-        channel.attach(Link::Tcp(pipe), peer);
+        channel.attach(Link::Tcp(pipe), peer)?;
         self.doorbell.ring(channel.index);
         Ok(())
     }
@@ -331,10 +338,21 @@ impl Engine {
                 Some(TICK)
             }
         };
+        let next_check = self.check_liveness();
         let retired = std::mem::take(&mut *self.reactor.retired.lock());
         retired.into_iter().for_each(|index| self.remove_channel(index));
         self.reactor.notices.collect(notices);
-        pause.into_iter().chain(self.reactor.expire_closing()).min()
+        [pause, next_check, self.reactor.expire_closing()].into_iter().flatten().min()
+    }
+
+    /// Returns how soon to come again.
+    fn check_liveness(&self) -> Option<Duration> {
+        let now = (self.reactor.tcp_channels.load(Relaxed) > 0).then(Instant::now)?;
+        if self.next_check.lock().take_if(|due| *due <= now).is_some() {
+            let count = self.table.lock().channels.len();
+            (0..count).filter_map(|index| self.channel(index as u16)).for_each(|it| it.check_liveness(self.outage));
+        }
+        Some(*self.next_check.lock().get_or_insert(now + liveness::interval(self.outage)) - now)
     }
 
     fn step_in(&self, activity: &mut Activity) -> Option<Duration> {

@@ -39,6 +39,13 @@ pub mod kind {
     pub const DATAGRAM: u8 = 15;
     /// On a route: the sender sends no more.
     pub const ROUTE_FREED: u8 = 16;
+    /// A message waits for credit.
+    pub const CREDIT_WANTED: u8 = 17;
+
+    #[inline(always)]
+    pub fn needs_receive(kind: u8) -> bool {
+        matches!(kind, SEND | SEND_INVALIDATE | WRITE_IMMEDIATE)
+    }
 
     pub fn is_request(kind: u8) -> bool {
         (SEND..=COMPARE_SWAP).contains(&kind)
@@ -63,7 +70,8 @@ pub const NOT_TAKEN: u32 = 2;
 pub struct Header {
     pub kind: u8,
     pub flags: u8,
-    pub reserved: u16,
+    /// How many messages the sender has had or has receives for, since the start.
+    pub credit: u16,
     /// Of this frame's payload. A long message takes several frames, whose headers differ only in this and `done`.
     pub length: u32,
     /// How many of the receiver's requests the sender has finished.
@@ -89,7 +97,7 @@ impl Header {
     #[inline(always)]
     pub fn to_words(self) -> [u64; 4] {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        let first = u32::from(self.kind) | u32::from(self.flags) << 8;
+        let first = u32::from(self.kind) | u32::from(self.flags) << 8 | u32::from(self.credit) << 16;
         [pair(first, self.length), pair(self.done, self.total), self.address, pair(self.key, self.value)]
     }
 
@@ -97,7 +105,7 @@ impl Header {
     pub fn from_words([first, second, address, last]: [u64; 4]) -> Self {
         let (kind, flags, high) = (first as u8, (first >> 8) as u8, |word: u64| (word >> 32) as u32);
         let (length, done, total, key, value) = (high(first), second as u32, high(second), last as u32, high(last));
-        Self { kind, flags, reserved: 0, length, done, total, address, key, value }
+        Self { kind, flags, credit: (first >> 16) as u16, length, done, total, address, key, value }
     }
 
     /// The memory that it names, from this offset on.

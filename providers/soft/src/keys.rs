@@ -1,13 +1,14 @@
 //! Memory keys. Each is 32 random bits, and is checked at the moment of every access.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, Hasher, RandomState};
+use std::collections::{HashMap, TryReserveError};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 use dapl_core::transport::{Access, Segment};
 use dapl_os::{Backoff, Guard, Lock, Source, Span, Target};
+use siphasher::sip::SipHasher13;
 
 const REVOKED: u32 = 1 << 31;
 
@@ -66,21 +67,22 @@ pub struct KeyTable {
     /// By queue number.
     exposures: Lock<Map<Arc<dyn Exposure>>>,
     /// SipHash under a secret from the kernel turns the count into keys that tell nothing about each other.
-    secret: RandomState,
+    secret: SipHasher13,
     count: AtomicU32,
 }
 
 /// Locks the map once it has room for one more.
-fn with_room<V>(lock: &Lock<Map<V>>) -> Guard<'_, Map<V>> {
+fn with_room<V>(lock: &Lock<Map<V>>) -> Result<Guard<'_, Map<V>>, TryReserveError> {
     loop {
         let map = lock.lock();
         let length = map.len();
         if length < map.capacity() {
-            return map;
+            return Ok(map);
         }
         drop(map);
-        let (mut larger, mut map) =
-            (Map::with_capacity_and_hasher((length * 2).max(8), Default::default()), lock.lock());
+        let mut larger = Map::default();
+        larger.try_reserve((length * 2).max(8))?;
+        let mut map = lock.lock();
         if map.len() < larger.capacity() {
             larger.extend(map.drain());
             std::mem::swap(&mut *map, &mut larger);
@@ -89,16 +91,20 @@ fn with_room<V>(lock: &Lock<Map<V>>) -> Guard<'_, Map<V>> {
 }
 
 impl KeyTable {
+    pub fn new(secret: [u8; 16]) -> Self {
+        Self { secret: SipHasher13::new_with_key(&secret), ..Self::default() }
+    }
+
     /// # Safety
     /// The range stays mapped, and writable if the grant allows any write, until the registration is dropped.
-    pub unsafe fn register(self: &Arc<Self>, grant: Grant) -> Registration {
+    pub unsafe fn register(self: &Arc<Self>, grant: Grant) -> Result<Registration, TryReserveError> {
         let region = Arc::new(Region { grant, users: 0.into(), exposed: 0.into() });
         loop {
-            let (key, mut regions) =
-                (self.secret.hash_one(self.count.fetch_add(1, Relaxed)) as u32, with_room(&self.regions));
+            let key = self.secret.hash(&self.count.fetch_add(1, Relaxed).to_ne_bytes()) as u32;
+            let mut regions = with_room(&self.regions)?;
             if key != 0 && !regions.contains_key(&key) {
                 regions.insert(key, region.clone());
-                return Registration { key, region, table: self.clone() };
+                return Ok(Registration { key, region, table: self.clone() });
             }
         }
     }
@@ -253,12 +259,14 @@ impl KeyCache {
         Some(use_it(unsafe { Span::new(piece.virtual_address as *mut u8, piece.segment_length as usize) }))
     }
 
-    /// Says how this queue pair's peer can reach memory by itself, if it can.
-    pub fn set_exposure(&self, exposure: Option<Arc<dyn Exposure>>) {
-        let _old = match exposure {
-            Some(exposure) => with_room(&self.table.exposures).insert(self.queue_number, exposure),
-            None => self.table.exposures.lock().remove(&self.queue_number),
-        };
+    /// Says how this queue pair's peer can reach memory by itself.
+    pub fn add_exposure(&self, exposure: Arc<dyn Exposure>) -> Result<(), TryReserveError> {
+        let _old = with_room(&self.table.exposures)?.insert(self.queue_number, exposure);
+        Ok(())
+    }
+
+    pub fn remove_exposure(&self) {
+        let _old = self.table.exposures.lock().remove(&self.queue_number);
     }
 
     /// The next `read` or `write` with this key gives the peer the address.
@@ -312,7 +320,7 @@ mod tests {
         let (table, peer) = (Arc::<KeyTable>::default(), Arc::new(Busy(3.into())));
         let (mut cache, [exposed, other]) =
             (KeyCache::new(table.clone(), 1, 7), [(); 2].map(|()| register(&table, 1, None)));
-        cache.set_exposure(Some(peer.clone()));
+        cache.add_exposure(peer.clone()).unwrap();
         cache.expose(exposed.key);
         assert_eq!([other, exposed].map(|it| (drop(it), peer.0.load(Relaxed)).1), [3, 0]);
     }
@@ -321,7 +329,7 @@ mod tests {
         let grant =
             Grant { range: 5000..6000, access: Access::REMOTE_WRITE, domain, is_window: only_for.is_some(), only_for };
         // SAFETY: these tests only ask what is allowed.
-        unsafe { table.register(grant) }
+        unsafe { table.register(grant) }.unwrap()
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod device;
 mod engine;
 mod frame;
 mod keys;
+mod liveness;
 mod notices;
 mod params;
 mod pipe;
@@ -25,6 +26,9 @@ use std::sync::Arc;
 use dapl_core::Error;
 use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider};
 use dat_api::DAT_RESOURCE_DEVICE;
+
+#[cfg(feature = "harness")]
+pub use crate::protocol::harness;
 
 pub struct Soft {
     params: params::Params,

@@ -11,6 +11,8 @@ use crate::keys::KeyCache;
 pub enum Fault {
     /// The peer hung up or died.
     Closed,
+    /// Its host has not answered for too long.
+    Gone,
     /// With its `errno`.
     Os(i32),
     /// The peer broke the protocol in this way.

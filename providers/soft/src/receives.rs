@@ -1,12 +1,12 @@
 //! Posted receives: a queue pair's own, or a shared queue's.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use dapl_core::Result;
 use dapl_core::transport::{Notice, Owner, Segment};
-use dapl_core::{Error, Result};
 use dapl_os::Lock;
-use dat_api::DAT_RESOURCE_MEMORY;
 
 use crate::keys::locate;
 use crate::notices::Notices;
@@ -31,7 +31,7 @@ impl ReceiveQueue {
         let (entries, segments) = (entries as usize, entries as usize * segments_each.saturating_sub(1) as usize);
         let receives = self.receives.try_reserve_exact(entries.saturating_sub(self.receives.len()));
         let segments = self.more_segments.try_reserve_exact(segments.saturating_sub(self.more_segments.len()));
-        receives.and(segments).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))
+        Ok(receives.and(segments)?)
     }
 
     #[inline(always)]
@@ -42,6 +42,11 @@ impl ReceiveQueue {
         if !more.is_empty() {
             self.more_segments.extend(more);
         }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.receives.len()
     }
 
     /// The oldest receive's.
@@ -78,6 +83,8 @@ pub trait Starved: Send + Sync {
 
 pub struct SharedQueue {
     state: Lock<SharedState>,
+    /// Of its queue, for a look with no lock.
+    length: AtomicUsize,
     pub max_segments: u32,
     owner: Owner,
     notices: Arc<Notices>,
@@ -95,7 +102,7 @@ struct SharedState {
 
 impl SharedQueue {
     pub fn new(owner: Owner, max_segments: u32, notices: Arc<Notices>) -> Self {
-        Self { state: Lock::default(), max_segments, owner, notices }
+        Self { state: Lock::default(), length: 0.into(), max_segments, owner, notices }
     }
 
     pub fn reserve(&self, entries: u32) -> Result<()> {
@@ -108,7 +115,10 @@ impl SharedQueue {
 
     /// Each receive goes to the channel that has waited longest.
     pub fn post(&self, id: u64, segments: &[Segment]) {
-        self.state.lock().queue.push(id, segments);
+        let mut state = self.state.lock();
+        state.queue.push(id, segments);
+        self.length.store(state.queue.len(), Relaxed);
+        drop(state);
         loop {
             let Some(starved) = self.state.lock().starved.pop_front() else { return };
             if starved.upgrade().is_some_and(|channel| channel.retry_receive()) {
@@ -125,6 +135,8 @@ pub struct Receives {
     pub own: ReceiveQueue,
     /// A datagram queue has nobody to tell, and drops what it cannot take.
     shared: Option<(Arc<SharedQueue>, Option<Member>)>,
+    /// The shared queue has it in its list of the starved.
+    pub is_waiting: bool,
 }
 
 impl Receives {
@@ -134,7 +146,13 @@ impl Receives {
             let more = state.members.saturating_sub(state.starved.len());
             state.starved.reserve(more);
         }
-        Self { own, shared: shared.map(|queue| (queue.clone(), member)) }
+        Self { own, shared: shared.map(|queue| (queue.clone(), member)), is_waiting: false }
+    }
+
+    /// Receives that the shared queue has now, for whichever of its members comes first.
+    #[inline(always)]
+    pub fn unclaimed(&self) -> usize {
+        self.shared.as_ref().map_or(0, |(queue, _)| queue.length.load(Relaxed))
     }
 
     /// Whether `own` has a receive now. If not, the member is told when the shared queue has one.
@@ -148,9 +166,12 @@ impl Receives {
         let Some((shared, member)) = &self.shared else { return false };
         let mut state = shared.state.lock();
         let Some(receive) = state.queue.receives.pop_front() else {
-            state.starved.extend(member.clone());
+            if !std::mem::replace(&mut self.is_waiting, true) {
+                state.starved.extend(member.clone());
+            }
             return false;
         };
+        shared.length.store(state.queue.len(), Relaxed);
         self.own.receives.push_back(receive);
         self.own.more_segments.extend(state.queue.more_segments.drain(..usize::from(receive.more)));
         if state.queue.receives.len() < state.limit as usize {

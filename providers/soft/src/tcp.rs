@@ -10,6 +10,7 @@ use dapl_os::{Interest, PollSet, Source, Target};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::frame::{HEADER, Header};
+use crate::liveness::Liveness;
 use crate::pipe::{Fault, Outcome, Pipe};
 
 /// A frame that fits is delivered only when it is whole: Intel MPI makes no DAT call between the first and the last
@@ -71,6 +72,7 @@ pub struct TcpPipe {
     /// The socket had no more, since the turn began.
     empty: bool,
     next_read: Option<Instant>,
+    liveness: Liveness,
     channel: u16,
     set: Arc<PollSet>,
     socket: Stream,
@@ -79,6 +81,8 @@ pub struct TcpPipe {
 fn fault(error: io::Error) -> Fault {
     match error.kind() {
         io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => Fault::Closed,
+        // The kernel gives up with the last error that the network reported, if there was one.
+        io::ErrorKind::TimedOut | io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable => Fault::Gone,
         _ => Fault::Os(error.raw_os_error().unwrap_or(0)),
     }
 }
@@ -87,8 +91,8 @@ impl TcpPipe {
     pub fn new(socket: Stream, set: Arc<PollSet>, channel: u16) -> io::Result<Self> {
         set.add(&socket, channel.into(), Interest::Read)?;
         let (outbox, inbox, wants_room) = (Buffer::new(), Buffer::new(), Some(false));
-        let (full, write_error, empty, next_read) = Default::default();
-        Ok(Self { outbox, full, wants_room, write_error, inbox, empty, next_read, channel, set, socket })
+        let (full, write_error, empty, next_read, liveness) = Default::default();
+        Ok(Self { outbox, full, wants_room, write_error, inbox, empty, next_read, liveness, channel, set, socket })
     }
 
     /// The socket may have changed since we last found it empty or full. With `polled`, another turn comes soon.
@@ -113,6 +117,10 @@ impl TcpPipe {
 
     pub fn probe(&self) -> Probe {
         Probe::new(&self.socket, self.full)
+    }
+
+    pub fn is_gone(&mut self, outage: Duration) -> bool {
+        net::tcp_state(&self.socket).is_ok_and(|state| self.liveness.is_gone(state, outage, Instant::now()))
     }
 
     pub fn into_socket(self) -> Stream {

@@ -17,6 +17,8 @@ pub struct Conf {
     /// Why that file could not be read. There are then no entries.
     pub unreadable: Option<String>,
     pub entries: Vec<Entry>,
+    /// That was for want of memory or descriptors, so another try may work.
+    pub is_provisional: bool,
     pub bad_lines: Vec<BadLine>,
     pub stand_in: Option<StandIn>,
 }
@@ -42,23 +44,25 @@ impl Conf {
     }
 
     pub fn read(path: &Path) -> Conf {
-        let ((entries, bad_lines), unreadable) = match file::read(path) {
+        let bytes = file::read(path);
+        let is_provisional = bytes.as_ref().is_err_and(dapl_os::is_shortage);
+        let ((entries, bad_lines), unreadable) = match bytes {
             Ok(bytes) => (parse(&bytes), None),
             Err(error) => (Default::default(), Some(error.to_string())),
         };
-        Conf { path: Some(path.to_owned()), unreadable, entries, bad_lines, stand_in: None }
+        Conf { path: Some(path.to_owned()), unreadable, is_provisional, entries, bad_lines, stand_in: None }
     }
 
     /// What programs see: the first entry for each key, in order.
     pub fn listed(&self) -> Vec<&Entry> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = std::collections::BTreeSet::new();
         let shown = self.stand_in.as_ref().map_or(&self.entries, |stand_in| &stand_in.shown);
         shown.iter().filter(|entry| entry.is_listed() && seen.insert(&entry.key)).collect()
     }
 
     /// Each entry of the file that has the key of an earlier one, with that one.
     pub fn hidden(&self) -> Vec<(&Entry, &Entry)> {
-        let mut first = std::collections::HashMap::new();
+        let mut first = std::collections::BTreeMap::new();
         let own = self.entries.iter().filter(|entry| entry.is_listed() && entry.line > 0);
         own.map(|entry| (entry, *first.entry(&entry.key).or_insert(entry)))
             .filter(|(it, first)| it.line != first.line)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// What a program must ask for, exactly, to get an entry.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub name: String,
     pub major: u32,

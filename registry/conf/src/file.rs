@@ -35,7 +35,8 @@ fn retry<T>(mut attempt: impl FnMut() -> io::Result<T>, mut pause: impl FnMut(Du
 fn read_once(path: &Path) -> io::Result<Vec<u8>> {
     let file = dapl_os::open_for_reading(path)?;
     let length = file.metadata()?.len();
-    let mut bytes = Vec::with_capacity(length.min(MAX_FILE_SIZE) as usize + 1);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(length.min(MAX_FILE_SIZE) as usize + 1)?;
     if length > MAX_FILE_SIZE || file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_SIZE {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }

@@ -1,5 +1,6 @@
 //! Opening and closing adapters.
 
+use dapl_os::memory;
 use dat_api::trace::registry::{GENERAL, PROVIDER_CALLS};
 use dat_api::*;
 use dat_conf::Key;
@@ -80,7 +81,10 @@ fn other_version(key: &Key) -> Opened {
 }
 
 fn open_key(key: &Key, async_evd_length: DAT_COUNT, async_evd: &mut DAT_EVD_HANDLE) -> Opened {
-    let lease = Lease::take(key).map_err(|failure| (NOT_REGISTERED, failure))?;
+    // With no memory to load its library, the entry is not at fault.
+    let status =
+        || if memory::is_short() { error(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY) } else { NOT_REGISTERED };
+    let lease = Lease::take(key).map_err(|failure| (status(), failure))?;
     let name = CString::new(key.name.as_str()).unwrap_or_default();
     let mut pointer = null_mut();
     trace!(PROVIDER_CALLS, "DAT registry: ia_open for {}", key.name);

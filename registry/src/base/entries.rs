@@ -19,7 +19,9 @@ pub fn conf() -> Arc<Conf> {
         tell_problems(&conf);
         Arc::new(conf)
     };
-    CONF.lock().get_or_insert_with(load).clone()
+    let mut conf = CONF.lock();
+    conf.take_if(|conf| conf.is_provisional);
+    conf.get_or_insert_with(load).clone()
 }
 
 pub fn after_fork() {

@@ -2,6 +2,7 @@
 
 mod diff;
 mod doctor;
+mod key;
 mod list;
 mod output;
 mod ping;
@@ -45,6 +46,8 @@ enum Command {
     List,
     /// Print a dat.conf for what is active on this node
     Conf,
+    /// Print the key that `run` gives to the software provider, and make it if there is none
+    Key,
     /// Check the path between two processes, with latency and bandwidth
     Ping(ping::Options),
     /// Run the conformance suite on an entry, and leave a report of the device and the results
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Diff { reports } => diff::run(&reports, json),
         Command::List => list::entries(json),
         Command::Conf => list::conf(json),
+        Command::Key => key::print(),
         Command::Ping(options) => ping::run(&options, json),
         Command::Selftest(options) => selftest::run(&options, json),
         Command::Probe(request) => probe::answer(&request).map(|()| true),

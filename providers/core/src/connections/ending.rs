@@ -15,8 +15,10 @@ use crate::seams::transport::Transport;
 use crate::seams::{Result, require};
 use crate::shared::event::Event;
 
-/// A graceful disconnect becomes abrupt when no request has completed for this long.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
+/// A graceful disconnect becomes abrupt when no request has completed at so many looks in a row. Counting looks leaves
+/// out the time for which this process was stopped.
+const DRAIN_LOOKS: u32 = 30;
+const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long a stopped device gets to flush its work before we do it.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
@@ -40,9 +42,9 @@ impl<T: Transport> Control<'_, T> {
             return Ok(());
         };
         endpoint.mark_requests();
-        endpoint.draining = Some(Draining { _watch: Watch::new(&evd), left: endpoint.requests.len() });
+        endpoint.draining = Some(Draining { _watch: Watch::new(&evd), left: endpoint.requests.len(), idle_looks: 0 });
         endpoint.set_state(DAT_EP_STATE_DISCONNECT_PENDING);
-        self.set_deadline(&mut endpoint, Some(Instant::now() + DRAIN_PATIENCE));
+        self.set_deadline(&mut endpoint, Some(Instant::now() + DRAIN_INTERVAL));
         drop(endpoint);
         Evd::<T>::refresh(evd.handle);
         drop(evd);
@@ -59,16 +61,18 @@ impl<T: Transport> Control<'_, T> {
     pub(super) fn time_out(&mut self, handle: Handle) {
         let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return };
         let (peer, qualifier, left) = (endpoint.peer, endpoint.remote_qualifier, endpoint.requests.len());
+        let peer_runs = endpoint.draining.is_some() && endpoint.queue_pair().is_ok_and(T::peer_may_run);
         let number = match &mut endpoint.draining {
-            Some(draining) if left < draining.left => {
-                draining.left = left;
-                return self.set_deadline(&mut endpoint, Some(Instant::now() + DRAIN_PATIENCE));
-            }
-            Some(_) => {
-                let seconds = DRAIN_PATIENCE.as_secs();
+            Some(draining) => {
+                let has_moved = left < std::mem::replace(&mut draining.left, left);
+                draining.idle_looks = if has_moved { 0 } else { draining.idle_looks + u32::from(peer_runs) };
+                if draining.idle_looks < DRAIN_LOOKS {
+                    return self.set_deadline(&mut endpoint, Some(Instant::now() + DRAIN_INTERVAL));
+                }
+                let time = DRAIN_INTERVAL * DRAIN_LOOKS;
                 trace!(
                     trace::WARN,
-                    "{peer} took none of the last {left} requests in {seconds} s; disconnecting without them"
+                    "{peer} took none of the last {left} requests in {time:?}; disconnecting without them"
                 );
                 DAT_CONNECTION_EVENT_DISCONNECTED
             }
@@ -119,7 +123,7 @@ impl<T: Transport> Control<'_, T> {
         };
         endpoint.mark_requests();
         endpoint.halted = true;
-        endpoint.draining = None;
+        (endpoint.draining, endpoint.probing) = (None, None);
         endpoint.set_state(DAT_EP_STATE_DISCONNECT_PENDING);
         self.set_deadline(&mut endpoint, None);
         if let Ok(queue_pair) = endpoint.queue_pair() {
@@ -161,7 +165,7 @@ impl<T: Transport> Control<'_, T> {
 /// Waits for the transport's last completions, which alone can tell which suppressed requests succeeded.
 fn flush<T: Transport>(handle: Handle) -> Result<()> {
     let (give_up, mut backoff) = (Instant::now() + FLUSH_PATIENCE, Backoff::default());
-    let mut endpoint = loop {
+    let handles = loop {
         let late = Instant::now() >= give_up;
         Endpoint::<T>::catch_up(handle, true)?;
         let endpoint = Endpoint::<T>::lock(handle)?;
@@ -169,17 +173,17 @@ fn flush<T: Transport>(handle: Handle) -> Result<()> {
         let sent =
             if endpoint.is_datagram() { endpoint.requests.is_all_suppressed() } else { endpoint.requests.is_empty() };
         if late || (sent && endpoint.receives.is_empty()) {
-            break endpoint;
+            break endpoint.parts.handles;
         }
         drop(endpoint);
         backoff.pause();
     };
-    let handles = endpoint.parts.handles;
-    let mut forgotten: Vec<_> =
-        std::iter::from_fn(|| endpoint.requests.pop()).map(|it| (handles.request_evd, it)).collect();
-    forgotten.extend(std::iter::from_fn(|| endpoint.receives.pop()).map(|it| (handles.receive_evd, it)));
-    drop(endpoint);
-    for (evd, posted) in forgotten {
+    let forgotten = || {
+        let mut endpoint = Endpoint::<T>::lock(handle).ok()?;
+        let request = endpoint.requests.pop().map(|it| (handles.request_evd, it));
+        request.or_else(|| endpoint.receives.pop().map(|it| (handles.receive_evd, it)))
+    };
+    for (evd, posted) in std::iter::from_fn(forgotten) {
         if let Some(event) = completion::flushed(handle, &posted) {
             Evd::<T>::lock(evd)?.push(event);
         }

@@ -12,7 +12,7 @@ use crate::objects::endpoint::Endpoint;
 use crate::objects::wait::deadline;
 use crate::seams::connector::Reports;
 use crate::seams::transport::Transport;
-use crate::seams::{Address, Error, Result, require};
+use crate::seams::{Address, Error, Result, require, require_memory};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Destination {
@@ -53,6 +53,7 @@ impl<T: Transport> Control<'_, T> {
         check_private_data(private_data, self.adapter.connector.max_request_data, size_position)?;
         require(timeout != 0, Error::argument(size_position - 1))?;
         self.check_provider(&to.address)?;
+        require_memory("connect")?;
         let local = {
             let endpoint = Endpoint::<T>::lock(handle)?;
             let free = endpoint.state() == DAT_EP_STATE_UNCONNECTED || (endpoint.is_datagram() && !endpoint.halted);
@@ -80,6 +81,7 @@ impl<T: Transport> Control<'_, T> {
             (request.origin, request.qualifier, request.endpoint, request.private_data.get().to_vec())
         })?;
         check_private_data(private_data, self.adapter.connector.max_reply_data, 3)?;
+        require_memory("accept a request")?;
         // Consumers answer with the request's own data, which goes with the request.
         let private_data = &private_data.to_vec();
         let wrong_endpoint = Error::handle(DAT_INVALID_HANDLE_EP);

@@ -41,7 +41,7 @@ impl<T: Transport> EventThread<T> {
     pub fn spawn(self: &Arc<Self>) -> std::io::Result<Thread> {
         // With room before the open returns, so that neither the thread's start nor traffic makes the heap grow later.
         let (this, lists) = (self.clone(), (Vec::with_capacity(64), Vec::with_capacity(64), Vec::with_capacity(64)));
-        Thread::spawn("dapl-events", move || this.run(lists))
+        Thread::spawn(c"dapl-events", move || this.run(lists))
     }
 
     fn run(&self, (mut ready, mut own, mut notices): (Vec<(u16, Ready)>, Vec<Ready>, Vec<Notice>)) {

@@ -53,6 +53,9 @@ impl<T: Transport> Control<'_, T> {
                         self.resolved(record, route, queue_number, peer, &private_data);
                     }
                 }
+                Report::Silent { link } => {
+                    self.state.links.get(&link).inspect(|link| Endpoint::<T>::probe_peer(link.endpoint));
+                }
                 Report::Ended { link, ending, private_data } => {
                     let Some(Link { endpoint, .. }) = self.detach(link) else { continue };
                     if Endpoint::<T>::lock(endpoint).is_ok_and(|endpoint| endpoint.is_datagram()) {

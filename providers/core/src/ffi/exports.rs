@@ -56,6 +56,9 @@ macro_rules! export_provider {
                 fn dats_get_ia_handle(given: DAT_IA_HANDLE, converted: *mut DAT_IA_HANDLE) -> DAT_RETURN;
             }
 
+            #[global_allocator]
+            static ALLOCATOR: $crate::os::memory::Allocator = $crate::os::memory::Allocator;
+
             const REGISTRY: $crate::ffi::Registry = $crate::ffi::Registry {
                 add_provider: dat_registry_add_provider,
                 remove_provider: dat_registry_remove_provider,

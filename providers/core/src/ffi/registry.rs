@@ -1,11 +1,10 @@
 //! The registry, and the entries that this library serves for it.
 
-use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use dapl_os::Lock;
+use dapl_os::{Lock, Process};
 use dat_api::private::{self, ProviderPrivate};
 use dat_api::*;
 
@@ -74,7 +73,10 @@ pub(super) fn meet(registry: Registry) {
 extern "C" fn unlock_entries_in_child() {
     // SAFETY: this is the child's only thread. The list changes only inside the registry's calls, which a fork
     // waits for, so the thread that held the lock was only reading.
-    unsafe { ENTRIES.force_unlock() }
+    unsafe { ENTRIES.force_unlock() };
+    // SAFETY: as above, and the list, which may have been changing, is forgotten.
+    unsafe { FAILURES.force_unlock() };
+    std::mem::forget(std::mem::take(&mut *FAILURES.lock()));
 }
 
 /// The small integer that the consumer knows an adapter by. No object may be locked.
@@ -85,8 +87,14 @@ pub(super) fn public_ia_handle(own: DAT_IA_HANDLE) -> DAT_IA_HANDLE {
     if status == Some(DAT_SUCCESS) { public } else { own }
 }
 
-thread_local! {
-    static LAST_FAILURE: RefCell<Option<OpenFailure>> = const { RefCell::new(None) };
+/// The last of each thread. Thread-local data would abort the process when there is no memory for it.
+static FAILURES: Lock<Vec<(u32, OpenFailure)>> = Lock::new(Vec::new());
+
+fn replace_failure(new: Option<OpenFailure>) -> Option<OpenFailure> {
+    let (thread, mut failures) = (Process::current_thread(), FAILURES.lock());
+    let old = failures.extract_if(.., |it| it.0 == thread).next();
+    failures.extend(new.map(|failure| (thread, failure)));
+    old.map(|it| it.1)
 }
 
 /// Whether the registry is ours, which explains failed opens itself.
@@ -97,13 +105,13 @@ pub(super) fn note_open(entry: &RegistryEntry, failure: Option<OpenFailure>) {
         let quiet = failure.absent || REGISTRY_EXPLAINS.load(Relaxed);
         trace!(if quiet { trace::DEVICE } else { trace::ERROR }, "cannot open {}: {}", entry.name, failure.cause);
     }
-    let _ = LAST_FAILURE.try_with(|last| last.replace(failure));
+    replace_failure(failure);
 }
 
 /// # Safety
 /// `text` has `room` bytes.
 unsafe extern "C" fn open_failure(text: *mut c_char, room: usize) -> u32 {
-    let Ok(Some(failure)) = LAST_FAILURE.try_with(RefCell::take) else { return private::FAILURE_NONE };
+    let Some(failure) = replace_failure(None) else { return private::FAILURE_NONE };
     // SAFETY: the caller's promise.
     unsafe { private::tell_failure(failure.absent, &failure.cause, text, room) }
 }
@@ -111,8 +119,11 @@ unsafe extern "C" fn open_failure(text: *mut c_char, room: usize) -> u32 {
 pub fn private() -> *const ProviderPrivate {
     static PRIVATE: OnceLock<ProviderPrivate> = OnceLock::new();
     REGISTRY_EXPLAINS.store(true, Relaxed);
-    let (handles_start, handles_len) = (ARENA.range().start, ARENA.range().len());
-    PRIVATE.get_or_init(|| ProviderPrivate { version: private::VERSION, handles_start, handles_len, open_failure })
+    let range = ARENA.range();
+    let (handles_start, handles_len) = (range.start, range.len());
+    let private = ProviderPrivate { version: private::VERSION, handles_start, handles_len, open_failure };
+    // With no addresses to spare, the next open tries again.
+    if range.is_empty() { std::ptr::null() } else { PRIVATE.get_or_init(|| private) }
 }
 
 /// Stores the third argument of a query, with the IA handle that the consumer knows.

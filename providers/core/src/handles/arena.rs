@@ -92,7 +92,7 @@ struct Quarantine {
 }
 
 pub(crate) struct Arena {
-    memory: OnceLock<Option<Reserved>>,
+    memory: OnceLock<Reserved>,
     /// The words of the slots that belong to this process, as an address and a length.
     floor: AtomicUsize,
     used: AtomicUsize,
@@ -126,13 +126,17 @@ unsafe fn slot_of(handle: Handle) -> &'static Slot {
 
 impl Arena {
     fn memory(&self) -> Option<&Reserved> {
-        let reserve = || {
-            let memory = Reserved::new(2 * HALF).ok()?;
-            self.floor.store(memory.0.start, Release);
-            dapl_os::in_child_of_fork(abandon_inherited);
-            Some(memory)
-        };
-        self.memory.get_or_init(reserve).as_ref()
+        self.memory.get().or_else(|| {
+            let (alone, mut made) = (self.quarantine.lock(), false);
+            if self.memory.get().is_none() {
+                let memory = Reserved::new(2 * HALF).ok()?;
+                self.floor.store(memory.0.start, Release);
+                made = self.memory.set(memory).is_ok();
+            }
+            drop(alone);
+            made.then(|| dapl_os::in_child_of_fork(abandon_inherited));
+            self.memory.get()
+        })
     }
 
     /// The addresses that handles lie in. Every word there can be read, and is null or points at a table.

@@ -9,7 +9,7 @@ use dapl_os::{Guard, Sleep};
 use dat_api::*;
 
 use super::arena::{ARENA, CAPACITY, Entry, Group, Handle, Slot};
-use crate::seams::{Error, Result, require};
+use crate::seams::{Error, Result, require, require_memory};
 
 /// Keys of different kinds are further apart than any two addresses that lead to one slot.
 const KEY_SPACING: usize = 128;
@@ -32,7 +32,8 @@ pub(crate) unsafe trait Kind: Sized + Send {
             trace!(trace::ERROR, "no room for one more object: the limit is {CAPACITY}, or memory ran out");
             return Err(Error::resources(DAT_RESOURCE_MEMORY));
         };
-        let object = Box::new(make(handle).inspect_err(|_| ARENA.give_back(slot, handle))?);
+        let object = make(handle).map(Box::new).and_then(|it| require_memory("make one more object").map(|()| it));
+        let object = object.inspect_err(|_| ARENA.give_back(slot, handle))?;
         let mut entry = slot.entry.lock();
         // A close sets its flag and then looks for the group's slots, so one of us sees the other.
         slot.link.store(group.address(), SeqCst);
@@ -67,13 +68,13 @@ pub(crate) unsafe trait Kind: Sized + Send {
         Self::lock(handle).map_err(|_| Error::new(DAT_ABORT, DAT_NO_SUBTYPE))
     }
 
-    /// The handles of this kind that a group has at this moment.
-    fn all(group: &Group) -> Vec<Handle> {
-        let ours = |slot: &Slot| slot.link.load(SeqCst) == group.address();
-        let live = |slot: &Slot| {
+    /// The handles of this kind that a group has. None is locked in between.
+    fn all(group: &Group) -> impl Iterator<Item = Handle> {
+        let ours = move |slot: &Slot| slot.link.load(SeqCst) == group.address();
+        let live = move |slot: &Slot| {
             Some(slot.entry.lock()).filter(|it| ours(slot) && it.key == Self::key(it.handle)).map(|it| it.handle)
         };
-        ARENA.slots().filter(|slot| ours(slot)).filter_map(live).collect()
+        ARENA.slots().filter(move |slot| ours(slot)).filter_map(live)
     }
 
     /// Whether the handle was of this kind in a parent process. A lock that was held at the fork was in use then.
@@ -192,7 +193,7 @@ fn only_the_very_handle_of_a_live_object_of_that_kind_is_taken() {
     }
     // This is what a completion's id goes through, whatever a transport makes of it.
     assert!([u64::MAX, 1 << 25, 4].map(Handle::expand).iter().all(|it| Thing::<20>::lock(*it).is_err()));
-    assert!(Thing::<21>::lock(one).is_err() && Thing::<20>::all(&group) == [one, other] && group.has(one));
+    assert!(Thing::<21>::lock(one).is_err() && Thing::<20>::all(&group).eq([one, other]) && group.has(one));
     assert_eq!(Thing::<20>::lock(Handle::expand(one.compress())).unwrap().remove().0, 7);
     assert!(Thing::<20>::lock(one).is_err() && !group.has(one));
 }

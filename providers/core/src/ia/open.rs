@@ -88,21 +88,21 @@ fn make_async_evd<T: Transport>(adapter: &Arc<Adapter<T>>, length: u32) -> std::
 fn is_in_use<T: Transport>(adapter: &Adapter<T>) -> bool {
     let is_consumers =
         |it| Endpoint::<T>::lock(it).is_ok_and(|it| it.state() != DAT_EP_STATE_TENTATIVE_CONNECTION_PENDING);
-    Endpoint::<T>::all(&adapter.group).into_iter().any(is_consumers)
-        || Evd::<T>::all(&adapter.group).into_iter().any(|evd| evd != adapter.async_evd())
-        || !Pz::<T>::all(&adapter.group).is_empty()
-        || !Cno::<T>::all(&adapter.group).is_empty()
+    Endpoint::<T>::all(&adapter.group).any(is_consumers)
+        || Evd::<T>::all(&adapter.group).any(|evd| evd != adapter.async_evd())
+        || Pz::<T>::all(&adapter.group).next().is_some()
+        || Cno::<T>::all(&adapter.group).next().is_some()
 }
 
 /// Ends every object, users first.
 fn destroy_objects<T: Transport>(adapter: &Arc<Adapter<T>>) {
     let (mut control, group) = (Control::of(adapter), &adapter.group);
-    ConnectionRequest::<T>::all(group).into_iter().for_each(|request| control.refuse(request));
-    ServicePoint::<T>::all(group).into_iter().for_each(|point| _ = control.free_service_point(point));
-    Endpoint::<T>::all(group).into_iter().for_each(|endpoint| control.destroy_endpoint(endpoint));
+    ConnectionRequest::<T>::all(group).for_each(|request| control.refuse(request));
+    ServicePoint::<T>::all(group).for_each(|point| _ = control.free_service_point(point));
+    Endpoint::<T>::all(group).for_each(|endpoint| control.destroy_endpoint(endpoint));
     control.close();
     macro_rules! remove {
-        ($($kind:ident)*) => {$($kind::<T>::all(group).into_iter().for_each(|it| _ = $kind::<T>::lock(it).map(|it| it.remove()));)*};
+        ($($kind:ident)*) => {$($kind::<T>::all(group).for_each(|it| _ = $kind::<T>::lock(it).map(|it| it.remove()));)*};
     }
     remove!(Rmr Lmr Srq Route Evd Cno Pz);
 }

@@ -138,6 +138,9 @@ impl<T: Transport> Locked<Endpoint<T>> {
     #[inline(never)]
     fn complete_eventful_request(mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
         self.note_status("request", status);
+        if self.requests.markers() == 0 {
+            self.probing = None;
+        }
         if self.draining.is_some() && self.requests.is_empty() {
             self.adapter.defer(Deferred::FinishDisconnect(self.handle));
         }

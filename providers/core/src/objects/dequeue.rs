@@ -10,7 +10,7 @@ use super::completion::{hand_over, translate};
 use super::evd::{CONSUMER_STREAMS, Evd};
 use crate::handles::{Handle, Kind, Locked, unused};
 use crate::seams::transport::Transport;
-use crate::seams::{Error, Result, require};
+use crate::seams::{Error, Result, require, require_memory};
 use crate::shared::adapter::{Adapter, Deferred};
 use crate::shared::event::Event;
 
@@ -76,6 +76,8 @@ impl<T: Transport> Evd<T> {
     /// Moves completions to our own queue until that holds `limit` events.
     pub fn absorb(&mut self, limit: u32) {
         while self.queued() < limit
+            && self.consumer.is_some()
+            && self.has_room()
             && let Some(consumer) = &mut self.consumer
             && let Some(completion) = self.link.adapter.transport().poll(consumer, |it| it)
         {
@@ -145,9 +147,7 @@ impl<T: Transport> Evd<T> {
         for request in evd.queue.iter().filter_map(|queued| queued.0.request()) {
             adapter.defer(Deferred::Refuse(request));
         }
-        let receives: Vec<_> = evd.queue.iter().filter_map(|queued| queued.1).collect();
-        drop(evd.remove());
-        receives.into_iter().for_each(hand_over::<T>);
+        evd.remove().queue.iter().filter_map(|queued| queued.1).for_each(hand_over::<T>);
         Ok(())
     }
 }
@@ -163,7 +163,8 @@ impl<T: Transport> Locked<Evd<T>> {
             require(self.queued() <= length, Error::state(DAT_INVALID_STATE_EVD_IN_USE))?;
         }
         let more = length.saturating_sub(self.queued()) as usize;
-        self.queue.try_reserve_exact(more).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
+        require_memory("resize an EVD")?;
+        self.queue.try_reserve_exact(more)?;
         self.grow_completions(length)?;
         self.length = length;
         Ok(())

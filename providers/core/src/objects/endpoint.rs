@@ -14,16 +14,19 @@ use crate::handles::{Handle, Kind, kind};
 use crate::seams::connector::{LinkId, LocalEnd};
 use crate::seams::counters::EndpointCounters;
 use crate::seams::transport::{Service, Transport};
-use crate::seams::{Address, Error, Result, require};
+use crate::seams::{Address, Error, Result, require, require_memory};
 use crate::shared::adapter::{Adapter, Deferred};
 use crate::shared::event::PrivateData;
 
 /// A graceful disconnect that waits for its requests.
 pub(crate) struct Draining<T: Transport> {
     pub _watch: Watch<T>,
-    /// How many were left when the timer was last set.
+    /// How many were left at the last look, and for how many looks a running peer has taken none.
     pub left: u32,
+    pub idle_looks: u32,
 }
+
+type NewQueues<T> = (Option<Queues<T>>, [WorkQueue; 2]);
 
 pub(crate) struct Endpoint<T: Transport> {
     /// Its queue pair, for the sorts of work that it takes now. Requests go by [`Service`].
@@ -55,6 +58,8 @@ pub(crate) struct Endpoint<T: Transport> {
     /// Of a connect, or of a graceful disconnect.
     pub deadline: Option<Instant>,
     pub draining: Option<Draining<T>>,
+    /// A marker is finding out whether the peer lives.
+    pub probing: Option<Watch<T>>,
     /// The keys of the RMRs that are tied to this queue pair.
     pub windows: BTreeSet<u32>,
 
@@ -73,15 +78,15 @@ impl<T: Transport> Endpoint<T> {
     pub fn create(adapter: &Arc<Adapter<T>>, handles: PartHandles, attributes: Attributes) -> Result<Handle> {
         let parts = Parts::find(adapter, handles)?;
         let handle = Self::insert(&adapter.group, |handle| {
-            let queues = Queues::new(handle, &parts, &attributes)?;
+            let queues = Self::new_queues(handle, &parts, &attributes)?;
             let mut endpoint = Self {
                 takes_requests: [None, None],
                 takes_receives: None,
                 max_request_segments: 0,
                 max_receive_segments: 0,
                 max_length: 0,
-                requests: WorkQueue::new(0, 0),
-                receives: WorkQueue::new(0, 0),
+                requests: WorkQueue::new(0, 0)?,
+                receives: WorkQueue::new(0, 0)?,
                 queues: None,
                 counters: EndpointCounters::default(),
                 handle,
@@ -97,6 +102,7 @@ impl<T: Transport> Endpoint<T> {
                 private_data: PrivateData::new(&[]),
                 deadline: None,
                 draining: None,
+                probing: None,
                 windows: BTreeSet::new(),
                 held_buffers: 0,
                 hard_watermark: DAT_WATERMARK_INFINITE,
@@ -113,14 +119,18 @@ impl<T: Transport> Endpoint<T> {
         Ok(handle)
     }
 
+    /// All that [`Self::install`] takes. No object may be locked.
+    fn new_queues(handle: Handle, parts: &Parts<T>, attributes: &Attributes) -> Result<NewQueues<T>> {
+        let (shape, prefix) = (Shape::new(parts.handles, attributes), handle.compress() << HANDLE_SHIFT);
+        let work = [WorkQueue::new(shape.requests, prefix)?, WorkQueue::new(shape.receives, prefix | RECEIVE_LANE)?];
+        let queues = Queues::new(handle, parts, attributes)?;
+        require_memory("make an endpoint's queues").map(|()| (queues, work))
+    }
+
     /// Starts afresh on these queues, and returns the old ones.
-    fn install(&mut self, queues: Option<Queues<T>>) -> Option<Queues<T>> {
-        let shape = Shape::new(self.parts.handles, &self.attributes);
-        let prefix = self.handle.compress() << HANDLE_SHIFT;
-        for (queue, depth, lane) in
-            [(&mut self.requests, shape.requests, 0), (&mut self.receives, shape.receives, RECEIVE_LANE)]
-        {
-            let earlier = std::mem::replace(queue, WorkQueue::new(depth, prefix | lane));
+    fn install(&mut self, (queues, work): NewQueues<T>) -> Option<Queues<T>> {
+        for (queue, new) in [&mut self.requests, &mut self.receives].into_iter().zip(work) {
+            let earlier = std::mem::replace(queue, new);
             queue.succeed(&earlier);
         }
         let device = self.adapter.device();
@@ -248,7 +258,7 @@ impl<T: Transport> Endpoint<T> {
         let attributes = Attributes::check(&adapter, &old_attributes.overlaid(mask, &new.ep_attr), Error::argument(3))?;
         let parts = Parts::find(&adapter, handles)?;
         let reshaped = Shape::new(handles, &attributes) != Shape::new(old_handles, &old_attributes);
-        let queues = reshaped.then(|| Queues::new(handle, &parts, &attributes)).transpose()?;
+        let queues = reshaped.then(|| Self::new_queues(handle, &parts, &attributes)).transpose()?;
 
         let mut endpoint = Self::lock(handle)?;
         // Posted work cannot move to another queue pair.
@@ -275,7 +285,7 @@ impl<T: Transport> Endpoint<T> {
                 _ => return Err(endpoint.wrong_state()),
             }
         };
-        let queues = Queues::new(handle, &Parts::find(&adapter, handles)?, &attributes)?;
+        let queues = Self::new_queues(handle, &Parts::find(&adapter, handles)?, &attributes)?;
         let mut endpoint = Self::lock(handle)?;
         endpoint.install(queues);
         (endpoint.peer, endpoint.local_qualifier, endpoint.remote_qualifier) = Default::default();

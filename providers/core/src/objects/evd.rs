@@ -138,7 +138,7 @@ impl<T: Transport> Evd<T> {
             let mut queue = VecDeque::new();
             // Most adapters never have an asynchronous event.
             let room = if flags == DAT_EVD_ASYNC_FLAG { 0 } else { length as usize };
-            queue.try_reserve_exact(room).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
+            queue.try_reserve_exact(room)?;
             let create = || adapter.transport().create_completion_queue(handle.owner(), length);
             let (completions, consumer) = (flags & COMPLETION_STREAMS != 0).then(create).transpose()?.unzip();
             let (reserved, watchers) = Default::default();
@@ -179,7 +179,15 @@ impl<T: Transport> Evd<T> {
         Some(oldest)
     }
 
+    /// There always is, up to the consumer's length.
+    pub(super) fn has_room(&mut self) -> bool {
+        self.queue.try_reserve(1).is_ok() || self.queue.try_reserve_exact(1).is_ok()
+    }
+
     pub(super) fn enqueue(&mut self, mut event: Event, shared_receive: Option<SharedReceive>) {
+        if !self.has_room() {
+            return self.report_overflow("an event is lost, since there is no memory for more");
+        }
         event.0.evd_handle = self.link.handle.raw();
         self.queued_requests += u32::from(event.request().is_some());
         self.queue.push_back((event, shared_receive));
@@ -293,7 +301,7 @@ impl<T: Transport> Locked<Evd<T>> {
 
     /// For work that is posted after its connection ended.
     pub fn push_flushed(&mut self, event: Event) -> Result<()> {
-        require(self.queued() < self.backlog_limit(), Error::resources(DAT_RESOURCE_MEMORY))?;
+        require(self.queued() < self.backlog_limit() && self.has_room(), Error::NO_MEMORY)?;
         self.push(event);
         Ok(())
     }

@@ -33,6 +33,18 @@ impl<T: Transport> Endpoint<T> {
         Ok((endpoint.state(), endpoint.receives.is_empty(), endpoint.requests.is_empty()))
     }
 
+    /// Posts a marker, whose failure breaks the connection whether or not the consumer polls.
+    pub fn probe_peer(handle: Handle) {
+        let Ok(mut endpoint) = Self::lock(handle) else { return };
+        let Some(evd) = endpoint.parts.request_evd.clone().or(endpoint.parts.receive_evd.clone()) else { return };
+        if endpoint.requests.markers() == 0 {
+            endpoint.post_marker();
+        }
+        endpoint.probing = Some(Watch::new(&evd));
+        drop(endpoint);
+        Evd::<T>::refresh(evd.handle);
+    }
+
     /// After a create or a modify. Zeroed attributes are common, so there 0 means no watermark.
     pub fn watch_attribute_watermark(handle: Handle) -> Result<()> {
         let marks =

@@ -122,7 +122,13 @@ impl<T: Transport> Endpoint<T> {
 
     /// Makes sure that a completion will tell when all requests so far are done.
     pub fn mark_requests(&mut self) {
-        if self.halted || self.is_datagram() || !self.requests.ends_suppressed() {
+        if self.requests.ends_suppressed() {
+            self.post_marker();
+        }
+    }
+
+    pub(super) fn post_marker(&mut self) {
+        if self.halted || self.is_datagram() {
             return;
         }
         let (id, operation) = (self.requests.next_id(), Operation::Write(Remote::default()));

@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use dapl_os::Lock;
@@ -11,7 +11,7 @@ use super::work_queue::{HANDLE_SHIFT, QUEUE_FULL, SHARED_LANE, measure};
 use super::zone::Zone;
 use crate::handles::{Handle, Kind, Locked, kind, unused};
 use crate::seams::transport::{MAX_SEGMENTS, Segment, Transport};
-use crate::seams::{Error, Result, require, within};
+use crate::seams::{Error, Result, require, require_memory, within};
 use crate::shared::adapter::Adapter;
 
 /// What the endpoints of an SRQ hold.
@@ -19,7 +19,7 @@ pub(crate) struct SharedQueue<T: Transport> {
     pub queue: T::SharedQueue,
     pub handle: Handle,
     /// The endpoints on one EVD share one reservation, since they share the receives.
-    reservations: Lock<HashMap<Handle, Weak<Reservation<T>>>>,
+    reservations: Lock<BTreeMap<Handle, Weak<Reservation<T>>>>,
     pub zone: Arc<Zone<T>>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Srq<T: Transport> {
     /// Completed receives whose events are still in an EVD's own queue.
     pub undelivered: u32,
     /// By queue number.
-    pub endpoints: HashMap<u32, Handle>,
+    pub endpoints: BTreeMap<u32, Handle>,
     shared: Arc<SharedQueue<T>>,
 }
 kind!(Srq, DAT_HANDLE_TYPE_SRQ, DAT_INVALID_HANDLE_SRQ);
@@ -73,13 +73,18 @@ impl<T: Transport> Srq<T> {
             let (cookies, vacant, endpoints) = Default::default();
             let mut srq =
                 Self { cookies, vacant, depth, max_segments, low_watermark, undelivered: 0, endpoints, shared };
+            srq.reserve_places(depth)?;
             srq.add_places(depth);
             Ok(srq)
         })
     }
 
+    fn reserve_places(&mut self, total: u32) -> Result<()> {
+        self.vacant.try_reserve_exact(total as usize - self.vacant.len())?;
+        Ok(self.cookies.try_reserve_exact(total as usize - self.cookies.len())?)
+    }
+
     fn add_places(&mut self, total: u32) {
-        self.vacant.reserve_exact(total as usize - self.vacant.len());
         self.vacant.extend((self.cookies.len() as u32..total).rev());
         self.cookies.resize(total as usize, None);
     }
@@ -134,6 +139,8 @@ impl<T: Transport> Srq<T> {
         require(depth >= needed, Error::state(DAT_INVALID_STATE_SRQ_IN_USE))?;
         let added = depth.saturating_sub(self.cookies.len() as u32);
         if added > 0 {
+            require_memory("resize an SRQ")?;
+            self.reserve_places(depth)?;
             self.adapter().transport().grow_shared_queue(&self.shared.queue, depth)?;
             self.add_places(depth);
         }

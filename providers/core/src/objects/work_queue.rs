@@ -80,10 +80,10 @@ pub(crate) struct WorkQueue {
 }
 
 impl WorkQueue {
-    pub fn new(depth: u32, id_prefix: u64) -> Self {
+    pub fn new(depth: u32, id_prefix: u64) -> Result<Self> {
         let count = (depth + MAX_MARKERS).next_power_of_two();
-        let entries = vec![Posted::default(); count as usize].into();
-        Self { entries, mask: count - 1, first: 0, next: 0, depth, markers: [None; _], id_prefix }
+        let entries = dapl_os::memory::filled(Posted::default(), count as usize)?.into();
+        Ok(Self { entries, mask: count - 1, first: 0, next: 0, depth, markers: [None; _], id_prefix })
     }
 
     /// Goes on numbering after `earlier`, so that a late completion of its work matches nothing here.
@@ -182,8 +182,8 @@ mod tests {
 
     #[test]
     fn a_completion_frees_the_suppressed_work_before_it_across_the_wrap() {
-        let mut queue = WorkQueue::new(3, 0);
-        queue.succeed(&WorkQueue { next: u32::MAX - 1, ..WorkQueue::new(0, 0) });
+        let mut queue = WorkQueue::new(3, 0).unwrap();
+        queue.succeed(&WorkQueue { next: u32::MAX - 1, ..WorkQueue::new(0, 0).unwrap() });
         queue.push(posted(1, false));
         queue.push(posted(2, false));
         let id = queue.next_id() as u32;
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_marker_takes_none_of_the_consumers_room() {
-        let mut queue = WorkQueue::new(2, 0);
+        let mut queue = WorkQueue::new(2, 0).unwrap();
         queue.push(posted(1, false));
         assert!(queue.ends_suppressed());
         queue.push_marker();

@@ -1,6 +1,6 @@
 //! Listening sockets, for the connectors that take requests on streams, and the limits on callers that say nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::time::{Duration, Instant};
@@ -11,13 +11,16 @@ use dat_api::trace;
 
 use super::connector::LinkId;
 
-/// Callers that have not brought a whole request: how many we keep, dropping the oldest, and for how long.
+/// Callers that have not brought a whole request: how many we keep, and for how long. Others wait in the kernel.
 const MAX_HALF_OPEN: usize = 256;
 const REQUEST_TIME: Duration = Duration::from_secs(10);
+/// After this long a caller must make room for others. Its time in the kernel counts, so a crowd of any size that says
+/// nothing holds an honest caller back for no longer.
+pub const GRACE: Duration = Duration::from_secs(2);
 /// Callers taken from one listener before others get their turn.
 const BATCH: usize = 32;
 /// How long a listener rests when we cannot accept. Its callers wait in the kernel meanwhile.
-const REST: Duration = Duration::from_millis(100);
+const REST: Duration = Duration::from_millis(10);
 
 pub enum Admission {
     /// The socket is watched for reading, with the link as its token. A local socket has no address.
@@ -36,16 +39,28 @@ pub struct Acceptor {
     resume_at: Option<Instant>,
     /// The last accept failed, and that has been said.
     failing: bool,
-    /// Oldest first, with their deadlines.
+    /// When each connected, and the same in that order.
     half_open: BTreeMap<LinkId, Instant>,
+    by_age: BTreeSet<(Instant, LinkId)>,
     last_token: u64,
     watcher: Watcher,
 }
 
 impl Acceptor {
     pub fn new(watcher: Watcher) -> Self {
-        let (listeners, tokens, ready, paused, half_open) = Default::default();
-        Self { listeners, tokens, ready, paused, resume_at: None, failing: false, half_open, last_token: 0, watcher }
+        let (listeners, tokens, ready, paused, half_open, by_age) = Default::default();
+        Self {
+            listeners,
+            tokens,
+            ready,
+            paused,
+            resume_at: None,
+            failing: false,
+            half_open,
+            by_age,
+            last_token: 0,
+            watcher,
+        }
     }
 
     /// Links and listeners share the watcher's tokens.
@@ -73,12 +88,12 @@ impl Acceptor {
     }
 
     /// The link has brought its request, or is gone.
-    pub fn settle(&mut self, link: LinkId) {
-        self.half_open.remove(&link);
+    pub fn forget(&mut self, link: LinkId) {
+        self.half_open.remove(&link).inspect(|since| _ = self.by_age.remove(&(*since, link)));
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.half_open.values().next().copied().into_iter().chain(self.resume_at).min()
+        self.by_age.first().map(|(since, _)| *since + REQUEST_TIME).into_iter().chain(self.resume_at).min()
     }
 
     /// Starts a turn. Call [`Acceptor::admit`] until it gives nothing, acting on each answer in between.
@@ -93,43 +108,46 @@ impl Acceptor {
         self.listeners.get(&token).inspect(|(socket, _)| _ = self.watcher.change(socket, token, interest));
     }
 
-    fn drop_oldest(&mut self) -> Option<Admission> {
-        self.half_open.pop_first().map(|(link, _)| Admission::Overdue(link))
+    fn older_than(&mut self, age: Duration, now: Instant) -> Option<Admission> {
+        let &(_, link) = self.by_age.first().filter(|(since, _)| *since + age <= now)?;
+        self.forget(link);
+        Some(Admission::Overdue(link))
     }
 
     pub fn admit(&mut self, now: Instant) -> Option<Admission> {
-        if self.half_open.len() > MAX_HALF_OPEN || self.half_open.values().next().is_some_and(|due| *due <= now) {
-            return self.drop_oldest();
+        if let Some(overdue) = self.older_than(REQUEST_TIME, now) {
+            return Some(overdue);
         }
         loop {
             let (token, left) = self.ready.pop()?;
             let Some(&(ref listener, qualifier)) = self.listeners.get(&token).filter(|_| left > 0) else { continue };
-            match net::accept(listener) {
-                Ok((socket, address)) => {
+            let shortage = match (self.half_open.len() < MAX_HALF_OPEN).then(|| net::accept(listener)) {
+                Some(Ok((socket, address))) => {
                     let link = self.new_link();
                     self.ready.push((token, left - 1));
                     self.failing = false;
-                    if self.watcher.add(&socket, link.0, Interest::Read).is_ok() {
-                        self.half_open.insert(link, now + REQUEST_TIME);
-                        return Some(Admission::Caller { link, socket, address, qualifier });
+                    if self.watcher.add(&socket, link.0, Interest::Read).is_err() {
+                        continue;
                     }
+                    let waited =
+                        net::tcp_state(&socket).ok().and_then(|it| now.checked_sub(it.since_sending.min(GRACE)));
+                    self.half_open.insert(link, waited.unwrap_or(now));
+                    self.by_age.insert((waited.unwrap_or(now), link));
+                    return Some(Admission::Caller { link, socket, address, qualifier });
                 }
-                Err(error) if !dapl_os::is_shortage(&error) => {}
-                // A silent caller makes room.
-                Err(_) if !self.half_open.is_empty() => return self.drop_oldest(),
-                Err(error) => {
-                    if !std::mem::replace(&mut self.failing, true) {
-                        trace!(
-                            trace::ERROR,
-                            "requests for qualifier {qualifier} must wait: {}",
-                            dapl_os::explain(&error)
-                        );
-                    }
-                    self.watch(token, Interest::Paused);
-                    self.paused.push(token);
-                    self.resume_at.get_or_insert(now + REST);
-                }
+                Some(Err(error)) if !dapl_os::is_shortage(&error) => continue,
+                other => other.and_then(Result::err),
+            };
+            if let Some(overdue) = self.older_than(GRACE, now) {
+                self.ready.push((token, left));
+                return Some(overdue);
             }
+            if let Some(error) = shortage.filter(|_| !std::mem::replace(&mut self.failing, true)) {
+                trace!(trace::ERROR, "requests for qualifier {qualifier} must wait: {}", dapl_os::explain(&error));
+            }
+            self.watch(token, Interest::Paused);
+            self.paused.push(token);
+            self.resume_at.get_or_insert(now + REST);
         }
     }
 }

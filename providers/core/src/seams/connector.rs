@@ -47,6 +47,8 @@ pub enum Report<T: Transport> {
     Established { link: LinkId, private_data: Vec<u8> },
     /// A datagram peer is known, and the link is gone. On the passive side the core supplies the private data.
     Resolved { link: LinkId, route: T::Route, queue_number: u32, peer: Address, private_data: Vec<u8> },
+    /// The peer's process does not answer. Its device still does if it is only stopped, so the core asks that.
+    Silent { link: LinkId },
     /// The link is gone, also if its request was still unanswered. The private data is a rejection's.
     Ended { link: LinkId, ending: Ending, private_data: Vec<u8> },
 }

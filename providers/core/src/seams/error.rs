@@ -1,5 +1,6 @@
 //! A failed call's status code.
 
+use std::collections::TryReserveError;
 use std::num::NonZero;
 
 use dat_api::*;
@@ -12,6 +13,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub const NOT_SUPPORTED: Self = Self::new(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE);
+    pub const NO_MEMORY: Self = Self::resources(DAT_RESOURCE_MEMORY);
 
     pub const fn new(kind: DAT_RETURN_TYPE, subtype: DAT_RETURN_SUBTYPE) -> Self {
         Self::from_status(error(kind, subtype))
@@ -46,6 +48,22 @@ impl Error {
     pub const fn is(self, kind: DAT_RETURN_TYPE) -> bool {
         self.status() & DAT_TYPE_MASK == kind
     }
+}
+
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        trace!(trace::ERROR, "there is no memory for a queue of that length");
+        Self::NO_MEMORY
+    }
+}
+
+/// For whatever would keep memory: see [`dapl_os::memory`].
+pub(crate) fn require_memory(what: &str) -> Result<()> {
+    if dapl_os::memory::is_short() {
+        trace!(trace::ERROR, "cannot {what}: this process has run out of memory; check `ulimit -v` and `ulimit -d`");
+        return Err(Error::NO_MEMORY);
+    }
+    Ok(())
 }
 
 /// Fails with `error` unless the condition holds.

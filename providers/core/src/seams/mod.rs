@@ -9,4 +9,4 @@ pub mod transport;
 
 pub use address::Address;
 pub use error::{Error, Result};
-pub(crate) use error::{require, within};
+pub(crate) use error::{require, require_memory, within};

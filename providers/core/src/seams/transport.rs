@@ -283,6 +283,11 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// soon after, as flushed. The core posts nothing more, and itself flushes what a device forgets.
     fn halt(&self, queue_pair: &Self::QueuePair);
 
+    /// False if the peer's process is known to have done nothing since the last call, as when it is stopped.
+    fn peer_may_run(_queue_pair: &Self::QueuePair) -> bool {
+        true
+    }
+
     /// Lets a transport with no device move traffic on the caller's time. Every DAT call that polls makes it,
     /// and names the queue that it takes one completion from next, if it does.
     #[inline(always)]

@@ -70,7 +70,7 @@ pub(crate) struct Adapter<T: Transport> {
     /// Bound RMRs, by remote key.
     pub windows: Lock<BTreeMap<u32, Handle>>,
     pub deferred: Lock<Vec<Deferred>>,
-    pub agents: Agents,
+    pub agents: Arc<Agents>,
     pub control: Lock<Connections<T>>,
     /// Tells its connector's descriptors from those of the context's other adapters.
     pub index: u16,
@@ -96,7 +96,7 @@ impl<T: Transport> Adapter<T> {
             counter_baseline: Lock::default(),
             windows: Lock::default(),
             deferred: Lock::default(),
-            agents: Agents::default(),
+            agents: Arc::default(),
             control: Lock::new(Connections { connector, links, listeners, qualifiers_tried, timers, next_turn }),
             index,
             context,

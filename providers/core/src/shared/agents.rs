@@ -1,9 +1,9 @@
 //! Calling the agents of an adapter's CNOs. An agent may block, so it never runs on the event thread.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-use dapl_os::{Lock, Thread};
+use dapl_os::{Lock, Signal, Thread};
 use dat_api::*;
 
 use crate::handles::Handle;
@@ -22,51 +22,58 @@ impl Agent {
     }
 }
 
-/// With the EVD that triggered.
-type Call = (Agent, Handle);
+#[derive(Default)]
+struct State {
+    /// Each with the EVD that triggered.
+    calls: VecDeque<(Agent, Handle)>,
+    /// From the adapter's first agent on.
+    thread: Option<Thread>,
+    stopped: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct Agents {
-    /// From the adapter's first agent on.
-    caller: Lock<Option<(mpsc::Sender<Call>, Thread)>>,
-    stopped: Arc<AtomicBool>,
+    state: Lock<State>,
+    changed: Signal,
 }
 
 impl Agents {
     /// An agent is about to be installed.
-    pub fn start(&self) -> Result<()> {
-        let mut caller = self.caller.lock();
-        if caller.is_some() || self.stopped.load(SeqCst) {
-            return Ok(());
+    pub fn start(self: &Arc<Self>) -> Result<()> {
+        let (mut state, this) = (self.state.lock(), self.clone());
+        if state.thread.is_none() && !state.stopped {
+            state.thread = Some(Thread::spawn(c"dapl-agents", move || this.run()).map_err(|error| {
+                trace!(trace::ERROR, "cannot start a thread for a CNO's agent: {error}");
+                Error::NO_MEMORY
+            })?);
         }
-        let ((sender, calls), stopped) = (mpsc::channel::<Call>(), self.stopped.clone());
-        let thread = Thread::spawn("dapl-agents", move || {
-            for (agent, evd) in calls.iter().take_while(|_| !stopped.load(SeqCst)) {
-                // SAFETY: the consumer gave us this function to be called with this data.
-                unsafe { (agent.function)(agent.data as DAT_PVOID, evd.raw()) }
-            }
-        });
-        let thread = thread.map_err(|error| {
-            trace!(trace::ERROR, "cannot start a thread for a CNO's agent: {error}");
-            Error::resources(DAT_RESOURCE_MEMORY)
-        })?;
-        *caller = Some((sender, thread));
         Ok(())
     }
 
-    pub fn call_soon(&self, agent: Agent, evd: Handle) {
-        if let Some((sender, _)) = &*self.caller.lock() {
-            let _ = sender.send((agent, evd));
+    fn run(&self) {
+        while let Some(mut state) = Some(self.state.lock()).filter(|state| !state.stopped) {
+            let next = state.calls.pop_front().ok_or_else(|| self.changed.sleep(None));
+            drop(state);
+            match next {
+                // SAFETY: the consumer gave us this function to be called with this data.
+                Ok((agent, evd)) => unsafe { (agent.function)(agent.data as DAT_PVOID, evd.raw()) },
+                Err(sleep) => sleep.run(),
+            }
         }
+    }
+
+    pub fn call_soon(&self, agent: Agent, evd: Handle) {
+        self.state.lock().calls.push_back((agent, evd));
+        self.changed.wake_all();
     }
 
     /// Drops the calls that have not begun, and waits for one that has. An agent may do this itself.
     pub fn stop(&self) {
-        self.stopped.store(true, SeqCst);
-        let caller = self.caller.lock().take();
-        if let Some((sender, thread)) = caller {
-            drop(sender);
-            thread.join();
-        }
+        let mut state = self.state.lock();
+        state.stopped = true;
+        let thread = state.thread.take();
+        drop(state);
+        self.changed.wake_all();
+        thread.into_iter().for_each(Thread::join);
     }
 }

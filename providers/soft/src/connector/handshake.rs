@@ -5,15 +5,16 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use dapl_cm::Refusal;
-use dapl_cm::soft::{self, Action, Phase, Session, Terms, Trouble};
+use dapl_cm::soft::{self, Action, Key, KeyFault, Nonce, Phase, Session, Terms, Trouble};
 use dapl_core::Address;
 use dapl_core::connector::{Ending, LinkId, Report, Reports};
 use dapl_core::counters::AdapterCounters;
 use dapl_core::transport::Service;
-use dapl_os::net::{self, Stream, TcpKeepalive};
+use dapl_os::net::{self, Stream};
 use dapl_os::{Interest, Mapping, PrivateFd, Process, Watcher, local};
 use dat_api::*;
 
@@ -22,18 +23,6 @@ use crate::device::{Device, Route};
 use crate::engine::Engine;
 use crate::params::Params;
 use crate::shm::{Peer, Segment, SharedPipe, Side};
-
-pub fn patience() -> Duration {
-    Duration::from_millis(settings::SOFT_TIMEOUT_MS.value())
-}
-
-/// A socket for this qualifier at this address, and its port there.
-pub fn tcp(mut address: SocketAddr, qualifier: u64) -> io::Result<(Stream, SocketAddr)> {
-    let second = Duration::from_secs(1);
-    let keepalive = TcpKeepalive::new().with_time((patience() / 2).max(second)).with_interval(second);
-    address.set_port(soft::tcp_port(qualifier));
-    Ok((net::tcp(address, &keepalive, Some(patience()))?, address))
-}
 
 pub fn local_name(address: SocketAddr, qualifier: u64) -> String {
     format!("dapl-soft/{}/{qualifier}", address.ip())
@@ -61,6 +50,24 @@ pub struct Host {
     pub engine: Arc<Engine>,
     pub watcher: Watcher,
     pub counters: Arc<AdapterCounters>,
+    pub key: Option<Key>,
+    /// A port scan must not fill a job's output.
+    pub warned_of_key: AtomicBool,
+}
+
+impl Host {
+    /// A socket for this qualifier at this address, and its port there.
+    pub fn tcp(&self, mut address: SocketAddr, qualifier: u64) -> io::Result<(Stream, SocketAddr)> {
+        let socket = net::tcp(address, self.engine.outage)?;
+        // For the handshake, whose messages even a stopped peer's kernel takes. The kernel's pauses double.
+        socket.set_tcp_user_timeout(Some(2 * self.engine.outage))?;
+        address.set_port(soft::tcp_port(qualifier));
+        Ok((socket, address))
+    }
+
+    pub fn nonce(&self) -> io::Result<Nonce> {
+        self.key.as_ref().map_or(Ok(Nonce::default()), |_| dapl_os::random())
+    }
 }
 
 pub struct Handshake {
@@ -68,11 +75,15 @@ pub struct Handshake {
     pub timer: Option<Instant>,
     pub end: Option<End>,
     pub socket: Option<Stream>,
-    /// These four are only for a local socket.
+    /// These five are only for a local socket.
     pub process: Option<Process>,
     descriptors: Vec<PrivateFd>,
     segment: Option<Mapping<Segment>>,
+    segment_fd: Option<PrivateFd>,
     other: Option<Peer>,
+    /// Too many descriptors are in flight.
+    tcp_only: bool,
+    peer_has_credits: bool,
     peer: SocketAddr,
     peer_queue: u32,
     link: LinkId,
@@ -90,9 +101,26 @@ impl Drop for Handshake {
 
 impl Handshake {
     pub fn new(host: Arc<Host>, link: LinkId, session: Session, mut peer: SocketAddr) -> Self {
-        let (timer, end, socket, process, descriptors, segment, other) = Default::default();
+        let (timer, end, socket, process, descriptors, segment, segment_fd, other, tcp_only, peer_has_credits) =
+            Default::default();
         peer.set_port(0);
-        Self { session, timer, end, socket, process, descriptors, segment, other, peer, peer_queue: 0, link, host }
+        Self {
+            session,
+            timer,
+            end,
+            socket,
+            process,
+            descriptors,
+            segment,
+            segment_fd,
+            other,
+            tcp_only,
+            peer_has_credits,
+            peer,
+            peer_queue: 0,
+            link,
+            host,
+        }
     }
 
     fn take_socket(&mut self) -> Option<Stream> {
@@ -116,28 +144,42 @@ impl Handshake {
 
     /// The outer error is a lack of resources.
     pub fn dial(&mut self) -> io::Result<Step> {
-        if self.request_locally()? {
-            return Ok(Ok(None));
+        if self.connect_locally()? {
+            return Ok(self.greet());
         }
-        let (socket, address) = tcp(self.peer, self.session.qualifier())?;
+        let (socket, address) = self.host.tcp(self.peer, self.session.qualifier())?;
         let attempt = net::dial(&socket, address);
         self.set_socket(socket, Interest::Write)?;
-        Ok(attempt.map(|()| None).map_err(Trouble::from))
+        Ok(attempt.map_err(Trouble::from).and_then(|()| self.hear()))
     }
 
-    /// Sends the request at once, if the peer is on this host and may share our memory.
-    fn request_locally(&mut self) -> io::Result<bool> {
-        let name = self.host.params.shared_memory.then(|| local_name(self.peer, self.session.qualifier()));
+    /// Returns whether the peer is on this host and may share our memory.
+    fn connect_locally(&mut self) -> io::Result<bool> {
+        let wanted = self.host.params.shared_memory && !self.tcp_only;
+        let name = wanted.then(|| local_name(self.peer, self.session.qualifier()));
         let Some((socket, process)) = name.map_or(Ok(None), |name| local::connect(&name))? else { return Ok(false) };
         let (segment, fd) = Mapping::create()?;
-        // TCP finds out what became of a listener that has just gone, and needs no descriptors in flight.
-        if local::send(&socket, &self.session.request(), &[&fd, &self.host.engine.doorbell_fd]).is_err() {
-            return Ok(false);
+        (self.process, self.segment, self.segment_fd) = (Some(process), Some(segment), Some(fd));
+        self.set_socket(socket, Interest::Read).map(|()| true)
+    }
+
+    fn greet(&mut self) -> Step {
+        Ok(Some(self.session.connected(self.host.nonce()?)))
+    }
+
+    /// On a local socket it brings the segment and our doorbell.
+    fn request(&mut self, bytes: &[u8]) -> Step {
+        let socket = self.socket.as_ref().ok_or(Trouble::Closed)?;
+        match self.segment_fd.take() {
+            Some(fd) => local::send(socket, bytes, &[&fd, &self.host.engine.doorbell_fd]).map_err(|error| {
+                self.tcp_only = !matches!(error.into(), Trouble::Closed);
+                Trouble::Closed
+            })?,
+            None => local::send(socket, bytes, &[])?,
         }
-        (self.process, self.segment) = (Some(process), Some(segment));
         self.session.requested();
         self.count(&[DCNT_IA_CM_REQ_TX]);
-        self.set_socket(socket, Interest::Read).map(|()| true)
+        Ok(None)
     }
 
     /// The socket may be ready.
@@ -145,14 +187,13 @@ impl Handshake {
         let Some(socket) = &self.socket else { return Ok(None) };
         if self.session.is_dialing() {
             socket.take_error()?.map_or(Ok(()), Err)?;
-            // A listener on this host may have opened between our two tries.
-            if socket.peer_addr().is_ok() && !self.request_locally()? {
-                self.send(&self.session.request(), false)?;
-                self.session.requested();
-                self.count(&[DCNT_IA_CM_REQ_TX]);
-                self.socket.iter().try_for_each(|it| self.host.watcher.change(it, self.link.0, Interest::Read))?;
+            if socket.peer_addr().is_err() {
+                return Ok(None);
             }
-            return Ok(None);
+            self.host.watcher.change(socket, self.link.0, Interest::Read)?;
+            // A listener on this host may have opened between our two tries.
+            self.connect_locally()?;
+            return self.greet();
         }
         let mut bytes = [0; soft::MAX_MESSAGE_LENGTH];
         loop {
@@ -169,7 +210,7 @@ impl Handshake {
 
     /// Takes the peer's terms, and on a local socket its memory: the segment with a request, and then its doorbell.
     fn meet(&mut self, terms: &Terms) -> Result<(), Trouble> {
-        self.peer_queue = terms.datagram_queue.unwrap_or(0);
+        (self.peer_queue, self.peer_has_credits) = (terms.datagram_queue.unwrap_or(0), terms.credits);
         let (Some(process), mut descriptors) = (self.process, std::mem::take(&mut self.descriptors)) else {
             return Ok(());
         };
@@ -190,8 +231,11 @@ impl Handshake {
             Action::Pause => {
                 self.count(&[DCNT_IA_CM_ERR_REQ_RETRY]);
                 self.take_socket();
+                (self.process, self.descriptors, self.segment, self.segment_fd) = Default::default();
                 return Ok(None);
             }
+            Action::Send(bytes) => return Ok(self.send(&bytes, false).map(|()| None)?),
+            Action::Request(bytes) => return self.request(&bytes),
             Action::Requested(terms) => {
                 self.meet(&terms)?;
                 self.count(&[DCNT_IA_CM_REQ_RX]);
@@ -232,6 +276,9 @@ impl Handshake {
         trace!(trace::CM, "the way to {peer} is {}", if self.process.is_some() { "shared memory" } else { "TCP" });
         let parts = self.end.take().zip(self.take_socket()).ok_or(ErrorKind::NotConnected.into());
         let attached = parts.and_then(|(end, socket)| {
+            if self.peer_has_credits {
+                end.channel().use_credits();
+            }
             match self.segment.take().zip(self.other.take()) {
                 Some((segment, other)) => {
                     self.host.engine.attach_shared(end.channel(), SharedPipe::new(segment, side, other, socket), peer)
@@ -264,6 +311,16 @@ impl Handshake {
                 format!("it speaks version {theirs} of the protocol, and we speak {}", soft::VERSION)
             }
             Trouble::Misdirected => "it wants another qualifier of the same TCP port".into(),
+            Trouble::Key(KeyFault::Differs) => "its DAPL_SOFT_KEY differs from ours; give both sides the same".into(),
+            Trouble::Key(KeyFault::OnlyHere) => {
+                "DAPL_SOFT_KEY is set here, as by `datctl run`, but not there; set it on both sides, or on neither"
+                    .into()
+            }
+            Trouble::Key(KeyFault::OnlyThere) => {
+                "DAPL_SOFT_KEY is set there, as by `datctl run`, but not here; set it on both sides, or on neither"
+                    .into()
+            }
+            Trouble::Overdue => "it has brought no request".into(),
             Trouble::Os(error) if error.kind() == ConnectionRefused => format!(
                 "nothing listens on TCP port {}; check that the peer has started and uses the soft provider on that address",
                 soft::tcp_port(qualifier)
@@ -282,14 +339,18 @@ impl Handshake {
             }
             Phase::Accepted => trace!(trace::WARN, "{peer} did not confirm the connection that we accepted: {cause}"),
             Phase::Called => {
-                // A port scan is not worth a line; a lack on our side, or a newer peer, is.
-                let ours = matches!(trouble, Trouble::Version(_)) || error.is_some_and(dapl_os::is_shortage);
+                // A port scan is not worth a line; a lack on our side, a newer peer or a first wrong key is.
+                let is_short = error.is_some_and(dapl_os::is_shortage);
+                let is_news = match trouble {
+                    Trouble::Key(_) => !self.host.warned_of_key.swap(true, Relaxed),
+                    other => is_short || matches!(other, Trouble::Version(_)),
+                };
                 trace!(
-                    if ours { trace::ERROR } else { trace::CM_WARN },
+                    if is_news { trace::ERROR } else { trace::CM_WARN },
                     "dropping {peer} from qualifier {qualifier}: {cause}"
                 );
-                if ours || matches!(trouble, Trouble::Misdirected) {
-                    let _ = self.send(&soft::rejection(Refusal::Provider), false);
+                if let Some(words) = trouble.last_words().or(is_short.then(|| soft::rejection(Refusal::Provider))) {
+                    let _ = self.send(&words, false);
                 }
             }
         }

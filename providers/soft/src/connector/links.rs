@@ -1,13 +1,13 @@
 //! An adapter's listeners, its handshakes and their timers.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use dapl_cm::Refusal;
-use dapl_cm::soft::{self, MAX_PRIVATE_DATA, Session, Terms};
+use dapl_cm::soft::{self, Key, MAX_PRIVATE_DATA, Session, Terms};
 use dapl_core::acceptor::{Acceptor, Admission};
 use dapl_core::connector::*;
 use dapl_core::transport::Service;
@@ -15,13 +15,13 @@ use dapl_core::{Address, Error, Result};
 use dapl_os::{Ready, local, net};
 use dat_api::*;
 
-use super::handshake::{End, Handshake, Host, Step, local_name, patience, tcp};
+use super::handshake::{End, Handshake, Host, Step, local_name};
 use crate::device::{Device, QueuePair, Route};
 use crate::engine::Engine;
 use crate::params::Params;
 
 pub struct SoftConnector {
-    handshakes: HashMap<LinkId, Handshake>,
+    handshakes: BTreeMap<LinkId, Handshake>,
     timers: BTreeSet<(Instant, LinkId)>,
     acceptor: Acceptor,
     host: Arc<Host>,
@@ -34,8 +34,10 @@ fn shortage(what: &str, error: &io::Error) -> Error {
 
 impl SoftConnector {
     pub fn new(params: Params, engine: Arc<Engine>, Opening { watcher, counters, .. }: Opening) -> Self {
-        let (acceptor, host) = (Acceptor::new(watcher.clone()), Arc::new(Host { params, engine, watcher, counters }));
-        Self { handshakes: HashMap::new(), timers: BTreeSet::new(), acceptor, host }
+        let (acceptor, key) =
+            (Acceptor::new(watcher.clone()), settings::SOFT_KEY.text().map(|it| Key::new(it.as_bytes())));
+        let host = Arc::new(Host { params, engine, watcher, counters, key, warned_of_key: false.into() });
+        Self { handshakes: BTreeMap::new(), timers: BTreeSet::new(), acceptor, host }
     }
 
     fn end_and_terms(&self, local: &LocalEnd<Device>, private_data: &[u8]) -> Result<(End, Terms)> {
@@ -45,7 +47,16 @@ impl SoftConnector {
         };
         let datagram_queue = if let End::Route(_, number) = end { Some(number) } else { None };
         let (channel, address) = (end.channel().index, Address::from(self.host.params.address).0);
-        Ok((end, Terms { channel, address, datagram_queue, private_data: private_data.into() }))
+        Ok((
+            end,
+            Terms {
+                channel,
+                address,
+                datagram_queue,
+                credits: datagram_queue.is_none(),
+                private_data: private_data.into(),
+            },
+        ))
     }
 
     /// Takes a step and all that follows from it, then drops the handshake or keeps it as its session says.
@@ -53,8 +64,10 @@ impl SoftConnector {
         let Some(handshake) = self.handshakes.get_mut(&link) else { return };
         let mut step = first(handshake);
         while let Some(action) = step.unwrap_or_else(|trouble| handshake.session.fail(trouble, Instant::now())) {
-            self.acceptor.settle(link);
             step = handshake.act(action, reports);
+        }
+        if !handshake.session.is_half_open() {
+            self.acceptor.forget(link);
         }
         if let Some(old) = std::mem::replace(&mut handshake.timer, handshake.session.deadline()) {
             self.timers.remove(&(old, link));
@@ -69,17 +82,22 @@ impl SoftConnector {
         match admission {
             Admission::Caller { link, socket, address, qualifier } => {
                 let peer = address.unwrap_or(self.host.params.address);
-                let mut handshake = Handshake::new(self.host.clone(), link, Session::answer(qualifier), peer);
+                let Ok(nonce) = self.host.nonce() else { return self.acceptor.forget(link) };
+                let session = Session::answer(qualifier, self.host.key.clone(), nonce);
+                let mut handshake = Handshake::new(self.host.clone(), link, session, peer);
                 handshake.process = address.is_none().then(|| local::peer(&socket)).flatten();
                 handshake.socket = Some(socket);
                 // Another user's own library sees the same, and calls again over TCP.
                 if address.is_none() && handshake.process.is_none() {
-                    return self.acceptor.settle(link);
+                    return self.acceptor.forget(link);
                 }
                 self.handshakes.insert(link, handshake);
                 self.step(link, reports, Handshake::hear);
             }
-            Admission::Overdue(link) => self.step(link, reports, |it| Ok(it.hear()?.or_else(|| it.session.evict(now)))),
+            Admission::Overdue(link) => {
+                self.step(link, reports, Handshake::hear);
+                self.step(link, reports, |it| Ok(it.session.evict(now)));
+            }
         }
     }
 }
@@ -101,7 +119,7 @@ impl Connector<Device> for SoftConnector {
         let mut open = || {
             // First, so that a caller who finds the port can count on finding this too.
             let local = shared_memory.then(|| local::listen(&local_name(address, qualifier))).transpose()?;
-            let port = tcp(address, qualifier).and_then(|(socket, address)| net::listen(socket, address))?;
+            let port = self.host.tcp(address, qualifier).and_then(|(socket, address)| net::listen(socket, address))?;
             local.into_iter().chain([port]).try_for_each(|socket| self.acceptor.listen(qualifier, socket))
         };
         open().map_err(|error| match error.kind() {
@@ -134,7 +152,8 @@ impl Connector<Device> for SoftConnector {
         let is_mixed = local.service == Service::Connected && !self.host.engine.datagram_queues.is_empty();
         let qualifier = if is_mixed { qualifier & u64::from(u32::MAX) } else { qualifier };
         let ((end, terms), link) = (self.end_and_terms(&local, private_data)?, self.acceptor.new_link());
-        let mut handshake = Handshake::new(self.host.clone(), link, Session::dial(qualifier, terms), address);
+        let session = Session::dial(qualifier, terms, self.host.key.clone());
+        let mut handshake = Handshake::new(self.host.clone(), link, session, address);
         handshake.end = Some(end);
         let step = handshake.dial().map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
         self.handshakes.insert(link, handshake);
@@ -151,7 +170,7 @@ impl Connector<Device> for SoftConnector {
         self.host.counters.count(DCNT_IA_CM_REP_TX);
         self.step(link, reports, |handshake| {
             handshake.end = Some(end);
-            let reply = handshake.session.accept(&terms, Instant::now() + patience());
+            let reply = handshake.session.accept(&terms);
             Ok(reply.map_or(Ok(()), |reply| handshake.send(&reply, true)).map(|()| None)?)
         });
     }
@@ -181,8 +200,7 @@ impl Connector<Device> for SoftConnector {
             self.admit(admission, now, reports);
         }
         while let Some(&(_, link)) = self.timers.first().filter(|(due, _)| *due <= now) {
-            // If this process was stopped, what it waits for may be there already.
-            self.step(link, reports, |it| Ok(it.hear()?.or_else(|| it.session.expire(now))));
+            self.step(link, reports, |it| Ok(it.session.expire(now)));
         }
     }
 

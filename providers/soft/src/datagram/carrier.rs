@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dapl_os::Source;
+use dapl_os::{Source, memory};
 
 use super::queue::{Directory, MTU};
 use crate::frame::{HEADER, Header, kind};
@@ -35,7 +35,7 @@ impl Carrier {
     }
 
     pub fn queue(&mut self, queue_number: u32, payload: &[u8]) {
-        let fits = self.headers.len() * HEADER + self.payloads.len() < MAX_BACKLOG;
+        let fits = self.headers.len() * HEADER + self.payloads.len() < MAX_BACKLOG && !memory::is_short();
         if fits && self.headers.try_reserve(1).and(self.payloads.try_reserve(payload.len())).is_ok() {
             let length = payload.len() as u32;
             self.headers.push_back(Header { length, total: length, ..Header::control(kind::DATAGRAM, queue_number) });

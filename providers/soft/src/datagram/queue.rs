@@ -1,6 +1,6 @@
 //! A datagram queue pair, and the list of those that an adapter has.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use dapl_core::transport::{Access, Received, Segment};
@@ -18,7 +18,7 @@ const ROUTE_HEADER: usize = 40;
 
 /// An adapter's datagram queues, by number.
 #[derive(Default)]
-pub struct Directory(Lock<HashMap<u32, Weak<DatagramQueue>>>);
+pub struct Directory(Lock<BTreeMap<u32, Weak<DatagramQueue>>>);
 
 impl Directory {
     pub fn is_empty(&self) -> bool {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dapl_core::transport::Received;
 use dat_api::*;
 
+use super::credits::Credits;
 use super::requests::Requests;
 use crate::completions::CompletionQueue;
 use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS};
@@ -14,6 +15,9 @@ use crate::pipe::Fault;
 use crate::receives::Receives;
 
 pub(super) const READ_REVOKED: &str = "a read's region was freed before the read was answered";
+
+/// Polls for which new credit waits, in the hope that a message will carry it.
+const CREDIT_PATIENCE: u8 = 2;
 
 /// A read or an atomic of the peer's that we have yet to answer.
 #[derive(Clone, Copy)]
@@ -80,6 +84,9 @@ pub struct Connection {
     pub(super) response_lost: bool,
     /// We have asked for an acknowledgement that no request of ours would bring.
     pub(super) probed: bool,
+    /// A frame has come since the last ping.
+    pub(super) heard: bool,
+    pub(super) credits: Credits,
 
     pub(super) arriving: Option<Arriving>,
     pub(super) intake: Intake,
@@ -115,6 +122,8 @@ impl Connection {
             fetched: None,
             response_lost: false,
             probed: false,
+            heard: true,
+            credits: Credits::default(),
             arriving: None,
             intake: Intake::Open,
             executed: 0,
@@ -128,6 +137,23 @@ impl Connection {
             request_completions,
             receive_completions,
         }
+    }
+
+    pub fn use_credits(&mut self) {
+        self.credits.enable();
+        self.ack_owed = self.credits.are_low(&self.receives).then_some(0);
+    }
+
+    /// Puts what every frame tells the peer into one that is about to start.
+    #[inline(always)]
+    pub(super) fn stamp(&self, header: Header, done: u32) -> Header {
+        Header { done, credit: self.credits.grant(&self.receives), ..header }
+    }
+
+    /// That frame has started.
+    #[inline(always)]
+    pub(super) fn told(&mut self, credit: u16) {
+        (self.ack_owed, self.credits.given) = (None, credit);
     }
 
     #[inline(always)]
@@ -144,9 +170,14 @@ impl Connection {
     /// A receive may have been posted. Returns whether a waiting message got it, so that there is news to send.
     #[inline]
     pub fn retry_receive(&mut self) -> bool {
-        let fed = matches!(self.intake, Intake::Starved { .. }) && self.receives.hold();
-        if fed {
+        let is_starved = matches!(self.intake, Intake::Starved { .. });
+        let fed = (is_starved || self.credits.wanted) && self.receives.hold();
+        if fed && is_starved {
             self.intake = Intake::Restarting { told: false };
+        } else if fed {
+            (self.ack_owed, self.credits.wanted) = (Some(0), false);
+        } else if self.ack_owed.is_none() && self.credits.are_low(&self.receives) {
+            self.ack_owed = Some(CREDIT_PATIENCE);
         }
         fed
     }
@@ -159,6 +190,7 @@ impl Connection {
         received: Received,
     ) -> bool {
         let Some(id) = self.receives.own.pop() else { return false };
+        self.credits.take();
         self.receive_completions.push(id, status, length, self.queue_number, received);
         true
     }

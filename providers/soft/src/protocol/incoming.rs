@@ -140,7 +140,7 @@ impl Connection {
         let (length, total) = (header.length, header.total);
         expect(length <= MAX_MESSAGE && total <= MAX_MESSAGE, "a length is beyond the limit")?;
         match header.kind {
-            kind if kind::is_request(kind) && !matches!(self.intake, Intake::Open) => Ok(Sink::Nowhere),
+            kind if kind::is_request(kind) && !matches!(self.intake, Intake::Open) => Ok(self.drop_request(kind)),
             kind::SEND..=kind::WRITE_IMMEDIATE => self.admit_data(header, start),
             kind::READ..=kind::COMPARE_SWAP => {
                 let is_read = header.kind == kind::READ;
@@ -161,7 +161,9 @@ impl Connection {
                 expect(fits, "a response is longer than its request")?;
                 Ok(Sink::Response)
             }
-            kind::ACK..=kind::FETCHED => expect(length == 0, "a control frame has a payload").map(|()| Sink::Nowhere),
+            kind::ACK..=kind::FETCHED | kind::CREDIT_WANTED => {
+                expect(length == 0, "a control frame has a payload").map(|()| Sink::Nowhere)
+            }
             _ => Err(Fault::Violation("a frame is of an unknown kind")),
         }
     }
@@ -183,11 +185,19 @@ impl Connection {
         }
         if header.kind != kind::WRITE && !self.receives.hold() {
             self.intake = Intake::Starved { told: false };
-            return Ok(Sink::Nowhere);
+            return Ok(self.drop_request(header.kind));
         }
         let is_one_piece =
             || length == total && self.receives.own.piece(0, total).is_some_and(|it| it.segment_length == total);
         Ok(if is_write || is_one_piece() || self.check_receive(total) { sink } else { Sink::Nowhere })
+    }
+
+    #[cold]
+    fn drop_request(&mut self, kind: u8) -> Sink {
+        if kind::needs_receive(kind) {
+            self.credits.note_drop();
+        }
+        Sink::Nowhere
     }
 
     /// Whether all of a message can land in the receive that it got. If not, both fail.
@@ -272,6 +282,7 @@ impl Connection {
         if sink == Sink::Response {
             self.finish_response(&header);
         }
+        (self.credits.limit, self.heard) = (header.credit, true);
         // Before a receive completes, since a reply comes after the send that it answers.
         self.acknowledge(header.done)?;
         let come = start + header.length;
@@ -396,6 +407,11 @@ impl Connection {
             kind::REFUSED => {
                 let status = if value == NO_ACCESS { DAT_DTO_ERR_REMOTE_ACCESS } else { DAT_DTO_ERR_REMOTE_RESPONDER };
                 return Err(self.fail_request(self.requests.first, status));
+            }
+            // While requests are being dropped, the peer's count is ahead of ours. It asks again after that.
+            kind::CREDIT_WANTED if self.intake == Intake::Open => {
+                self.credits.wanted = true;
+                self.retry_receive();
             }
             kind::PAUSE => self.paused = true,
             kind::RESEND => self.resend_from = Some(value),

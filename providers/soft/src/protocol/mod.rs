@@ -1,9 +1,12 @@
 //! Reliable connections in software, over any pipe.
 //!
-//! The receiving side never stops reading, so two peers that both send cannot block each other. A message that finds
-//! no receive is dropped, with all behind it, and asked for again once there is one.
+//! The receiving side never stops reading, so two peers that both send cannot block each other. A message waits at its
+//! sender for [`credits`]. One that finds no receive all the same is dropped, with all behind it, and asked for again.
 
 mod connection;
+mod credits;
+#[cfg(any(test, feature = "harness"))]
+pub mod harness;
 mod incoming;
 mod outgoing;
 mod payload;

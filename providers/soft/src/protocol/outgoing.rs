@@ -53,8 +53,11 @@ impl Connection {
                 true => Payload::Bytes(unsafe { inline_source(segment) }),
                 false => Payload::Registered(segments, Access::empty()),
             };
-            let (header, mut departing) = (Header { length: header.total, done: self.executed, ..header }, None);
+            let (header, mut departing) = (self.stamp(Header { length: header.total, ..header }, self.executed), None);
             sent = payload.send((&mut self.keys, pipe), &mut departing, header, 0);
+            if matches!(sent, Ok(Sent::Bytes(_) | Sent::Offered(_))) {
+                self.told(header.credit);
+            }
             if matches!(sent, Ok(Sent::Bytes(all)) if all == length) {
                 self.record(&request, length);
                 pipe.flush();
@@ -73,7 +76,6 @@ impl Connection {
     /// A new request has started, by this much.
     #[inline(always)]
     fn record(&mut self, request: &NewRequest, bytes: u32) {
-        self.ack_owed = None;
         self.requests.push(request);
         self.requests.advance(bytes, request.header.kind, request.header.total);
     }
@@ -102,6 +104,15 @@ impl Connection {
         pipe.flush();
     }
 
+    /// Asks the peer for a sign of life. Returns whether it has given one since the last time.
+    pub fn ping<P: Pipe>(&mut self, pipe: &mut P) -> bool {
+        let ping = Header { flags: ACK_WANTED, ..Header::control(kind::ACK, 0) };
+        let is_sent = self.heard && self.departing.is_none() && self.send_control(pipe, ping) == Ok(true);
+        self.heard &= !is_sent;
+        pipe.flush();
+        is_sent
+    }
+
     /// Returns whether anything moved.
     #[inline(always)]
     fn step<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
@@ -120,16 +131,22 @@ impl Connection {
         if next.is_some_and(|entry| self.may_start(entry.header.kind, entry.fenced)) {
             return self.send_request(pipe);
         }
+        if next.is_some_and(|entry| self.lacks_credit(entry.header.kind))
+            && !self.paused
+            && self.ask_for_credit(pipe)?
+        {
+            return Ok(true);
+        }
         if self.ack_owed == Some(0) { self.send_control(pipe, Header::control(kind::ACK, 0)) } else { Ok(false) }
     }
 
     /// Like every frame, it carries our acknowledgement.
     fn send_control<P: Pipe>(&mut self, pipe: &mut P, header: Header) -> Outcome<bool> {
-        let frame = Header { done: self.done(), ..header };
+        let frame = self.stamp(header, self.done());
         let begun = pipe.begin(&frame)?;
         if begun {
             pipe.write(&frame, 0, Source::EMPTY)?;
-            self.ack_owed = None;
+            self.told(frame.credit);
         }
         Ok(begun)
     }
@@ -175,14 +192,33 @@ impl Connection {
     #[inline(always)]
     fn may_start(&self, kind: u8, fenced: bool) -> bool {
         let awaited = self.requests.awaiting_response as usize;
-        !self.paused && (!fenced || awaited == 0) && (!kind::wants_response(kind) || awaited < MAX_RESPONSES)
+        let reads_allow = (!fenced || awaited == 0) && (!kind::wants_response(kind) || awaited < MAX_RESPONSES);
+        !self.paused && reads_allow && !self.lacks_credit(kind)
+    }
+
+    #[inline(always)]
+    fn lacks_credit(&self, kind: u8) -> bool {
+        kind::needs_receive(kind) && !self.credits.allow(self.requests.messages)
+    }
+
+    /// Once for each message that waits. Returns whether anything moved.
+    #[inline(never)]
+    fn ask_for_credit<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
+        if self.requests.has_asked {
+            return Ok(false);
+        }
+        // A bad request does not wait for a receive to fail.
+        if !self.requests.segments(self.requests.sending).iter().all(|it| self.keys.allows(*it, Access::empty())) {
+            return self.fail_when_oldest(pipe);
+        }
+        self.send_control(pipe, Header::control(kind::CREDIT_WANTED, 0)).inspect(|sent| self.requests.has_asked = *sent)
     }
 
     #[inline(never)]
     fn send_request<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {
         let (number, offset, begun) = (self.requests.sending, self.requests.sent, self.departing.is_some());
         let (entry, segments) = (*self.requests.entry(number), self.requests.segments(number));
-        let header = Header { length: entry.payload() - offset, done: self.done(), ..entry.header };
+        let header = self.stamp(Header { length: entry.payload() - offset, ..entry.header }, self.done());
         let awaits = kind::wants_response(header.kind);
         let sent = if awaits && !segments.iter().all(|it| self.keys.allows(*it, Access::LOCAL_WRITE)) {
             Sent::Denied
@@ -197,7 +233,9 @@ impl Connection {
             Sent::Denied => return self.fail_when_oldest(pipe),
             Sent::Bytes(bytes) | Sent::Offered(bytes) => self.requests.advance(bytes, header.kind, entry.payload()),
         }
-        self.ack_owed.take_if(|_| !begun);
+        if !begun {
+            self.told(header.credit);
+        }
         Ok(true)
     }
 
@@ -224,7 +262,8 @@ impl Connection {
         let finishes = left <= P::MAX_PAYLOAD && pipe.offerable(left) == 0 && !response.offered;
         let done =
             if finishes { self.responses.get(1).map_or(self.executed, |next| next.number) } else { response.number };
-        let header = Header { length: left, total, done, ..Header::control(kind::RESPONSE, response.number) };
+        let header =
+            self.stamp(Header { length: left, total, ..Header::control(kind::RESPONSE, response.number) }, done);
         let (value, memory) = (response.old_value.map(u64::to_le_bytes), [response.request.target(0, total)]);
         let payload = value
             .as_ref()
@@ -235,7 +274,9 @@ impl Connection {
             Sent::Denied => self.refuse_response(),
             Sent::Offered(bytes) => (self.responses[0].sent, self.responses[0].offered) = (response.sent + bytes, true),
             Sent::Bytes(bytes) => {
-                self.ack_owed.take_if(|_| !begun);
+                if !begun {
+                    self.told(header.credit);
+                }
                 self.responses[0].sent += bytes;
                 if bytes == left && !response.offered {
                     self.responses.pop_front();

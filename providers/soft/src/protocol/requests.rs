@@ -1,9 +1,9 @@
 //! Our requests, from their post until the peer has finished them. Until then any of them may have to go again.
 
+use dapl_core::Result;
 use dapl_core::transport::Segment;
-use dapl_core::{Error, Result};
+use dapl_os::memory::filled;
 use dapl_os::{Source, Target};
-use dat_api::DAT_RESOURCE_MEMORY;
 
 use crate::frame::{ACK_WANTED, Header, OPERANDS, kind};
 
@@ -75,13 +75,10 @@ pub struct Requests {
     pub awaiting_response: u32,
     /// Requests from `first` up to `end` whose success gives a completion.
     pub signalled: u32,
-}
-
-fn filled<V: Clone>(value: V, length: usize) -> Result<Vec<V>> {
-    let mut vector = Vec::new();
-    vector.try_reserve_exact(length).map_err(|_| Error::resources(DAT_RESOURCE_MEMORY))?;
-    vector.resize(length, value);
-    Ok(vector)
+    /// Requests before `sending` that need a receive, since the start.
+    pub messages: u16,
+    /// Credit for request `sending` has been asked for.
+    pub has_asked: bool,
 }
 
 impl Requests {
@@ -100,6 +97,8 @@ impl Requests {
             sent: 0,
             awaiting_response: 0,
             signalled: 0,
+            messages: 0,
+            has_asked: false,
         })
     }
 
@@ -190,7 +189,8 @@ impl Requests {
             return self.sent += bytes;
         }
         self.awaiting_response += u32::from(kind::wants_response(kind));
-        (self.sending, self.sent) = (self.sending.wrapping_add(1), 0);
+        self.messages = self.messages.wrapping_add(kind::needs_receive(kind).into());
+        (self.sending, self.sent, self.has_asked) = (self.sending.wrapping_add(1), 0, false);
     }
 
     /// How many requests are all out and not yet finished.
@@ -206,9 +206,11 @@ impl Requests {
         }
         while self.sending != number {
             self.sending = self.sending.wrapping_sub(1);
-            self.awaiting_response -= u32::from(kind::wants_response(self.entry(self.sending).header.kind));
+            let kind = self.entry(self.sending).header.kind;
+            self.awaiting_response -= u32::from(kind::wants_response(kind));
+            self.messages = self.messages.wrapping_sub(kind::needs_receive(kind).into());
         }
-        self.sent = 0;
+        (self.sent, self.has_asked) = (0, false);
         true
     }
 }

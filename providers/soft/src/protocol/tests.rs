@@ -1,151 +1,35 @@
 //! Two connections on real pipes, with every turn made by the test.
 
-use std::cell::RefCell;
-use std::sync::Arc;
-
-use dapl_core::transport::{Access, Completion, Owner, Segment};
-use dapl_os::net::Stream;
-use dapl_os::{Mapping, PollSet, Process, local};
+use dapl_os::local;
 use dat_api::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use zerocopy::IntoBytes;
 
-use super::connection::Connection;
-use super::requests::{NewRequest, Requests};
-use crate::completions::Consumer;
-use crate::frame::{ACK_WANTED, Header, kind};
-use crate::keys::{Grant, KeyCache, KeyTable, Registration};
-use crate::pipe::{Fault, Outcome, Pipe};
-use crate::receives::{ReceiveQueue, Receives};
-use crate::shm::{Peer, SharedPipe, Side};
+use super::harness::*;
+use crate::frame::kind;
+use crate::pipe::Fault;
+use crate::shm::SharedPipe;
 use crate::tcp::TcpPipe;
+
+impl<P> End<P> {
+    fn bytes(&self, offset: usize, length: u32) -> Vec<u8> {
+        self.memory[GUARD + offset..][..length as usize].to_vec()
+    }
+}
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0xda71), failure_persistence: None, ..Config::default() }
 }
 
-/// Unregistered bytes on both sides of the region.
-const GUARD: usize = 64;
-
-trait TestPipe: Pipe + Sized {
-    fn pair() -> [Self; 2];
-    fn refresh(&mut self) {}
-    fn refuse_fetches(&self) {}
-}
-
-fn tcp_pipe(socket: Stream) -> TcpPipe {
-    socket.set_send_buffer_size(20_000).unwrap();
-    TcpPipe::new(socket, Arc::new(PollSet::new().unwrap()), 0).unwrap()
-}
-
-impl TestPipe for TcpPipe {
-    fn pair() -> [Self; 2] {
-        local::pair().unwrap().map(tcp_pipe)
-    }
-
-    fn refresh(&mut self) {
-        self.start_turn(false);
-    }
-}
-
-impl TestPipe for SharedPipe {
-    fn pair() -> [Self; 2] {
-        let (_, fd) = Mapping::<crate::shm::Segment>::create().unwrap();
-        let (mut sides, process) = ([Side::Active, Side::Passive].into_iter(), Process(std::process::id() as i32));
-        local::pair().unwrap().map(|socket| {
-            let peer = Peer { doorbell: Mapping::create().unwrap().0, channel: 0, process };
-            Self::new(Mapping::open(&fd).unwrap(), sides.next().unwrap(), peer, socket)
-        })
-    }
-
-    fn refuse_fetches(&self) {
-        Self::refuse_fetches(self);
-    }
-}
-
-struct End<P> {
-    connection: Connection,
-    pipe: P,
-    requests: RefCell<Consumer>,
-    receives: RefCell<Consumer>,
-    region: Registration,
-    memory: Vec<u8>,
-}
-
-impl<P: TestPipe> End<P> {
-    fn new(pipe: P, size: usize, seed: u8) -> Self {
-        let mut memory: Vec<u8> = (0..size + 2 * GUARD).map(|index| (index % 251) as u8 ^ seed).collect();
-        let (table, start) = (Arc::<KeyTable>::default(), memory.as_mut_ptr() as u64 + GUARD as u64);
-        let grant = Grant {
-            range: start..start + size as u64,
-            access: Access::all(),
-            domain: 1,
-            is_window: false,
-            only_for: None,
-        };
-        // SAFETY: the memory outlives the region, and is never resized.
-        let region = unsafe { table.register(grant) };
-        let [requests, receives] = [(); 2].map(|()| RefCell::new(Consumer::new(Owner(0), Arc::default())));
-        let connection = Connection::new(
-            Requests::new(64, 2, 64).unwrap(),
-            Receives::new(ReceiveQueue::default(), None, None),
-            KeyCache::new(table, 1, 1),
-            1,
-            [&requests, &receives].map(|it| it.borrow().queue.clone()),
-        );
-        Self { connection, pipe, requests, receives, region, memory }
-    }
-
-    fn address(&self, offset: usize) -> u64 {
-        (self.memory.as_ptr() as usize + GUARD + offset) as u64
-    }
-
-    fn bytes(&self, offset: usize, length: u32) -> Vec<u8> {
-        self.memory[GUARD + offset..][..length as usize].to_vec()
-    }
-
-    /// A range in two pieces if its length is odd, and otherwise in one.
-    fn segments(&self, offset: usize, length: u32) -> Vec<Segment> {
-        let pieces = [(0, length / 3), (length / 3, length - length / 3), (0, length)];
-        let segment = |&(start, segment_length): &(u32, u32)| Segment {
-            virtual_address: self.address(offset + start as usize),
-            segment_length,
-            lmr_context: self.region.key,
-        };
-        pieces[if length % 2 == 1 { 0..2 } else { 2..3 }].iter().map(segment).collect()
-    }
-
-    fn post(&mut self, id: u64, kind: u8, local: usize, length: u32, (address, key): (u64, u32)) {
-        let header = Header { flags: ACK_WANTED, total: length, address, key, ..Header::control(kind, 0) };
-        let segments = self.segments(local, length);
-        let request = NewRequest { id, header, fenced: false, segments: &segments, operands: [0; 2] };
-        self.connection.post(&mut self.pipe, request).unwrap();
-    }
-
-    fn post_receive(&mut self, id: u64, offset: usize, length: u32) {
-        let segments = self.segments(offset, length);
-        self.connection.receives.own.push(id, &segments);
-        self.connection.retry_receive();
-    }
-
-    fn turn(&mut self) -> Outcome<u32> {
-        self.pipe.refresh();
-        self.connection.turn(&mut self.pipe, false).map(|turn| turn.steps)
-    }
-}
-
-fn drained(queue: &RefCell<Consumer>) -> Vec<(u64, u32)> {
-    std::iter::from_fn(|| queue.borrow_mut().pop()).map(|Completion { id, status, .. }| (id, status)).collect()
-}
-
 /// Operations from both ends at once. Each has a source and a destination of its own, and the receives come late.
-fn exchange<P: TestPipe>(fetches: bool, operations: &[(usize, u8, u32)], schedule: &[usize]) {
+fn exchange<P: TestPipe>(fetches: bool, credits: bool, operations: &[(usize, u8, u32)], schedule: &[usize]) {
     let offsets: Vec<usize> =
         operations.iter().scan(0, |end, it| Some(std::mem::replace(end, *end + it.2 as usize))).collect();
     let size = operations.iter().map(|it| it.2 as usize).sum::<usize>() + 1;
     let mut seeds = [0x11, 0xc3].into_iter();
     let mut ends = P::pair().map(|pipe| End::new(pipe, size, seeds.next().unwrap()));
+    ends.iter_mut().filter(|_| credits).for_each(|end| end.connection.use_credits());
     let mut expected = Vec::new();
     for (id, (&(from, kind, length), &offset)) in operations.iter().zip(&offsets).enumerate() {
         let target = (ends[1 - from].address(offset), ends[1 - from].region.key);
@@ -159,7 +43,10 @@ fn exchange<P: TestPipe>(fetches: bool, operations: &[(usize, u8, u32)], schedul
     let mut schedule = schedule.iter().copied();
     let needs_receive = |kind| matches!(kind, kind::SEND | kind::WRITE_IMMEDIATE);
     for (id, &(from, _, length)) in operations.iter().enumerate().filter(|(_, it)| needs_receive(it.1)) {
-        schedule.by_ref().take(5).for_each(|end| _ = ends[end].turn().unwrap());
+        for end in schedule.by_ref().take(5) {
+            ends[end].turn().unwrap();
+            assert!(!credits || !ends[end].connection.paused, "a message was dropped");
+        }
         ends[1 - from].post_receive(id as u64, offsets[id], length);
     }
     while [0, 1, 0, 1].map(|end| ends[end].turn().unwrap()) != [0; 4] {}
@@ -183,47 +70,9 @@ fn operation() -> impl Strategy<Value = (usize, u8, u32)> {
 }
 
 /// A header's fields, each mostly near a value that means something.
-fn wild_frame() -> impl Strategy<Value = (u8, u8, [u32; 4], i64, bool)> {
+fn wild_frame() -> impl Strategy<Value = WildFrame> {
     let number = |most| prop_oneof![6 => Just(0), 3 => Just(8), 6 => 0..most, 1 => any::<u32>()];
-    (0..16u8, 0..4u8, [number(300u32), number(3), number(300), number(3)], -80..300i64, prop::bool::weighted(0.9))
-}
-
-/// Feeds frames that a hostile peer might make to an end with work of every kind posted.
-fn withstand<P: TestPipe>(frames: &[(u8, u8, [u32; 4], i64, bool)]) {
-    let [pipe, mut hostile] = P::pair();
-    let mut end = End::new(pipe, 256, 0);
-    let before = end.memory.clone();
-    for (id, kind) in [kind::READ, kind::SEND, kind::READ].into_iter().enumerate() {
-        end.post(id as u64, kind, 0, 100, (5000, 1));
-        end.post_receive(id as u64, 100, 156);
-    }
-    for &(kind, flags, [length, done, total, value], offset, right_key) in frames {
-        let header = Header {
-            flags,
-            length: length % 4096,
-            done,
-            total: if total == 0 { length } else { total },
-            address: end.address(0).wrapping_add_signed(offset),
-            key: (end.region.key ^ u32::from(!right_key)),
-            ..Header::control(kind, value)
-        };
-        hostile.refresh();
-        if hostile.begin(&header) == Ok(true) {
-            match header.is_rendezvous() {
-                true => hostile.offer(&header, Segment::default()),
-                false => _ = hostile.write(&header, 0, [0xee; 4096][..header.length as usize].into()),
-            }
-            hostile.flush();
-        }
-        if end.turn().is_err() {
-            break;
-        }
-    }
-    end.connection.flush();
-    assert_eq!((&end.memory[..GUARD], &end.memory[GUARD + 256..]), (&before[..GUARD], &before[GUARD + 256..]));
-    for queue in [&end.requests, &end.receives] {
-        assert_eq!(drained(queue).iter().map(|it| it.0).collect::<Vec<_>>(), [0, 1, 2]);
-    }
+    (0..18u8, 0..4u8, [number(300u32), number(3), number(300), number(3)], -80..300i64, prop::bool::weighted(0.9))
 }
 
 proptest! {
@@ -234,9 +83,11 @@ proptest! {
         operations in prop::collection::vec(operation(), 1..40),
         schedule in prop::collection::vec(0..2usize, 0..200),
     ) {
-        exchange::<TcpPipe>(false, &operations, &schedule);
-        exchange::<SharedPipe>(true, &operations, &schedule);
-        exchange::<SharedPipe>(false, &operations, &schedule);
+        for credits in [false, true] {
+            exchange::<TcpPipe>(false, credits, &operations, &schedule);
+            exchange::<SharedPipe>(true, credits, &operations, &schedule);
+            exchange::<SharedPipe>(false, credits, &operations, &schedule);
+        }
     }
 }
 
@@ -244,24 +95,55 @@ proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]
-    fn wild_frames_touch_only_what_is_granted_and_lose_no_completion(frames in prop::collection::vec(wild_frame(), 1..12)) {
-        withstand::<TcpPipe>(&frames);
-        withstand::<SharedPipe>(&frames);
+    fn wild_frames_touch_only_what_is_granted_and_lose_no_completion(frames in prop::collection::vec(wild_frame(), 1..12), credits: bool) {
+        withstand::<TcpPipe>(&frames, credits);
+        withstand::<SharedPipe>(&frames, credits);
     }
 
     #[test]
     fn any_byte_stream_ends_in_a_fault_and_changes_nothing(
-        kind in 0..16u8,
+        kind in 0..18u8,
         bytes in prop::collection::vec(prop_oneof![3 => Just(0), 1 => any::<u8>()], 0..300),
     ) {
-        let [ours, theirs] = local::pair().unwrap();
-        let mut end = End::new(tcp_pipe(ours), 256, 0);
-        let before = end.memory.clone();
-        theirs.send(&[&[kind], &bytes[..]].concat()).unwrap();
-        drop(theirs);
-        prop_assert!((0..20).any(|_| end.turn().is_err()));
-        prop_assert_eq!(end.memory, before);
+        withstand_bytes(&[&[kind], &bytes[..]].concat());
     }
+}
+
+#[test]
+fn credit_goes_on_when_its_count_wraps() {
+    let mut ends = SharedPipe::pair().map(|pipe| End::new(pipe, 8, 0));
+    ends.iter_mut().for_each(|end| end.connection.use_credits());
+    for id in 0..70_000 {
+        // The send comes first only now and then, so that it asks again at the very count at which it last did.
+        let is_late = id % 65_536 == 5;
+        let settle = |ends: &mut [End<SharedPipe>; 2]| while [0, 1].map(|end| ends[end].turn().unwrap()) != [0; 2] {};
+        if !is_late {
+            ends[1].post_receive(id, 0, 8);
+            settle(&mut ends);
+        }
+        ends[0].post(id, kind::SEND, 0, 8, (0, 0));
+        settle(&mut ends);
+        if is_late {
+            assert!(ends[0].connection.requests.in_flight() == 0 && ends[1].connection.credits.wanted);
+            ends[1].post_receive(id, 0, 8);
+            settle(&mut ends);
+        }
+        assert_eq!([drained(&ends[0].requests), drained(&ends[1].receives)], [[(id, DAT_DTO_SUCCESS)]; 2]);
+    }
+}
+
+#[test]
+fn a_ping_tells_a_peer_that_runs_from_one_that_does_not() {
+    let [mut end, mut peer] = TcpPipe::pair().map(|pipe| End::new(pipe, 8, 0));
+    let mut ping = |peer: Option<&mut End<TcpPipe>>| {
+        peer.map(End::turn);
+        end.turn().unwrap();
+        end.connection.ping(&mut end.pipe)
+    };
+    assert_eq!(
+        [ping(None), ping(None), ping(Some(&mut peer)), ping(Some(&mut peer)), ping(None)],
+        [true, false, true, true, false]
+    );
 }
 
 #[test]
@@ -300,7 +182,7 @@ fn a_refused_write_fails_after_the_work_before_it_and_changes_nothing() {
 fn memory_on_offer_is_not_read_once_it_is_freed() {
     for (kind, status) in [(kind::WRITE, DAT_DTO_ERR_LOCAL_PROTECTION), (kind::READ, DAT_DTO_ERR_REMOTE_ACCESS)] {
         let [mut owner, mut other] = SharedPipe::pair().map(|pipe| End::new(pipe, 100_000, 0));
-        owner.connection.keys.set_exposure(Some(owner.pipe.rendezvous.clone()));
+        owner.connection.keys.add_exposure(owner.pipe.rendezvous.clone()).unwrap();
         let (before, targets) = (other.memory.clone(), [&other, &owner].map(|it| (it.address(0), it.region.key)));
         if kind == kind::WRITE { &mut owner } else { &mut other }.post(
             0,

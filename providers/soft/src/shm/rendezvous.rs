@@ -31,7 +31,7 @@ pub enum Fetched {
     /// The sender may still be writing its half.
     Later,
     Revoked,
-    /// Forbidden, or memory that the kernel will not share.
+    /// Forbidden, or memory that the kernel will not share. If the peer is gone, its socket says so.
     Failed(io::Error),
 }
 
@@ -90,13 +90,12 @@ impl Rendezvous {
             share.sources[1].set(source.wrapping_add(body as u64), 1);
             share.reader_thread.store(Process::current_thread(), SeqCst);
             let local = [target.part(start, end - start), (&mut last[..]).into()];
-            let copied = if is_revoked(share, slot) { Ok(Some(0)) } else { self.process.read(&local, &share.sources) };
+            let copied = if is_revoked(share, slot) { Ok(0) } else { self.process.read(&local, &share.sources) };
             share.reader_thread.store(0, SeqCst);
             Ok(match copied {
                 _ if self.rings.outbound().status.closed.load(SeqCst) != 0 => return Err(Fault::Closed),
-                Ok(None) => return Err(Fault::Closed),
                 _ if is_revoked(share, slot) || share.sources[1].length.load(SeqCst) == 0 => Fetched::Revoked,
-                Ok(Some(copied)) if copied > end - start => Fetched::All,
+                Ok(copied) if copied > end - start => Fetched::All,
                 other => Fetched::Failed(other.err().unwrap_or(io::ErrorKind::UnexpectedEof.into())),
             })
         };

@@ -71,9 +71,11 @@ fn explain_end(link: u64, end: End, peer: impl Display) -> Report<Verbs> {
         ),
         End::Abandoned => (trace::CM_WARN, Ending::AcceptFailed, "gave up before the connection was made"),
         End::Disconnected => (trace::CM, Ending::Disconnected, "disconnected"),
-        End::Lost => {
-            (trace::ERROR, Ending::Broken, "has stopped answering; its process or node died, or the link is down")
-        }
+        End::Lost => (
+            trace::ERROR,
+            Ending::Broken,
+            "has lost the connection; its process, its node or its device has started afresh or failed",
+        ),
     };
     trace!(bits, "{peer} {cause}");
     ended(link, ending)

@@ -52,10 +52,10 @@ impl Chain {
     }
 
     /// The order of a new queue pair's requests, if the device does not keep it.
-    pub fn enrol(&self, queue_number: u32, entries: u32) -> Option<Arc<Order>> {
-        let order = self.sorts.then(|| Arc::new(Order::new(entries)))?;
-        self.state.lock().orders.insert(queue_number, order.clone());
-        Some(order)
+    pub fn enrol(&self, queue_number: u32, entries: u32) -> std::io::Result<Option<Arc<Order>>> {
+        let order = self.sorts.then(|| Order::new(entries)).transpose()?.map(Arc::new);
+        self.state.lock().orders.extend(order.clone().map(|order| (queue_number, order)));
+        Ok(order)
     }
 
     pub fn forget(&self, queue_number: u32) {

@@ -1,7 +1,7 @@
 //! Puts a queue pair's completions back in the order of its requests. Soft-iWARP completes a write or a send while an
 //! earlier read is still out, and the core takes a completion to vouch for all before it.
 
-use std::collections::VecDeque;
+use std::collections::{TryReserveError, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dapl_core::os::Lock;
@@ -25,8 +25,10 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub fn new(entries: u32) -> Self {
-        Self { requests: Lock::new(VecDeque::with_capacity(entries as usize)), has_failed: false.into() }
+    pub fn new(entries: u32) -> Result<Self, TryReserveError> {
+        let mut requests = VecDeque::new();
+        requests.try_reserve_exact(entries as usize)?;
+        Ok(Self { requests: Lock::new(requests), has_failed: false.into() })
     }
 
     /// Comes before the post, since the completion may come before that returns.
@@ -64,7 +66,7 @@ impl Order {
 
 #[test]
 fn a_completion_waits_for_those_before_it() {
-    let order = Order::new(4);
+    let order = Order::new(4).unwrap();
     [(1, true), (2, false), (3, true), (4, false)]
         .into_iter()
         .for_each(|(id, signalled)| order.expect(id, signalled, true));
@@ -79,7 +81,7 @@ fn a_completion_waits_for_those_before_it() {
 #[test]
 fn a_closed_stream_flushes_what_has_no_key_to_blame() {
     for (has_keys, due) in [(false, IBV_WC_WR_FLUSH_ERR), (true, IBV_WC_LOC_QP_OP_ERR)] {
-        let order = Order::new(1);
+        let order = Order::new(1).unwrap();
         order.expect(1, false, has_keys);
         order.complete(&ibv_wc { wr_id: 1, status: IBV_WC_LOC_QP_OP_ERR, ..Default::default() });
         assert_eq!(order.next().map(|entry| entry.status), Some(due));

@@ -114,7 +114,7 @@ impl QueuePair {
         if device.needs_filter() {
             // SAFETY: the queue pair is live.
             let (number, chain) = (unsafe { (*device_queue).qp_num }, spec.request_completions.chain());
-            let order = chain.and_then(|chain| Some((chain.enrol(number, max_send_wr)?, chain.clone())));
+            let order = chain.map_or(Ok(None), |chain| chain.enrol(number, max_send_wr))?.zip(chain.cloned());
             raw = Filter::wrap(raw, posts, order, credit, stalls)?;
             posts = (Filter::post_send, Filter::post_receive);
         }

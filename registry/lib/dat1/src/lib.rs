@@ -4,6 +4,9 @@ use dat_api::v12::DAT_LMR_TRIPLET;
 use dat_api::*;
 use dat_registry::{first, forward};
 
+#[global_allocator]
+static ALLOCATOR: dat_registry::Allocator = dat_registry::Allocator;
+
 #[unsafe(export_name = "udapl_registry_major")]
 static MAJOR: u32 = 1;
 

@@ -3,6 +3,9 @@
 use dat_api::*;
 use dat_registry::{extension, forward};
 
+#[global_allocator]
+static ALLOCATOR: dat_registry::Allocator = dat_registry::Allocator;
+
 #[unsafe(export_name = "udapl_registry_major")]
 static MAJOR: u32 = 2;
 

@@ -10,6 +10,9 @@ cases![
     fork_beside_a_busy_thread,
     signals_are_left_to_the_consumer,
     interrupted_wait_loses_nothing,
+    signals_come_at_any_rate,
+    main_thread_ends_first,
+    exit_finds_threads_inside_calls,
     library_is_unloaded_and_loaded_again,
     region_is_freed_from_inside_free,
 ];
@@ -110,14 +113,106 @@ fn signals_are_left_to_the_consumer() -> Outcome {
     Ok(())
 }
 
-fn interrupted_wait_loses_nothing() -> Outcome {
-    static SIGNALS: AtomicUsize = AtomicUsize::new(0);
+static SIGNALS: AtomicUsize = AtomicUsize::new(0);
+
+fn count_alarms() {
     extern "C" fn count(_: i32) {
         SIGNALS.fetch_add(1, SeqCst);
     }
     // SAFETY: zero is a valid action, and has no `SA_RESTART`.
     let action = libc::sigaction { sa_sigaction: count as *const () as usize, ..unsafe { std::mem::zeroed() } };
     system!(sigaction(libc::SIGALRM, &action, null_mut()));
+}
+
+/// Long enough for one copy between processes.
+const LONG: usize = 256 << 10;
+
+/// Reads back what it has written.
+fn echo(end: &End, target: &DAT_RMR_TRIPLET) -> Outcome {
+    let (memory, message) = (end.zone.buffer(2 * LONG)?, pattern(fastrand::u64(..), LONG));
+    memory.write(0, &message);
+    end.finish(end.endpoint.write(&[memory.segment(0..LONG)], target, 0, 0))?;
+    end.finish(end.endpoint.read(&[memory.segment(LONG..2 * LONG)], target, 0, 0))?;
+    assert_holds(&memory, LONG, &message);
+    Ok(())
+}
+
+fn echo_on_a_new_connection() -> Outcome {
+    let (active, passive) = connected()?;
+    let target = passive.zone.buffer(LONG)?;
+    echo(&active, &target.remote(0..LONG))
+}
+
+/// The next is sent as soon as the last has been handled.
+fn signals_come_at_any_rate() -> Outcome {
+    count_alarms();
+    let (victim, done) = (system!(pthread_self()), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(SeqCst) {
+                let handled = SIGNALS.load(SeqCst);
+                system!(pthread_kill(victim, libc::SIGALRM));
+                while SIGNALS.load(SeqCst) == handled {
+                    std::thread::yield_now();
+                }
+                std::thread::sleep(Duration::from_micros(1));
+            }
+        });
+        let mut rounds = (0..).take_while(|round| *round < 3 || SIGNALS.load(SeqCst) < 2000);
+        let outcome = rounds.try_for_each(|_| echo_on_a_new_connection());
+        done.store(true, SeqCst);
+        outcome
+    })
+}
+
+/// The kernel then knows no memory under the process's id.
+fn main_thread_ends_first() -> Outcome {
+    let (peer, end) = Peer::connected(|end, line| {
+        let (line, status) = (Line(line.0.try_clone()?), format!("/proc/{}/stat", std::process::id()));
+        let work = move || {
+            eventually("the main thread has ended", || {
+                std::fs::read_to_string(&status).is_ok_and(|it| it.contains(") Z"))
+            });
+            let memory = end.zone.buffer(LONG)?;
+            echo(&end, &line.trade(memory.remote(0..LONG))?)?;
+            echo_on_a_new_connection()?;
+            Outcome::Ok(line.meet()?)
+        };
+        std::thread::spawn(move || match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+            Ok(Ok(())) => std::process::exit(0),
+            Ok(Err(failure)) => {
+                eprintln!("{}", failure.0);
+                std::process::exit(1)
+            }
+            Err(_) => std::process::exit(1),
+        });
+        system!(syscall(libc::SYS_exit, 0));
+        unreachable!()
+    })?;
+    let memory = end.zone.buffer(LONG)?;
+    echo(&end, &peer.line.trade(memory.remote(0..LONG))?)?;
+    peer.line.meet()?;
+    peer.passes();
+    Ok(())
+}
+
+fn exit_finds_threads_inside_calls() -> Outcome {
+    let exit_after = |time| {
+        let (active, passive) = connected()?;
+        let (evd, target) = (passive.receives.clone(), passive.zone.buffer(LONG)?);
+        let remote = target.remote(0..LONG);
+        std::thread::spawn(move || evd.wait(FOREVER).is_ok());
+        std::thread::spawn(move || while echo(&active, &remote).is_ok() {});
+        std::thread::spawn(|| while connected().is_ok() {});
+        std::thread::sleep(time);
+        std::process::exit(0)
+    };
+    assert_eq!([1, 3, 10, 30, 100].map(|time| reap(fork(|| exit_after(Duration::from_millis(time))))), [0; 5]);
+    Ok(())
+}
+
+fn interrupted_wait_loses_nothing() -> Outcome {
+    count_alarms();
     let period = libc::timeval { tv_sec: 0, tv_usec: 2000 };
     system!(setitimer(libc::ITIMER_REAL, &libc::itimerval { it_interval: period, it_value: period }, null_mut()));
     while SIGNALS.load(SeqCst) < 200 {

@@ -3,6 +3,7 @@
 mod adapter;
 mod bad_call;
 mod bad_request;
+mod burst;
 mod cno;
 mod connection;
 mod datagram;
@@ -13,12 +14,14 @@ mod evd;
 mod exhaustion;
 mod extension;
 mod host;
+mod late;
 mod load;
 mod memory;
 mod model;
 mod promise;
 mod service_point;
 mod srq;
+mod stop;
 mod stranger;
 mod transfer;
 mod window;
@@ -34,6 +37,9 @@ pub fn all() -> impl Iterator<Item = Case> {
     let topics = [
         ("stranger", stranger::CASES),
         ("load", load::CASES),
+        ("load", burst::CASES),
+        ("load/slow", stop::slow::CASES),
+        ("stop", stop::CASES),
         ("model", model::CASES),
         ("dead_peer", dead_peer::CASES),
         ("adapter", adapter::CASES),
@@ -44,6 +50,7 @@ pub fn all() -> impl Iterator<Item = Case> {
         ("connection", connection::CASES),
         ("disconnect", disconnect::CASES),
         ("transfer", transfer::CASES),
+        ("late", late::CASES),
         ("memory", memory::CASES),
         ("window", window::CASES),
         ("srq", srq::CASES),

@@ -153,13 +153,23 @@ fn setting(name: &str, value: &str) -> Finding {
     }
 }
 
+/// Also under a name that is mistyped.
+fn hide_secret(name: String, value: String) -> (String, String) {
+    let names = || settings::ALL.iter().map(|setting| setting.name);
+    let meant = names().find(|known| *known == name).or_else(|| nearest(&name, names()));
+    let is_secret =
+        settings::ALL.iter().any(|it| Some(it.name) == meant && matches!(it.values, settings::Values::Secret));
+    let shown = if is_secret && !value.trim().is_empty() { "(hidden)".into() } else { value };
+    (name, shown)
+}
+
 pub fn settings(facts: &mut Facts) -> Vec<Finding> {
     let relevant = |name: &str| {
         ["DAT_", "DAPL_", "I_MPI_DA", "I_MPI_DEVICE", "I_MPI_FABRICS"].iter().any(|prefix| name.starts_with(prefix))
     };
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let given: Facts =
-        std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).filter(|it| relevant(&it.0)).collect();
+    let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).filter(|it| relevant(&it.0));
+    let given: Facts = variables.map(|(name, value)| hide_secret(name, value)).collect();
     let mut findings: Vec<Finding> = given.iter().map(|(name, value)| setting(name, value)).collect();
     if findings.is_empty() {
         findings.push(Finding::ok("no DAT_ or DAPL_ variable is set"));

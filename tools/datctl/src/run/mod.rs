@@ -5,7 +5,7 @@ mod print;
 use crate::output::show;
 use crate::probe::{self, Trial};
 use anyhow::{Context, Result, bail};
-use dat_api::settings::{DAT_RUN, DAT_STAND_IN};
+use dat_api::settings::{DAT_RUN, DAT_STAND_IN, SOFT_KEY};
 use dat_conf::node::Node;
 use dat_conf::{Conf, Provider, intel};
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +42,8 @@ enum Change {
     Unset(&'static str),
     /// Sets [`FABRICS`], and notes that the user did not.
     ChooseFabrics,
+    /// Printed settings must not hold the key, so they ask this program for it.
+    AskForKey(OsString),
 }
 
 /// The tree that this program was installed in, wherever it has been moved.
@@ -121,6 +123,7 @@ fn apply(changes: &[Change]) -> Environment {
             Change::Append(name, item) => environment.extend([(*name, joined(name, item, false))]),
             Change::Set(name, value) => environment.extend([(*name, Some(value.clone()))]),
             Change::Unset(name) => environment.extend([(*name, None)]),
+            Change::AskForKey(_) => {}
             Change::ChooseFabrics => {
                 environment.extend([intel::FABRICS, intel::LAUNCHER_FABRICS].map(|name| (name, Some(FABRICS.into()))))
             }
@@ -156,8 +159,12 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             let values: BTreeMap<_, _> = apply(&changes).into_iter().map(|(name, value)| (name, text(value))).collect();
             return show(true, &values, "").map(|()| true);
         }
+        changes.push(Change::AskForKey(std::env::current_exe()?.into()));
         return print::print(options.print.unwrap_or_default(), &changes).map(|()| true);
     };
+    if var_os(SOFT_KEY.name).is_none() {
+        changes.extend(crate::key::get()?.map(|key| Change::Set(SOFT_KEY.name, key.into())));
+    }
     let mut command = Command::new(program);
     set_environment(command.args(arguments), &apply(&changes));
     let error = command.exec();

@@ -2,6 +2,7 @@
 
 use super::{Change, FABRICS};
 use anyhow::{Context, Result};
+use dat_api::settings::SOFT_KEY;
 use dat_conf::intel::{self, LAUNCHER_FABRICS};
 use std::ffi::OsStr;
 use std::io::Write;
@@ -23,12 +24,13 @@ fn text(value: &OsStr) -> Result<&str> {
 
 fn for_shell(change: &Change) -> Result<String> {
     let word = |value| anyhow::Ok(shlex::try_quote(text(value)?)?);
-    let fabrics = intel::FABRICS;
+    let (fabrics, key) = (intel::FABRICS, SOFT_KEY.name);
     Ok(match change {
         Change::Prepend(name, item) => format!("export {name}={}\"${{{name}:+:${name}}}\"", word(item)?),
         Change::Append(name, item) => format!("export {name}=\"${{{name}:+${name}:}}\"{}", word(item)?),
         Change::Set(name, value) => format!("export {name}={}", word(value)?),
         Change::Unset(name) => format!("unset {name}"),
+        Change::AskForKey(datctl) => format!("[ -n \"${{{key}+set}}\" ] || export {key}=\"$({} key)\"", word(datctl)?),
         Change::ChooseFabrics => {
             format!("[ -n \"${{{fabrics}-}}\" ] || export {fabrics}={FABRICS} {LAUNCHER_FABRICS}={FABRICS}")
         }
@@ -43,12 +45,18 @@ fn for_modules(change: &Change) -> Result<String> {
         _ => character.to_string(),
     };
     let word = |value| text(value).map(|text| text.chars().map(escape).collect::<String>());
-    let fabrics = intel::FABRICS;
+    let (fabrics, key) = (intel::FABRICS, SOFT_KEY.name);
     Ok(match change {
         Change::Prepend(name, item) => format!("prepend-path {name} {}", word(item)?),
         Change::Append(name, item) => format!("append-path {name} {}", word(item)?),
         Change::Set(name, value) => format!("setenv {name} {}", word(value)?),
         Change::Unset(name) => format!("unsetenv {name}"),
+        // A key that the user has set is not the file's, and so stays when the module is unloaded too.
+        Change::AskForKey(datctl) => format!(
+            "if {{![catch {{exec -ignorestderr {} key}} key] && (![info exists ::env({key})] || $::env({key}) eq $key)}} {{\n    \
+             setenv {key} $key\n}}",
+            word(datctl)?
+        ),
         // The first condition holds when the module is unloaded, which must undo these lines.
         Change::ChooseFabrics => format!(
             "if {{[info exists ::env({LAUNCHER_FABRICS})] || ![info exists ::env({fabrics})]}} {{\n    \

@@ -229,7 +229,7 @@ synchronisations! {
 fn lmr_with_key<T: Transport>(rmr: DAT_HANDLE, key: DAT_LMR_CONTEXT) -> Result<DAT_LMR_HANDLE> {
     let pz = Rmr::<T>::lock(rmr.into())?.query().pz_handle;
     let zone = Zone::<T>::get(pz.into())?;
-    let mut lmrs = Lmr::<T>::all(&zone.adapter.group).into_iter();
+    let mut lmrs = Lmr::<T>::all(&zone.adapter.group);
     let found = lmrs.find(|&lmr| Lmr::<T>::lock(lmr).is_ok_and(|lmr| lmr.0.keys.local == key));
     found.map(|lmr| lmr.raw()).ok_or(Error::argument(2))
 }

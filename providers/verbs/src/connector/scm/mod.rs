@@ -3,6 +3,7 @@
 mod socket;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::Instant;
 
 use dapl_cm::scm::{Action, Session, tcp_port};
 use dapl_cm::{End, MAX_MESSAGE_LENGTH, Message, Op};
-use dapl_core::acceptor::{Acceptor, Admission};
+use dapl_core::acceptor::{Acceptor, Admission, GRACE};
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::net::Stream;
@@ -80,6 +81,7 @@ struct Link {
     handshake: Option<Handshake>,
     timer: Option<Instant>,
     redials: Redials,
+    dialled_at: Instant,
     /// Nothing listened, and we dial again then.
     redial_at: Option<Instant>,
 }
@@ -87,7 +89,18 @@ struct Link {
 impl Link {
     fn new(socket: Stream, session: Session, peer: SocketAddrV4, qualifier: u64, handshake: Option<Handshake>) -> Self {
         let (peer_adapter, redials) = (IpAddr::V4(*peer.ip()).into(), Redials::default());
-        Self { socket, session, peer, peer_adapter, qualifier, handshake, timer: None, redials, redial_at: None }
+        Self {
+            socket,
+            session,
+            peer,
+            peer_adapter,
+            qualifier,
+            handshake,
+            timer: None,
+            redials,
+            dialled_at: Instant::now(),
+            redial_at: None,
+        }
     }
 }
 
@@ -119,12 +132,12 @@ impl Sockets {
     fn with_link(&mut self, id: u64, step: impl FnOnce(&mut Self, &mut Link)) {
         let Some(mut link) = self.links.remove(&id) else { return };
         step(self, &mut link);
-        if let Some(old) = std::mem::replace(&mut link.timer, link.redial_at.or(link.session.deadline())) {
+        if let Some(old) = std::mem::replace(&mut link.timer, link.redial_at) {
             self.timers.remove(&(old, id));
         }
         self.timers.extend(link.timer.map(|due| (due, id)));
         if link.session.is_closed() {
-            self.acceptor.settle(LinkId(id));
+            self.acceptor.forget(LinkId(id));
             self.watcher.remove(&link.socket);
         } else {
             self.links.insert(id, link);
@@ -137,7 +150,7 @@ impl Sockets {
                 self.links.insert(id, Link::new(socket, Session::answer(), peer, qualifier, None));
                 self.with_link(id, |this, link| this.read(id, link, reports));
             }
-            Admission::Caller { link, .. } => self.acceptor.settle(link),
+            Admission::Caller { link, .. } => self.acceptor.forget(link),
             Admission::Overdue(LinkId(id)) => self.with_link(id, |this, link| {
                 this.read(id, link, reports);
                 let action = link.session.evict();
@@ -152,13 +165,16 @@ impl Sockets {
             if connected {
                 let request = link.session.connected(self.endpoint(&link.socket));
                 self.act(id, link, request, reports);
+                if link.dialled_at.elapsed() > GRACE / 2 {
+                    link.session.was_late();
+                }
                 self.watcher.change(&link.socket, id, Interest::Read)?;
             }
             Ok(())
         });
         let Err(error) = sent else { return };
         trace!(trace::CM, "cannot connect to {link}: {}", os::explain(&error));
-        let refused = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset);
+        let refused = matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe);
         link.redial_at = if refused { link.redials.next() } else { None };
         if link.redial_at.is_some() {
             return self.watcher.remove(&link.socket);
@@ -171,6 +187,7 @@ impl Sockets {
     fn redial(&mut self, id: u64, link: &mut Link, reports: &mut Reports<Verbs>) {
         self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
         self.watcher.remove(&link.socket);
+        link.dialled_at = Instant::now();
         let outcome = socket::dial(link.peer).and_then(|(socket, outcome)| {
             link.socket = socket;
             self.watcher.add(&link.socket, id, Interest::Write).and(outcome)
@@ -190,9 +207,14 @@ impl Sockets {
             Ok(length @ 1..) => link.session.receive(&bytes[..length]),
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
             // Keepalive found the peer's node gone.
-            Err(error) if link.session.is_established() && error.kind() != io::ErrorKind::ConnectionReset => {
+            Err(error) if link.session.is_established() && error.kind() != ConnectionReset => {
                 link.session.release();
-                reports.push(explain_end(id, End::Lost, &link));
+                let time = settings::SCM_TIMEOUT_MS.value();
+                trace!(
+                    trace::ERROR,
+                    "the host of {link} has not answered for {time} ms (DAPL_SCM_TIMEOUT_MS): it is down, or the link is"
+                );
+                reports.push(ended(id, Ending::Broken));
             }
             _ => {
                 let action = link.session.hung_up();
@@ -209,13 +231,13 @@ impl Sockets {
             None => {}
             Some(Action::Send(bytes)) => socket::send(&link.socket, &bytes),
             Some(Action::Redial) => {
-                trace!(trace::CM_WARN, "{link} closed without an answer; trying an older protocol version");
+                trace!(trace::CM_WARN, "{link} closed without an answer: we were late, or it wants an older version");
                 self.redial(id, link, reports);
             }
             Some(Action::Requested(request)) => {
                 trace!(trace::CM, "{link} asks to connect {} in version {}", request.terms.queue, request.version);
                 handshake::count(&self.counters, Op::Request, &request.terms, false);
-                self.acceptor.settle(LinkId(id));
+                self.acceptor.forget(LinkId(id));
                 if let Some(SocketAddr::V4(named)) = Address(request.second_address).socket_address() {
                     link.peer_adapter = IpAddr::V4(*named.ip()).into();
                 }
@@ -339,7 +361,7 @@ impl Connector<Verbs> for Sockets {
             match link.handshake.insert(Handshake::new(local)).answer(&this.device.port(), &request, 0) {
                 Ok(terms) => {
                     let endpoint = this.endpoint(&link.socket);
-                    say(link, |session| session.accept(terms, endpoint, private_data, Instant::now()));
+                    say(link, |session| session.accept(terms, endpoint, private_data));
                     this.counters.count(DCNT_IA_CM_REP_TX);
                     replied = true;
                 }
@@ -388,13 +410,8 @@ impl Connector<Verbs> for Sockets {
         while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
             self.timers.pop_first();
             self.with_link(id, |this, link| {
-                if link.redial_at.take().is_some() {
-                    return this.redial(id, link, reports);
-                }
-                // If this process was stopped, what it waits for may be there already.
-                this.read(id, link, reports);
-                let action = link.session.expire(now);
-                this.act(id, link, action, reports);
+                link.redial_at = None;
+                this.redial(id, link, reports);
             });
         }
     }

@@ -5,15 +5,15 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use dapl_core::connector::OpenFailure;
-use dapl_core::os::net::{self, Stream, TcpKeepalive};
+use dapl_core::os::net::{self, Stream};
 use dapl_core::os::{Ipv4Table, Source};
 use dat_api::*;
 
 use crate::device::{failed, fault};
 
-/// A node that died without a word is found after a minute.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5)).with_retries(6);
+fn tcp(address: SocketAddrV4) -> io::Result<Stream> {
+    net::tcp(address.into(), Duration::from_millis(settings::SCM_TIMEOUT_MS.value()))
+}
 
 /// The adapter's address, chosen as OFED does. It need not belong to the RDMA device.
 pub struct LocalAddress {
@@ -53,14 +53,14 @@ fn best_address(table: &Ipv4Table, wanted: Option<&str>) -> Option<(String, Ipv4
 }
 
 pub fn listen(address: SocketAddrV4) -> io::Result<Stream> {
-    let socket = net::tcp(address.into(), &KEEPALIVE, None)?;
+    let socket = tcp(address)?;
     net::defer_accept(&socket)?;
     net::listen(socket, address)
 }
 
 /// The outer error is a lack of resources. The inner result is the connect's: true if it is done already.
 pub fn dial(peer: SocketAddrV4) -> io::Result<(Stream, io::Result<bool>)> {
-    let socket = net::tcp(peer.into(), &KEEPALIVE, None)?;
+    let socket = tcp(peer)?;
     let connected = net::dial(&socket, peer.into()).map(|()| socket.peer_addr().is_ok());
     Ok((socket, connected))
 }

@@ -1,12 +1,13 @@
 //! The datagram queue pair that carries ucm's messages.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dapl_cm::ucm::Station;
 use dapl_cm::{Gid, MAX_MESSAGE_LENGTH};
+use dapl_core::os::memory;
 use dapl_core::transport::{Access, Operation, QueuePairSpec, Request, Segment, Service};
 use dat_api::*;
 
@@ -38,7 +39,7 @@ pub struct Sizes {
 /// The fields are in the order in which they must be dropped.
 pub struct Mailbox {
     queue_pair: QueuePair,
-    routes: HashMap<(u16, Gid), Result<Route, (Instant, String)>>,
+    routes: BTreeMap<(u16, Gid), Result<Route, (Instant, String)>>,
     sends: Consumer,
     receives: Consumer,
     channel: Channel,
@@ -58,7 +59,7 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn new(device: &Arc<Device>, sizes: &Sizes) -> io::Result<Self> {
         let depth = sizes.queue.min(device.attributes.max_qp_wr.min(device.attributes.max_cqe) as u32);
-        let mut slots = vec![[0; SLOT_LENGTH]; 2 * depth as usize];
+        let mut slots = memory::filled([0; SLOT_LENGTH], 2 * depth as usize)?;
         let domain = Domain::new(device)?;
         let (region, keys) =
             domain.register(slots.as_mut_ptr() as u64, size_of_val(&slots[..]) as u64, Access::LOCAL_WRITE)?;
@@ -82,7 +83,7 @@ impl Mailbox {
         };
         let mailbox = Self {
             queue_pair: QueuePair::new(&spec, 0, &Arc::default())?,
-            routes: HashMap::new(),
+            routes: BTreeMap::new(),
             sends,
             receives,
             channel,
@@ -157,9 +158,12 @@ impl Mailbox {
 
     /// The message leaves at a later [`Mailbox::flush`].
     pub fn send(&mut self, to: Station, message: Vec<u8>) {
+        let most = if memory::is_short() { self.depth as usize } else { MAX_BACKLOG };
         match self.reach(to) {
-            Ok(()) if self.backlog.len() < MAX_BACKLOG => self.backlog.push_back((to, message)),
-            Ok(()) => trace!(trace::CM_WARN, "{}: a message was dropped: {MAX_BACKLOG} wait to be sent", self.device),
+            Ok(()) if self.backlog.len() < most && self.backlog.try_reserve(1).is_ok() => {
+                self.backlog.push_back((to, message))
+            }
+            Ok(()) => trace!(trace::CM_WARN, "{}: a message was dropped: {most} wait to be sent", self.device),
             Err(why) => trace!(trace::CM_WARN, "{}: a message was dropped: {why}", self.device),
         }
     }

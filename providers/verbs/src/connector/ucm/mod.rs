@@ -3,8 +3,7 @@
 mod mailbox;
 mod settings;
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use dapl_cm::ucm::{self as protocol, Manager, Output, Station};
 use dapl_cm::{End, Gid, IbAddress, Message, Op, QueueType, Terms};
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
-use dapl_core::os::{Interest, Ready, Watcher};
+use dapl_core::os::{self, Interest, Ready, Watcher};
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
@@ -59,14 +58,12 @@ impl Connectors<Verbs> for Ucm {
         })?;
         opening.watcher.add(mailbox.fd(), 0, Interest::Read).map_err(|error| failed("watch ucm's queue", &error))?;
         let station = Station { lid: port.lid, gid, queue_number: mailbox.number() };
-        // A child of fork has its parent's random state, but another process id.
-        let seed = RandomState::new().hash_one((std::process::id(), Instant::now()));
+        let seed = u64::from_ne_bytes(os::random().map_err(|error| failed("draw a random number", &error))?);
         let connector = Datagrams {
             max_links: settings.protocol.max_links,
             manager: Manager::new(settings.protocol, station, seed),
-            links: HashMap::new(),
-            qualifiers: HashMap::new(),
-            table_step: settings.table_step,
+            links: BTreeMap::new(),
+            qualifiers: BTreeMap::new(),
             tick: settings.tick,
             next_tick: Instant::now(),
             next_flush: None,
@@ -94,6 +91,8 @@ struct Link {
     /// On the passive side, until the consumer answers.
     request: Option<Terms>,
     handshake: Option<Handshake>,
+    /// The user has been told that the peer is silent.
+    warned: bool,
 }
 
 impl std::fmt::Display for Link {
@@ -105,11 +104,10 @@ impl std::fmt::Display for Link {
 struct Datagrams {
     manager: Manager,
     /// Those that the core knows of. The manager keeps others until their time-wait is over.
-    links: HashMap<protocol::LinkId, Link>,
+    links: BTreeMap<protocol::LinkId, Link>,
     /// By port, which is a qualifier's low 16 bits.
-    qualifiers: HashMap<u16, u64>,
+    qualifiers: BTreeMap<u16, u64>,
     max_links: usize,
-    table_step: usize,
     tick: Duration,
     next_tick: Instant,
     next_flush: Option<Instant>,
@@ -120,13 +118,6 @@ struct Datagrams {
 }
 
 impl Datagrams {
-    fn insert(&mut self, id: protocol::LinkId, link: Link) {
-        if self.links.len() == self.links.capacity() {
-            self.links.reserve(self.table_step);
-        }
-        self.links.insert(id, link);
-    }
-
     /// Does all that the manager asks, but for posting the sends.
     fn drain(&mut self, now: Instant, reports: &mut Reports<Verbs>) {
         while let Some(output) = self.manager.poll() {
@@ -135,7 +126,10 @@ impl Datagrams {
                 Output::Requested(id, request) => {
                     let (peer, qualifier) =
                         (protocol::sender_address(&request), self.qualifiers[&(request.destination_port as u16)]);
-                    self.insert(id, Link { peer, qualifier, request: Some(request.terms), handshake: None });
+                    self.links.insert(
+                        id,
+                        Link { peer, qualifier, request: Some(request.terms), handshake: None, warned: false },
+                    );
                     reports.push(Report::Request {
                         link: LinkId(id.0),
                         qualifier,
@@ -151,6 +145,17 @@ impl Datagrams {
                         self.counters.count(DCNT_IA_CM_ERR_TIMEOUT);
                     }
                     reports.extend(self.links.remove(&id).map(|link| explain_end(id.0, end, link)));
+                }
+                Output::Silent { link, established: true } => reports.push(Report::Silent { link: LinkId(link.0) }),
+                Output::Silent { link, .. } => {
+                    if let Some(link) = self.links.get_mut(&link).filter(|link| !link.warned) {
+                        link.warned = true;
+                        trace!(
+                            trace::WARN,
+                            "{link} is slow to connect: its process is stopped or gone, or the link is down; \
+                             DAPL_UCM_RETRY says how long to go on trying"
+                        );
+                    }
                 }
                 Output::Duplicate(op) => self.counters.count(match op {
                     Op::Request => DCNT_IA_CM_ERR_REQ_DUP,
@@ -184,6 +189,8 @@ impl Datagrams {
 
     fn receive(&mut self, datagram: &[u8], now: Instant, reports: &mut Reports<Verbs>) {
         match Message::decode(datagram) {
+            // It comes again.
+            Ok(message) if message.op == Op::Request && os::memory::is_short() => {}
             Ok(message) => {
                 trace!(
                     trace::CM,
@@ -286,7 +293,7 @@ impl Connector<Verbs> for Datagrams {
             );
             Error::resources(DAT_RESOURCE_TEP)
         })?;
-        self.insert(id, Link { peer, qualifier, request: None, handshake: Some(handshake) });
+        self.links.insert(id, Link { peer, qualifier, request: None, handshake: Some(handshake), warned: false });
         if let Err(why) = route {
             self.give_up(id, &why, Ending::Unreachable, now, reports);
         }

@@ -12,8 +12,6 @@ pub struct Settings {
     pub sizes: Sizes,
     /// The least time between timer checks. Timers are exact unless the user asks for this.
     pub tick: Duration,
-    /// Links to make room for at once.
-    pub table_step: usize,
 }
 
 impl Settings {
@@ -28,6 +26,7 @@ impl Settings {
             reply_wait: Duration::from_millis(scaled(&settings::UCM_RTU_TIME, 16_000)),
             disconnect_wait: Duration::from_millis(scaled(&settings::UCM_DREP_TIME, 400)),
             sends: settings::UCM_RETRY.value() as u32,
+            sends_to_ours: settings::UCM_RETRY.given().map_or(Config::default().sends_to_ours, |sends| sends as u32),
             disconnect_resends: settings::UCM_DREQ_RETRY.given().map(|resends| resends as u32),
             time_wait: Duration::from_millis(settings::UCM_WAIT_TIME.value()),
             keepalive: Some(Duration::from_millis(settings::UCM_KEEPALIVE_MS.value())).filter(|time| !time.is_zero()),
@@ -39,7 +38,6 @@ impl Settings {
         Self {
             sizes: Sizes { queue: queue as u32, completions, burst: scaled(&settings::UCM_TX_BURST, 100) },
             tick: Duration::from_millis(settings::UCM_TIMER.given().unwrap_or(0)),
-            table_step: settings::UCM_ENTRY_BITS.given().map_or(0, |bits| protocol.max_links.min(1 << bits)),
             protocol,
         }
     }

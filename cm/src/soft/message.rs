@@ -1,0 +1,102 @@
+//! The messages of soft's handshake.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::Refusal;
+
+pub(super) const MAGIC: [u8; 8] = *b"DAPLSOFT";
+/// Covers the handshake, the frames and the layout of shared memory.
+pub const VERSION: u16 = 1;
+pub const MAX_PRIVATE_DATA: usize = 256;
+pub const MAX_MESSAGE_LENGTH: usize = HEAD + MAX_PRIVATE_DATA;
+
+pub(super) const REQUEST: u16 = 1;
+pub(super) const REPLY: u16 = 2;
+pub(super) const CONFIRM: u16 = 3;
+pub(super) const REJECT: u16 = 4;
+pub(super) const REFUSE: u16 = 5;
+pub(super) const ROUTE_REQUEST: u16 = 6;
+pub(super) const NONCE: u16 = 7;
+pub(super) const PROOF: u16 = 8;
+
+/// The reasons that a `REFUSE` may have in place of a channel.
+pub(super) const CALL_AGAIN: u16 = 1;
+pub(super) const KEY_NEEDED: u16 = 2;
+pub(super) const NO_KEY_HERE: u16 = 3;
+pub(super) const WRONG_KEY: u16 = 4;
+
+const CREDITS: u32 = 1;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(super) struct Head {
+    magic: [u8; 8],
+    pub version: U16,
+    pub kind: U16,
+    pub length: U16,
+    pub channel: U16,
+    pub qualifier: U64,
+    address: [u8; 28],
+    /// A route's datagram queue, or else what the sender can do.
+    queue_or_features: U32,
+}
+
+pub(super) const HEAD: usize = size_of::<Head>();
+
+/// What a request or a reply says of its sender.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// Its place on its doorbell.
+    pub channel: u16,
+    /// Its IA address. Only a local socket needs it.
+    pub address: [u8; 28],
+    /// Its datagram queue, if the stream is to be a route.
+    pub datagram_queue: Option<u32>,
+    /// It gives credits, and heeds them. A route has none.
+    pub credits: bool,
+    pub private_data: Vec<u8>,
+}
+
+impl Head {
+    pub fn terms(&self, is_route: bool, private_data: &[u8]) -> Terms {
+        let word = self.queue_or_features.get();
+        let (datagram_queue, credits) = (is_route.then_some(word), !is_route && word & CREDITS != 0);
+        let (channel, private_data) = (self.channel.get(), private_data.into());
+        Terms { channel, address: self.address, datagram_queue, credits, private_data }
+    }
+}
+
+pub(super) fn encode(kind: u16, qualifier: u64, terms: &Terms) -> Vec<u8> {
+    let head = Head {
+        magic: MAGIC,
+        version: VERSION.into(),
+        kind: kind.into(),
+        length: (terms.private_data.len() as u16).into(),
+        channel: terms.channel.into(),
+        qualifier: qualifier.into(),
+        address: terms.address,
+        queue_or_features: terms.datagram_queue.unwrap_or(if terms.credits { CREDITS } else { 0 }).into(),
+    };
+    [head.as_bytes(), &terms.private_data].concat()
+}
+
+pub(super) fn carrying(kind: u16, qualifier: u64, data: &[u8]) -> Vec<u8> {
+    encode(kind, qualifier, &Terms { private_data: data.into(), ..Terms::default() })
+}
+
+pub(super) fn refusal(reason: u16) -> Vec<u8> {
+    encode(REFUSE, 0, &Terms { channel: reason, ..Terms::default() })
+}
+
+/// The answer to a request that is turned down.
+pub fn rejection(by: Refusal) -> Vec<u8> {
+    match by {
+        Refusal::Consumer(data) => carrying(REJECT, 0, data),
+        Refusal::Provider => refusal(0),
+    }
+}
+
+pub fn confirmation() -> Vec<u8> {
+    carrying(CONFIRM, 0, &[])
+}

@@ -1,0 +1,41 @@
+//! Many callers at one moment.
+
+use crate::fixtures::*;
+
+cases![burst_of_callers_all_connect];
+
+const PROCESSES: usize = 10;
+
+fn call(line: &Line, each: usize) -> Outcome {
+    let (zone, attributes) = (zone()?, endpoint_attributes(1, 1));
+    let events = zone.adapter.evd(2 * each, DAT_EVD_CONNECTION_FLAG)?;
+    let callers = (0..each).map(|_| zone.endpoint([None, None, Some(&events)], Some(&attributes), None));
+    let callers = callers.collect::<Result<Vec<_>>>()?;
+    line.meet()?;
+    let (address, qualifier) = line.receive_place()?;
+    callers.iter().try_for_each(|caller| caller.connect(&address, qualifier, &[], FOREVER))?;
+    callers.iter().try_for_each(|_| events.expect(DAT_CONNECTION_EVENT_ESTABLISHED, 3 * PATIENCE).map(drop))?;
+    (0..2).try_for_each(|_| line.meet())?;
+    Ok(())
+}
+
+fn burst_of_callers_all_connect() -> Outcome {
+    // A device is slower to make queue pairs, and may be emulated.
+    let total = if provider() == "soft" { 10_000 } else { 400 };
+    set_limit(libc::RLIMIT_NOFILE, 2 * total as u64);
+    let peers = (0..PROCESSES).map(|_| Peer::start(|line| call(line, total / PROCESSES)));
+    let (peers, zone) = (peers.collect::<std::io::Result<Vec<_>>>()?, zone()?);
+    let (service, attributes) = (Service::at(&zone.adapter, None, total)?, endpoint_attributes(1, 1));
+    let events = zone.adapter.evd(2 * total, DAT_EVD_CONNECTION_FLAG)?;
+    peers.iter().try_for_each(|peer| peer.line.meet())?;
+    peers.iter().try_for_each(|peer| peer.line.send_place(service.place()))?;
+    let accept = |_| {
+        let endpoint = zone.endpoint([None, None, Some(&events)], Some(&attributes), None)?;
+        service.requests.request(3 * PATIENCE)?.accept(&endpoint, &[]).map(|()| endpoint)
+    };
+    let accepted = (0..total).map(accept).collect::<Result<Vec<_>>>()?;
+    accepted.iter().try_for_each(|_| events.expect(DAT_CONNECTION_EVENT_ESTABLISHED, 3 * PATIENCE).map(drop))?;
+    peers.iter().chain(&peers).try_for_each(|peer| peer.line.meet())?;
+    peers.into_iter().for_each(Peer::passes);
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Receives that are posted late cost time, and not bandwidth.
+
+use crate::fixtures::*;
+
+cases![receives_keep_messages_at_their_sender, shared_receives_do_so_too];
+
+const SIZE: usize = 2000;
+const DEPTH: usize = 64;
+
+/// All that this process's TCP sockets have received.
+fn wire_bytes() -> u64 {
+    // `tcpi_bytes_received` is the 17th such word of `tcp_info`.
+    let received = |descriptor| {
+        let (mut info, mut length) = ([0u64; 17], 17 * 8);
+        system!(getsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut length));
+        info[16]
+    };
+    descriptors().into_iter().map(received).sum()
+}
+
+/// Each sender posts all of its messages. Receives then come a few at a time, each batch when the last is used up.
+fn assert_frugal(senders: usize, shared: bool) -> Outcome {
+    need(SENDS_WAIT);
+    let (near, far, attributes) = (zone()?, zone()?, endpoint_attributes(DEPTH, DEPTH));
+    let (service, queue) = (Service::new(&far.adapter)?, shared.then(|| far.shared_queue(4)).transpose()?);
+    let events = [DAT_EVD_DTO_FLAG, DAT_EVD_CONNECTION_FLAG].map(|flags| far.adapter.evd(DEPTH, flags));
+    let ([receives, connections], inbox) = (events, far.buffer(4 * SIZE)?);
+    let (receives, connections, mut ends) = (receives?, connections?, Vec::new());
+    for _ in 0..senders {
+        let sender = End::within(&near, Some(&attributes))?;
+        let receiver = far.endpoint([Some(&receives), None, Some(&connections)], Some(&attributes), queue.as_ref())?;
+        service.called_by(&sender.endpoint, &[])?.accept(&receiver, &[])?;
+        sender.sees(DAT_CONNECTION_EVENT_ESTABLISHED)?;
+        sender.buffer.write(0, &pattern(1, SIZE + DEPTH));
+        ends.push((sender, receiver, 0));
+    }
+    let before = wire_bytes();
+    for ((sender, ..), number) in ends.iter().flat_map(|end| (0..DEPTH).map(move |number| (end, number))) {
+        sender.endpoint.send(&[sender.buffer.segment(number..number + SIZE)], 0, 0)?;
+    }
+    for _ in 0..senders * DEPTH / 4 {
+        for slot in 0..4 {
+            let (into, cookie) = (&[inbox.segment(slot * SIZE..(slot + 1) * SIZE)], slot as u64);
+            queue.as_ref().map_or_else(|| ends[0].1.receive(into, cookie), |queue| queue.receive(into, cookie))?;
+        }
+        for _ in 0..4 {
+            let event = receives.completion(PATIENCE)?;
+            let end = ends.iter_mut().find(|end| end.1.handle() == event.completion().ep_handle);
+            let number = &mut end.expect("the completion names its endpoint").2;
+            assert_holds(&inbox, event.cookie() as usize * SIZE, &pattern(1, SIZE + DEPTH)[*number..][..SIZE]);
+            *number += 1;
+        }
+    }
+    // Only members of one shared queue that race for its last receives may send a message twice.
+    let (wire, payload) = (wire_bytes() - before, (senders * DEPTH * SIZE) as u64);
+    assert!(wire <= if shared { 2 * payload } else { payload + payload / 10 }, "{wire} bytes carried {payload}");
+    Ok(())
+}
+
+fn receives_keep_messages_at_their_sender() -> Outcome {
+    assert_frugal(1, false)
+}
+
+fn shared_receives_do_so_too() -> Outcome {
+    need(SHARED_QUEUES);
+    assert_frugal(3, true)
+}

@@ -1,0 +1,41 @@
+//! Any stream to either end of soft's handshake. With a key, which the stream does not know, no request passes.
+#![no_main]
+
+use std::time::Instant;
+
+use dapl_cm::soft::{Action, Key, MAX_MESSAGE_LENGTH, Session, Terms};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some((&choice, mut stream)) = bytes.split_first() else { return };
+    let (has_key, now) = (choice & 2 != 0, Instant::now());
+    // libFuzzer learns from comparisons, so the key changes with what it tries.
+    let key = has_key.then(|| Key::new(bytes));
+    let mut session =
+        if choice & 1 == 0 { Session::answer(0, key, [1; 32]) } else { Session::dial(0, Terms::default(), key) };
+    let mut action = session.is_dialing().then_some(Action::Dial);
+    while !session.is_closed() {
+        action = match action {
+            Some(Action::Requested(_) | Action::Request(_) | Action::Replied(_) | Action::Confirmed) if has_key => {
+                panic!("a stranger got past the key")
+            }
+            Some(Action::Pause) => session.deadline().and_then(|due| session.expire(due)),
+            Some(Action::Dial) => Some(session.connected([2; 32])),
+            Some(Action::Request(_)) => {
+                session.requested();
+                None
+            }
+            Some(Action::Requested(terms)) => {
+                assert!(session.accept(&terms).is_some_and(|reply| reply.len() <= MAX_MESSAGE_LENGTH));
+                None
+            }
+            Some(Action::Replied(_)) => return,
+            _ if stream.is_empty() => return,
+            _ => {
+                assert!((1..=MAX_MESSAGE_LENGTH).contains(&session.wanted()));
+                let piece;
+                (piece, stream) = stream.split_at(session.wanted().min(stream.len()).min(usize::from(choice / 4) + 1));
+                session.receive(piece).unwrap_or_else(|trouble| session.fail(trouble, now))
+            }
+        };
+    }
+});

@@ -1,0 +1,260 @@
+/* starve ENTRY [STRIDE]: makes each allocation of an open, connect, transfer and close fail in turn, on whichever thread
+ * it is made: that one alone, and then all from that one on. Mappings and threads count as allocations. No run may
+ * abort, hang, leak or spoil the next. It is C so that the program itself allocates nothing. */
+#define _GNU_SOURCE
+#include <dat2/udat.h>
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define FAIL(...) (dprintf(1, __VA_ARGS__), dprintf(1, " (line %d)\n", __LINE__), _exit(1))
+
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
+void __libc_free(void *);
+
+static atomic_long attempts, live, first_failure = LONG_MAX, last_failure;
+
+static int refused(void)
+{
+	long number = attempts++;
+	return number >= first_failure && number <= last_failure && (errno = ENOMEM);
+}
+
+static void *counted(void *block) { live += block != NULL; return block; }
+
+void *malloc(size_t size) { return refused() ? NULL : counted(__libc_malloc(size)); }
+void *calloc(size_t count, size_t size) { return refused() ? NULL : counted(__libc_calloc(count, size)); }
+void *memalign(size_t alignment, size_t size) { return refused() ? NULL : counted(__libc_memalign(alignment, size)); }
+void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
+int posix_memalign(void **place, size_t alignment, size_t size) { return (*place = memalign(alignment, size)) ? 0 : ENOMEM; }
+void free(void *block) { live -= block != NULL; __libc_free(block); }
+void *realloc(void *block, size_t size) { return !block ? malloc(size) : refused() ? NULL : __libc_realloc(block, size); }
+
+void *mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset)
+{
+	return refused() ? MAP_FAILED : (void *)syscall(SYS_mmap, at, size, protection, flags, fd, offset);
+}
+__typeof__(mmap) mmap64 __attribute__((alias("mmap"), copy(mmap)));
+
+static __typeof__(pthread_create) *create_thread;
+int pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*body)(void *), void *argument)
+{
+	return refused() ? EAGAIN : create_thread(id, attributes, body, argument);
+}
+
+enum { SIZE = 1 << 17 };
+static char *entry, memory[2][SIZE];
+static DAT_RETURN refusal;
+static int refused_line;
+
+struct end {
+	DAT_IA_HANDLE ia;
+	DAT_PZ_HANDLE pz;
+	DAT_EVD_HANDLE connections, transfers;
+	DAT_EP_HANDLE ep;
+	DAT_LMR_HANDLE lmr;
+	DAT_LMR_TRIPLET local;
+	DAT_RMR_TRIPLET remote;
+};
+
+/* Work stops at the first call that fails. */
+#define TRY(call) do { if ((refusal = (call))) return refused_line = __LINE__, 0; } while (0)
+
+static int is_starved(void) { return attempts > first_failure; }
+
+/* A request that met no memory may be dropped, to come again only much later. */
+static int next(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number, DAT_EVENT *event)
+{
+	for (int waits = 0; dat_evd_wait(evd, 50000, 1, event, &(DAT_COUNT){ 0 }); waits++)
+		if (waits > (is_starved() ? 2 : 400))
+			return 0;
+	return event->event_number == number;
+}
+
+static int completes(struct end *end)
+{
+	DAT_EVENT event;
+	return next(end->transfers, DAT_DTO_COMPLETION_EVENT, &event) && !event.event_data.dto_completion_event_data.status;
+}
+
+static void agent(DAT_PVOID data, DAT_EVD_HANDLE evd) { (void)data, (void)evd; }
+
+static int set_up(struct end *end, char *bytes)
+{
+	DAT_CNO_HANDLE cno;
+	DAT_SRQ_HANDLE srq;
+	DAT_PROVIDER_ATTR provider;
+
+	TRY(dat_ia_open(entry, 8, &(DAT_EVD_HANDLE){ 0 }, &end->ia));
+	TRY(dat_ia_query(end->ia, NULL, 0, NULL, DAT_PROVIDER_FIELD_ALL, &provider));
+	TRY(dat_pz_create(end->ia, &end->pz));
+	TRY(dat_cno_create(end->ia, (DAT_OS_WAIT_PROXY_AGENT){ NULL, agent }, &cno));
+	TRY(dat_evd_create(end->ia, 8, cno, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG, &end->connections));
+	TRY(dat_evd_create(end->ia, 8, NULL, DAT_EVD_DTO_FLAG, &end->transfers));
+	TRY(dat_evd_resize(end->transfers, 64));
+	if (provider.srq_supported)
+		TRY(dat_srq_create(end->ia, end->pz, &(DAT_SRQ_ATTR){ 16, 1, 0 }, &srq));
+	TRY(dat_ep_create(end->ia, end->pz, end->transfers, end->transfers, end->connections, NULL, &end->ep));
+	TRY(dat_lmr_create(end->ia, DAT_MEM_TYPE_VIRTUAL, (DAT_REGION_DESCRIPTION){ .for_va = bytes }, SIZE, end->pz,
+			   DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, &end->lmr, &end->local.lmr_context, &end->remote.rmr_context, NULL, NULL));
+	end->local.virtual_address = end->remote.virtual_address = (DAT_VADDR)bytes;
+	end->local.segment_length = end->remote.segment_length = SIZE;
+	return 1;
+}
+
+static int work(struct end *near, struct end *far)
+{
+	DAT_IA_ATTR attributes;
+	DAT_PSP_HANDLE psp;
+	DAT_CONN_QUAL qualifier;
+	DAT_EVENT event;
+	DAT_DTO_COOKIE none = { 0 };
+
+	if (!set_up(near, memory[0]) || !set_up(far, memory[1]))
+		return 0;
+	TRY(dat_ia_query(far->ia, NULL, DAT_IA_FIELD_IA_ADDRESS_PTR, &attributes, 0, NULL));
+	TRY(dat_psp_create_any(far->ia, &qualifier, far->connections, DAT_PSP_CONSUMER_FLAG, &psp));
+	TRY(dat_ep_post_recv(far->ep, 1, &far->local, none, 0));
+	TRY(dat_ep_connect(near->ep, attributes.ia_address_ptr, qualifier, 20000000, 5, "hello", 0, 0));
+	if (!next(far->connections, DAT_CONNECTION_REQUEST_EVENT, &event))
+		return 0;
+	TRY(dat_cr_accept(event.event_data.cr_arrival_event_data.cr_handle, far->ep, 5, "there"));
+	if (!next(near->connections, DAT_CONNECTION_EVENT_ESTABLISHED, &event) ||
+	    !next(far->connections, DAT_CONNECTION_EVENT_ESTABLISHED, &event))
+		return 0;
+	memset(memory[0], 1, SIZE), memset(memory[1], 2, SIZE);
+	TRY(dat_ep_post_send(near->ep, 1, &near->local, none, 0));
+	TRY(dat_ep_post_rdma_write(near->ep, 1, &near->local, none, &far->remote, 0));
+	TRY(dat_ep_post_rdma_read(near->ep, 1, &near->local, none, &far->remote, 0));
+	if (!completes(far) || !completes(near) || !completes(near) || !completes(near))
+		return 0;
+	if (memory[1][0] != 1 || memcmp(memory[0], memory[1], SIZE))
+		FAIL("the data is wrong");
+	TRY(dat_ep_disconnect(near->ep, DAT_CLOSE_GRACEFUL_FLAG));
+	if (!next(far->connections, DAT_CONNECTION_EVENT_DISCONNECTED, &event))
+		return 0;
+	TRY(dat_ep_reset(far->ep));
+	TRY(dat_ep_free(far->ep));
+	TRY(dat_lmr_free(far->lmr));
+	return 1;
+}
+
+/* Returns whether all of it worked. */
+static int run(void)
+{
+	struct end ends[2] = { 0 };
+	int worked = (refusal = 0, work(&ends[0], &ends[1]));
+	for (int end = 0; end < 2; end++)
+		if (ends[end].ia && dat_ia_close(ends[end].ia, DAT_CLOSE_ABRUPT_FLAG))
+			FAIL("an adapter does not close");
+	return worked;
+}
+
+static int entries_of(const char *path)
+{
+	int count = 0;
+	DIR *folder = opendir(path);
+	while (readdir(folder))
+		count++;
+	return closedir(folder), count;
+}
+
+struct holdings { long blocks, descriptors, threads, shared_mappings; };
+
+static struct holdings holdings(void)
+{
+	static char maps[1 << 18];
+	struct holdings now = { live, entries_of("/proc/self/fd"), entries_of("/proc/self/task"), 0 };
+	int fd = open("/proc/self/maps", O_RDONLY), length = 0;
+	for (int more; (more = read(fd, maps + length, sizeof maps - 1 - length)) > 0;)
+		length += more;
+	maps[length] = 0;
+	for (char *at = maps; (at = strstr(at, " rw-s ")); at++)
+		now.shared_mappings++;
+	return close(fd), now;
+}
+
+/* Returns whether the run got as far as that allocation. */
+static int starve(long number, int for_good)
+{
+	last_failure = for_good ? LONG_MAX : number;
+	attempts = 0;
+	first_failure = number;
+	int worked = run(), starved = is_starved();
+	first_failure = LONG_MAX;
+	if (!worked && !starved)
+		FAIL("it fails with all the memory that it wants: %#x at line %d", refusal, refused_line);
+	return starved;
+}
+
+static void check_refusal(long number)
+{
+	if (refusal && DAT_GET_TYPE(refusal) != DAT_INSUFFICIENT_RESOURCES)
+		FAIL("without allocation %ld, the call in line %d gives %#x", number, refused_line, refusal);
+}
+
+/* A thread that has been joined may stay listed for a moment. */
+static void check_no_leak(long number, struct holdings before)
+{
+	for (int tries = 0;; tries++, usleep(10000)) {
+		struct holdings now = holdings();
+		long blocks = now.blocks - before.blocks, descriptors = now.descriptors - before.descriptors;
+		long threads = now.threads - before.threads, mappings = now.shared_mappings - before.shared_mappings;
+		if (blocks <= 0 && descriptors <= 0 && threads <= 0 && mappings <= 0)
+			return;
+		if (tries == 200)
+			FAIL("without allocation %ld, %ld blocks, %ld descriptors, %ld threads and %ld mappings leak", number, blocks,
+			     descriptors, threads, mappings);
+	}
+}
+
+/* A process's first open also reads dat.conf and loads the provider. */
+static int starve_first_run(long number, int for_good)
+{
+	int status;
+	if (!fork()) {
+		int starved = starve(number, for_good);
+		if (!run())
+			FAIL("the next run fails: %#x at line %d", refusal, refused_line);
+		_exit(starved ? 0 : 2);
+	}
+	wait(&status);
+	if (status && status != 2 << 8)
+		FAIL("without allocation %ld of the first run%s, the status is %#x", number, for_good ? " and all after it" : "", status);
+	return !status;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2)
+		FAIL("usage: starve ENTRY [STRIDE]");
+	long stride = argc > 2 ? atol(argv[2]) : 1, runs = 0, refusals = 0;
+	entry = argv[1], create_thread = dlsym(RTLD_NEXT, "pthread_create");
+	for (int for_good = 0; for_good < 2; for_good++)
+		for (long number = 0; starve_first_run(number, for_good); number += stride)
+			runs++;
+	/* The first pass makes what the libraries keep for good, such as the registry's list of distinct failures. */
+	for (int pass = 0; pass < 4; pass++) {
+		struct holdings before = (run(), holdings());
+		for (long number = 0; starve(number, pass % 2); number += stride) {
+			check_refusal(number);
+			runs++, refusals += !!refusal;
+			if (pass >= 2)
+				check_no_leak(number, before);
+		}
+	}
+	if (!refusals)
+		FAIL("no call was refused");
+	printf("passed: %ld runs, of which %ld had a call refused\n", runs, refusals);
+}
