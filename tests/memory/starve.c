@@ -205,17 +205,16 @@ static void check_refusal(long number)
 }
 
 /* A thread that has been joined may stay listed for a moment. */
-static void check_no_leak(long number, struct holdings before)
+static long blocks_kept(long number, struct holdings before)
 {
 	for (int tries = 0;; tries++, usleep(10000)) {
 		struct holdings now = holdings();
-		long blocks = now.blocks - before.blocks, descriptors = now.descriptors - before.descriptors;
-		long threads = now.threads - before.threads, mappings = now.shared_mappings - before.shared_mappings;
-		if (blocks <= 0 && descriptors <= 0 && threads <= 0 && mappings <= 0)
-			return;
+		long descriptors = now.descriptors - before.descriptors, threads = now.threads - before.threads;
+		long mappings = now.shared_mappings - before.shared_mappings;
+		if (descriptors <= 0 && threads <= 0 && mappings <= 0)
+			return now.blocks - before.blocks;
 		if (tries == 200)
-			FAIL("without allocation %ld, %ld blocks, %ld descriptors, %ld threads and %ld mappings leak", number, blocks,
-			     descriptors, threads, mappings);
+			FAIL("without allocation %ld, %ld descriptors, %ld threads and %ld mappings leak", number, descriptors, threads, mappings);
 	}
 }
 
@@ -244,16 +243,20 @@ int main(int argc, char **argv)
 	for (int for_good = 0; for_good < 2; for_good++)
 		for (long number = 0; starve_first_run(number, for_good); number += stride)
 			runs++;
-	/* The first pass makes what the libraries keep for good, such as the registry's list of distinct failures. */
-	for (int pass = 0; pass < 4; pass++) {
-		struct holdings before = (run(), holdings());
-		for (long number = 0; starve(number, pass % 2); number += stride) {
+	run();
+	for (int for_good = 0; for_good < 2; for_good++)
+		for (long number = 0, leaks = 0;; runs++) {
+			struct holdings before = holdings();
+			if (!starve(number, for_good))
+				break;
 			check_refusal(number);
-			runs++, refusals += !!refusal;
-			if (pass >= 2)
-				check_no_leak(number, before);
+			refusals += !!refusal;
+			/* The registry keeps each cause of a failed open, once. A leak comes again. */
+			leaks = blocks_kept(number, before) > 0 ? leaks + 1 : 0;
+			if (leaks == 3)
+				FAIL("without allocation %ld%s, memory leaks", number, for_good ? " and all after it" : "");
+			number += leaks ? 0 : stride;
 		}
-	}
 	if (!refusals)
 		FAIL("no call was refused");
 	printf("passed: %ld runs, of which %ld had a call refused\n", runs, refusals);

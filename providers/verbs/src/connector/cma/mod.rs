@@ -1,8 +1,11 @@
 //! cma: connections made by the kernel, through librdmacm.
 
+mod events;
 mod id;
+mod link;
 mod local;
 mod open;
+mod queue_pair;
 mod trailer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,34 +18,25 @@ use dapl_cm::End;
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::{self, Interest, Ready, Watcher};
-use dapl_core::transport::{Remote, Service};
+use dapl_core::transport::Service;
 use dapl_core::{Address, Error, Result};
 use dat_api::*;
 
+use self::events::{CONSUMER_MARK, PROVIDER_MARK};
 use self::id::{Event, EventChannel, Id};
+use self::link::{Call, Link, State};
 pub use self::open::Cma;
 use super::{BAD_ADDRESS, BAD_QUALIFIER, Redials, ended, explain_end, listen_failure};
 use crate::Verbs;
 use crate::device::Device;
-use crate::port::{self, Reads};
+use crate::port::Reads;
 use crate::sys::*;
-use crate::transport::{Filter, QueuePair, pause_after};
 
 const MAX_REQUEST_DATA: usize = 56;
 const MAX_REPLY_DATA: usize = 160;
 const MAX_REJECT_DATA: usize = 148 - CONSUMER_MARK.len();
-/// What OFED puts before a consumer's rejection data, and skips unread.
-const CONSUMER_MARK: [u8; 4] = [2, 0, 2, 0];
-/// The same as the kernel sends for a process that died with the request unanswered.
-const PROVIDER_MARK: [u8; 4] = [0; 4];
-/// InfiniBand's reason for any rejection that came from a process.
-const REJECTED_BY_PROCESS: i32 = 28;
-/// Its reason when nothing listens.
-const NO_LISTENER: i32 = 8;
 /// Events handled before the event thread's other work gets a turn.
 const EVENT_BATCH: usize = 64;
-/// How long an iWARP peer may take to send first.
-const FIRST_WORD_PATIENCE: Duration = Duration::from_secs(60);
 /// Between tries to listen on an address that is on the move.
 const LISTEN_PAUSE: Duration = Duration::from_millis(500);
 
@@ -64,79 +58,9 @@ fn with_port(mut address: SocketAddr, qualifier: u64) -> SocketAddr {
 }
 
 #[derive(Clone, Copy)]
-struct Patience {
+struct Retries {
     milliseconds: i32,
     tries: u64,
-}
-
-/// What the active side asks for.
-#[derive(Clone)]
-struct Call {
-    reads: Reads,
-    private_data: Vec<u8>,
-    redials: Redials,
-}
-
-enum State {
-    /// Finding the address and then the route.
-    Resolving {
-        tries: u64,
-        call: Call,
-    },
-    Requested(Call),
-    /// Nothing listened, and we will call again.
-    Pausing(Call),
-    /// With the reads that the requester asks for.
-    Deciding(Reads),
-    Replied,
-    /// The iWARP stream has been open since then, and the peer has yet to send on it.
-    Listening(Instant),
-    Established,
-    /// Released. The id stays until the peer answers: on InfiniBand the kernel resends only for as long as it does, and
-    /// on iWARP destroying it or its queue pair would wait for that answer.
-    Closing,
-}
-
-struct Link {
-    id: Id,
-    state: State,
-    peer: SocketAddr,
-    qualifier: u64,
-    queue_pair: Option<Arc<QueuePair>>,
-    /// Where a requester of ours on iWARP takes credit.
-    credit: Option<Remote>,
-}
-
-impl Link {
-    fn filter(&self) -> Option<&Filter> {
-        self.queue_pair.as_ref()?.filter()
-    }
-
-    fn set_streams(&self, open: bool) {
-        self.filter().inspect(|filter| filter.set_open(open));
-    }
-
-    /// Whether the requester has sent first, if it is one that we wait for.
-    fn has_heard(&self) -> bool {
-        self.credit.is_none() || self.filter().is_some_and(Filter::has_heard)
-    }
-
-    fn with_trailer(&self, private_data: &[u8]) -> Vec<u8> {
-        let place = self.filter().and_then(Filter::place);
-        place.map_or_else(|| private_data.to_vec(), |place| trailer::append(private_data, place))
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.set_streams(false);
-    }
-}
-
-impl std::fmt::Display for Link {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{} (qualifier {})", self.peer.ip(), self.qualifier)
-    }
 }
 
 /// Listeners and links draw their tokens from one count, and a link's token is its id.
@@ -152,8 +76,8 @@ struct Ids {
     /// After the ids, which must be dropped first. An adapter that shares its device opens one for its first id.
     channel: Option<EventChannel>,
     watcher: Watcher,
-    for_address: Patience,
-    for_route: Patience,
+    for_address: Retries,
+    for_route: Retries,
     type_of_service: u8,
     counters: Arc<AdapterCounters>,
     device: Arc<Device>,
@@ -193,14 +117,14 @@ impl Ids {
         let Some(mut link) = self.links.remove(&token) else { return };
         trace!(trace::CM, "{link}: {}, status {}", event.name, event.status);
         let outcome = self.advance(&mut link, event, reports);
-        self.settle(token, link, outcome, reports);
+        self.keep_or_end(token, link, outcome, reports);
     }
 
     fn on_timer(&mut self, token: u64, reports: &mut Reports<Verbs>) {
         match self.links.remove(&token) {
             Some(mut link) if matches!(link.state, State::Listening(_)) => {
-                let end = self.listen_for_peer(token, &mut link, reports);
-                self.settle(token, link, Ok(end), reports);
+                self.listen_for_peer(token, &mut link, reports);
+                self.links.insert(token, link);
             }
             Some(link) if matches!(link.state, State::Pausing(_)) => self.redial(token, link, reports),
             Some(link) => drop(self.links.insert(token, link)),
@@ -229,7 +153,7 @@ impl Ids {
     }
 
     /// Keeps a link, or reports its end.
-    fn settle(&mut self, token: u64, link: Link, outcome: io::Result<Option<End>>, reports: &mut Reports<Verbs>) {
+    fn keep_or_end(&mut self, token: u64, link: Link, outcome: io::Result<Option<End>>, reports: &mut Reports<Verbs>) {
         match outcome {
             Ok(None) => drop(self.links.insert(token, link)),
             Ok(Some(_)) if matches!(link.state, State::Closing) => {}
@@ -282,214 +206,6 @@ impl Ids {
         let fix = "check that it is up, and that its address is on an RDMA interface of the same network";
         trace!(trace::ERROR, "{}: cannot reach {link} from {}: {error}; {fix}", self.device, self.address.ip());
         ended(token, Ending::Unreachable)
-    }
-
-    /// Gives the link's end, if this is it.
-    fn advance(&mut self, link: &mut Link, mut event: Event, reports: &mut Reports<Verbs>) -> io::Result<Option<End>> {
-        let (token, timed_out, has_heard) = (event.token, event.status == -libc::ETIMEDOUT, link.has_heard());
-        let established = |private_data| Report::Established { link: LinkId(token), private_data };
-        match (&mut link.state, event.kind) {
-            (State::Pausing(_), _) => {}
-            (State::Resolving { tries, .. }, RDMA_CM_EVENT_ADDR_RESOLVED) => {
-                *tries = 1;
-                self.check_device(&link.id)?;
-                link.id.resolve_route(self.for_route.milliseconds)?;
-            }
-            (State::Resolving { tries, .. }, RDMA_CM_EVENT_ADDR_ERROR)
-                if timed_out && *tries < self.for_address.tries =>
-            {
-                *tries += 1;
-                link.id.resolve_address(self.address, link.peer, self.for_address.milliseconds)?;
-            }
-            (State::Resolving { tries, .. }, RDMA_CM_EVENT_ROUTE_ERROR)
-                if timed_out && *tries < self.for_route.tries =>
-            {
-                *tries += 1;
-                link.id.resolve_route(self.for_route.milliseconds)?;
-            }
-            (State::Resolving { call, .. }, RDMA_CM_EVENT_ROUTE_RESOLVED) => {
-                let call = call.clone();
-                self.counters.count(DCNT_IA_CM_REQ_TX);
-                match self.request(link, &call) {
-                    // Soft-iWARP makes its TCP connection during the call.
-                    Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                        return Ok(self.nothing_listens(token, link, call));
-                    }
-                    result => result.map(|()| link.state = State::Requested(call))?,
-                }
-            }
-            (State::Resolving { .. }, _) => return Err(io::Error::from_raw_os_error(event.status.wrapping_abs())),
-            // Where the kernel or librdmacm readies the queue pair, only the establishment is reported.
-            (State::Requested(_), RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED) => {
-                self.counters.count(DCNT_IA_CM_REP_RX);
-                if event.kind == RDMA_CM_EVENT_CONNECT_RESPONSE {
-                    self.ready(link, None)?;
-                    link.id.establish()?;
-                } else if !self.device.iwarp {
-                    self.take_back(link)?;
-                } else if let Some(filter) = link.filter() {
-                    filter.set_open(true);
-                    filter.start(trailer::take(&mut event.private_data), true);
-                }
-                self.counters.count(DCNT_IA_CM_RTU_TX);
-                link.state = State::Established;
-                reports.push(established(event.private_data));
-            }
-            (State::Requested(call), RDMA_CM_EVENT_REJECTED) if event.status == NO_LISTENER => {
-                let call = call.clone();
-                return Ok(self.nothing_listens(token, link, call));
-            }
-            (State::Requested(_), RDMA_CM_EVENT_REJECTED) => {
-                let end = rejection(event.status, &event.private_data);
-                self.counters.count(if end == End::Refused { DCNT_IA_CM_ERR_REJ_RX } else { DCNT_IA_CM_USER_REJ_RX });
-                return Ok(Some(end));
-            }
-            // The stream ended before a reply, or with something else.
-            (State::Requested(_), RDMA_CM_EVENT_CONNECT_ERROR)
-                if self.device.iwarp && event.status != -libc::EHOSTUNREACH =>
-            {
-                return Ok(Some(End::Refused));
-            }
-            (State::Requested(_), _) => return Ok(Some(End::Unanswered)),
-            (State::Replied, RDMA_CM_EVENT_ESTABLISHED) => {
-                link.state = State::Listening(Instant::now());
-                link.set_streams(true);
-                return Ok(self.listen_for_peer(token, link, reports));
-            }
-            (State::Replied | State::Listening(_), _) if !has_heard => return Ok(Some(End::Abandoned)),
-            (State::Replied | State::Listening(_) | State::Established, RDMA_CM_EVENT_DISCONNECTED) => {
-                // A peer disconnects only what it has confirmed, though that message may be lost.
-                if !matches!(link.state, State::Established) {
-                    reports.push(established(Vec::new()));
-                }
-                self.counters.count(DCNT_IA_CM_DREQ_RX);
-                let _ = link.id.disconnect();
-                return Ok(Some(End::Disconnected));
-            }
-            (State::Deciding(_) | State::Replied | State::Listening(_), _) => return Ok(Some(End::Abandoned)),
-            (State::Established | State::Closing, _) => return Ok(Some(End::Lost)),
-        }
-        Ok(None)
-    }
-
-    /// The passive side is connected once it may send: at once, unless it waits for a peer's first word.
-    fn listen_for_peer(&mut self, token: u64, link: &mut Link, reports: &mut Reports<Verbs>) -> Option<End> {
-        if let State::Listening(since) = link.state
-            && !link.has_heard()
-        {
-            self.timers.insert((Instant::now() + pause_after(since.elapsed()), token));
-            return (since.elapsed() > FIRST_WORD_PATIENCE).then_some(End::Abandoned);
-        }
-        self.counters.count(DCNT_IA_CM_RTU_RX);
-        link.state = State::Established;
-        reports.push(Report::Established { link: LinkId(token), private_data: Vec::new() });
-        link.filter().inspect(|filter| filter.start(link.credit, false));
-        None
-    }
-
-    fn nothing_listens(&mut self, token: u64, link: &mut Link, mut call: Call) -> Option<End> {
-        // An old librdmacm has stopped the queue pair that it was shown.
-        let is_spent = link.id.must_ready_queue_pair() && !self.device.iwarp;
-        let Some(when) = call.redials.next().filter(|_| !is_spent) else {
-            self.counters.count(DCNT_IA_CM_ERR_REJ_RX);
-            return Some(End::Refused);
-        };
-        link.state = State::Pausing(call);
-        self.timers.insert((when, token));
-        None
-    }
-
-    /// An adapter's memory and queues are on one device, and cannot follow its address to another.
-    fn check_device(&self, id: &Id) -> io::Result<()> {
-        // SAFETY: the id keeps its device live.
-        if id.device().is_none_or(|(listed, _)| unsafe { self.device.is(listed) }) {
-            return Ok(());
-        }
-        self.device.note_change();
-        Err(io::Error::other("our address has moved to another device, which takes a new dat_ia_open"))
-    }
-
-    /// What to ask of the peer or grant it.
-    fn capped(&self, asked: Reads) -> Reads {
-        let attributes = &self.device.attributes;
-        // Soft-iWARP answers no read while one of its own waits for credit, so two peers could wait for each other.
-        let asked = if self.device.is_soft_iwarp() { Reads { incoming: u8::MAX, outgoing: u8::MAX } } else { asked };
-        let capped = |asked: u8, most: i32| most.clamp(0, asked.into()) as u8;
-        Reads {
-            incoming: capped(asked.incoming, attributes.max_qp_rd_atom),
-            outgoing: capped(asked.outgoing, attributes.max_qp_init_rd_atom),
-        }
-    }
-
-    fn request(&self, link: &Link, call: &Call) -> io::Result<()> {
-        let number = link.queue_pair.as_ref().map_or(0, |queue_pair| queue_pair.number());
-        let (reads, retries) = (self.capped(call.reads), self.device.port().max_retries);
-        self.lend(link);
-        link.id.connect(number, reads, retries, &link.with_trailer(&call.private_data))
-    }
-
-    /// Lets an old librdmacm ready the queue pair. On iWARP the kernel does that. Returns whether it was lent.
-    fn lend(&self, link: &Link) -> bool {
-        let is_old = link.id.must_ready_queue_pair() && !self.device.iwarp;
-        if is_old {
-            // SAFETY: a link drops its id first, and gives up its queue pair only after `take_back`.
-            unsafe { link.id.show(link.queue_pair.as_deref()) };
-        }
-        is_old
-    }
-
-    fn take_back(&self, link: &Link) -> io::Result<()> {
-        // SAFETY: nothing is shown.
-        unsafe { link.id.show(None) };
-        let attributes = ibv_qp_attr { min_rnr_timer: self.device.port().tuning.rnr_timer, ..port::state(IBV_QPS_RTS) };
-        let change = (attributes, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER);
-        link.queue_pair.as_ref().map_or(Ok(()), |queue_pair| queue_pair.modify(change))
-    }
-
-    /// Takes the queue pair to where it can send. The passive side gives the reads that it is about to grant.
-    fn ready(&self, link: &Link, granted: Option<Reads>) -> io::Result<()> {
-        let (Some(queue_pair), port) = (&link.queue_pair, self.device.port()) else { return Ok(()) };
-        if !port.ethernet || link.id.device().is_some_and(|(_, number)| number != port.number) {
-            // The interface decides the partition, and a bond the port.
-            let (attributes, _) = link.id.transition(IBV_QPS_INIT)?;
-            queue_pair.modify((attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT))?;
-        }
-        let mut receive = link.id.transition(IBV_QPS_RTR)?;
-        // The kernel's own pause for a receiver that is not ready is 655 ms.
-        receive.0.min_rnr_timer = port.tuning.rnr_timer;
-        receive.0.max_dest_rd_atomic = granted.map_or(receive.0.max_dest_rd_atomic, |reads| reads.incoming);
-        queue_pair.modify(receive)?;
-        let mut send = link.id.transition(IBV_QPS_RTS)?;
-        // With 0 a read would wait for ever. If the peer really serves none, it answers with an error.
-        send.0.max_rd_atomic = granted.map_or(send.0.max_rd_atomic, |reads| reads.outgoing).max(1);
-        send.0.retry_cnt = send.0.retry_cnt.min(port.max_retries);
-        queue_pair.modify(send)
-    }
-
-    fn reply(&self, link: &mut Link, queue_pair: Arc<QueuePair>, private_data: &[u8]) -> io::Result<()> {
-        let State::Deciding(reads) = link.state else { return Err(io::ErrorKind::InvalidInput.into()) };
-        self.check_device(&link.id)?;
-        let (number, granted) = (queue_pair.number(), self.capped(reads));
-        (link.state, link.queue_pair) = (State::Replied, Some(queue_pair));
-        let data = if link.credit.is_some() { link.with_trailer(private_data) } else { private_data.to_vec() };
-        self.counters.count(DCNT_IA_CM_REP_TX);
-        if self.lend(link) {
-            return link.id.accept(number, granted, &data).and_then(|()| self.take_back(link));
-        }
-        if !self.device.iwarp {
-            self.ready(link, Some(granted))?;
-        }
-        link.id.accept(number, granted, &data)
-    }
-}
-
-fn rejection(status: i32, data: &[u8]) -> End {
-    match data.split_first_chunk() {
-        // iWARP has no reasons, and its drivers differ in the error number that they give.
-        Some((mark, rest)) if *mark != PROVIDER_MARK && (status == REJECTED_BY_PROCESS || status < 0) => {
-            End::Rejected(rest.to_vec())
-        }
-        _ => End::Refused,
     }
 }
 
@@ -616,18 +332,5 @@ mod tests {
     fn large_qualifiers_fold_as_in_ofed() {
         let port = |qualifier| with_port(([192, 0, 2, 1], 0).into(), qualifier).port();
         assert_eq!([1, 65535, 65536, 96002, 96003].map(port), [1, 65535, 35068, 65534, 33534]);
-    }
-
-    #[test]
-    fn only_a_marked_rejection_is_the_consumers() {
-        assert_eq!(rejection(28, &[2, 0, 2, 0, 7]), End::Rejected(vec![7]));
-        for status in [-libc::ECONNREFUSED, -libc::ECONNRESET] {
-            assert_eq!(rejection(status, &[2, 0, 2, 0]), End::Rejected(vec![]));
-            assert_eq!(rejection(status, &[]), End::Refused);
-        }
-        assert_eq!(
-            [rejection(28, &[0; 148]), rejection(8, &[2; 148]), rejection(28, &[])],
-            [const { End::Refused }; 3]
-        );
     }
 }

@@ -9,7 +9,7 @@ use dat_api::*;
 
 use super::id::EventChannel;
 use super::local::LocalAddress;
-use super::{Ids, Patience, info};
+use super::{Ids, Retries, info};
 use crate::connector::{INLINE_SIZE, QueryOnly};
 use crate::device::{self, Device, absent, failed, fault};
 use crate::{Verbs, sys};
@@ -80,7 +80,7 @@ impl Connectors<Verbs> for Cma {
             let watched = opening.watcher.add(channel.fd(), 0, Interest::Read);
             watched.map_err(|error| failed("watch librdmacm's events", &error))?;
         }
-        let patience = |time: &settings::Setting, tries: &settings::Setting| Patience {
+        let patience = |time: &settings::Setting, tries: &settings::Setting| Retries {
             milliseconds: time.value() as i32,
             tries: tries.value(),
         };
