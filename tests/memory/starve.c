@@ -224,7 +224,8 @@ static int starve_first_run(long number, int for_good)
 	int status;
 	if (!fork()) {
 		int starved = starve(number, for_good);
-		if (!run())
+		/* libibverbs looks for its drivers only once, whatever comes of that. */
+		if (!run() && !dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD))
 			FAIL("the next run fails: %#x at line %d", refusal, refused_line);
 		_exit(starved ? 0 : 2);
 	}
