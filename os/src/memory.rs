@@ -77,14 +77,17 @@ unsafe impl GlobalAlloc for Allocator {
 
 /// Whether `malloc` has refused something, and still has little to give.
 pub fn is_short() -> bool {
+    REFUSED.load(Relaxed) && is_short_now()
+}
+
+/// Asks `malloc` in any case, as after a failure in a C library that does not say why.
+pub fn is_short_now() -> bool {
     const PLENTY: Layout = Layout::new::<[u8; 64 << 10]>();
-    REFUSED.load(Relaxed) && {
-        // SAFETY: the layout is not empty, and the block goes back at once.
-        let trial = NonNull::new(std::hint::black_box(unsafe { System.alloc(PLENTY) }))
-            .inspect(|block| unsafe { System.dealloc(block.as_ptr(), PLENTY) });
-        REFUSED.store(trial.is_none(), Relaxed);
-        trial.is_none()
-    }
+    // SAFETY: the layout is not empty, and the block goes back at once.
+    let trial = NonNull::new(std::hint::black_box(unsafe { System.alloc(PLENTY) }))
+        .inspect(|block| unsafe { System.dealloc(block.as_ptr(), PLENTY) });
+    REFUSED.store(trial.is_none(), Relaxed);
+    trial.is_none()
 }
 
 /// `vec![value; length]`, which may fail.

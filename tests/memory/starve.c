@@ -198,8 +198,13 @@ static int starve(long number, int for_good)
 	return starved;
 }
 
-static void check_refusal(long number)
+static int has_device(void) { return dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD) != NULL; }
+
+static void check_refusal(long number, int for_good)
 {
+	/* libibverbs may take one lost allocation for a missing device, and then nothing shows that memory was the cause. */
+	if (!for_good && has_device())
+		return;
 	if (refusal && DAT_GET_TYPE(refusal) != DAT_INSUFFICIENT_RESOURCES)
 		FAIL("without allocation %ld, the call in line %d gives %#x", number, refused_line, refusal);
 }
@@ -225,7 +230,7 @@ static int starve_first_run(long number, int for_good)
 	if (!fork()) {
 		int starved = starve(number, for_good);
 		/* libibverbs looks for its drivers only once, whatever comes of that. */
-		if (!run() && !dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD))
+		if (!run() && !has_device())
 			FAIL("the next run fails: %#x at line %d", refusal, refused_line);
 		_exit(starved ? 0 : 2);
 	}
@@ -250,7 +255,7 @@ int main(int argc, char **argv)
 			struct holdings before = holdings();
 			if (!starve(number, for_good))
 				break;
-			check_refusal(number);
+			check_refusal(number, for_good);
 			refusals += !!refusal;
 			/* The registry keeps each cause of a failed open, once. A leak comes again. */
 			leaks = blocks_kept(number, before) > 0 ? leaks + 1 : 0;

@@ -61,7 +61,7 @@ settings! {
         IB_PKEY: varying(0..=0xffff, 0, "the port's first"), "The partition key. The open fails if the port lacks it.";
         IB_SL: number(0..=15, 0), "The service level.";
         GID_INDEX: varying(0..=255, 0, "chosen for each peer"), "Forces this entry of the port's GID table.";
-        ACK_TIMER: number(0..=31, 20), "n, for a transport timeout of 4.096 µs × 2^n. Never below the device's ACK delay.";
+        ACK_TIMER: number(0..=31, 20), "n, for a transport timeout of 4.096 µs × 2^n. Never below the device's ACK delay. If set, it also raises cma's.";
         ACK_RETRY: number(0..=7, 7), "Resends after a transport timeout.";
         RNR_TIMER: number(0..=31, 12), "The verbs code for the pause when the receiver is not ready; 12 is 0.64 ms.";
         RNR_RETRY: number(0..=7, 7), "Resends to a receiver that is not ready; 7 is for ever.";

@@ -17,7 +17,7 @@ mod protection;
 mod thread;
 
 pub use error::{check, explain, is_bad_address, is_shortage, is_transient};
-pub use fork::{PrivateFd, close_in_children, in_child_of_fork, keep_in_children};
+pub use fork::{PrivateFd, close_in_children, hide_devices_from_children, in_child_of_fork, keep_in_children};
 pub use futex::{Signal, Sleep};
 pub use interfaces::{Interface, Ipv4Table, default_route_interfaces, host_name, hosts_file, interfaces};
 pub use library::Library;

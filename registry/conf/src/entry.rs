@@ -107,7 +107,13 @@ impl fmt::Display for Entry {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Key { name, major, minor, thread_safe } = &self.key;
         let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-        let field = |text: &str| if text.contains([' ', '"', '\'', '#']) { quoted(text) } else { text.to_owned() };
+        let field = |text: &str| {
+            if text.contains(|it: char| it.is_whitespace() || "\"'#".contains(it)) {
+                quoted(text)
+            } else {
+                text.to_owned()
+            }
+        };
         write!(
             out,
             "{} {}{major}.{minor} {}threadsafe {}default {} dapl.{major}.{minor} {} \"\"",
@@ -119,4 +125,10 @@ impl fmt::Display for Entry {
             quoted(&self.params),
         )
     }
+}
+
+#[test]
+fn a_field_with_any_kind_of_space_is_written_so_that_it_reads_back() {
+    let (entries, _) = crate::parse(b"\"a\tb\" u2.0 nonthreadsafe default \"c\x0bd\" dapl.2.0 \"\" \"\"");
+    assert_eq!(crate::parse(entries[0].to_string().as_bytes()).0, entries);
 }

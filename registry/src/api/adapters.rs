@@ -50,6 +50,11 @@ unsafe extern "C" fn dat_ia_openv(
 
         let opened = if major == MAJOR { open_key(&key, async_evd_length, async_evd) } else { other_version(&key) };
         let (lease, pointer) = opened.map_err(|(status, failure)| {
+            // The loader and the drivers then give all sorts of causes.
+            if memory::is_short_now() {
+                report::open_failed(&key, Failure::fault("this process has run out of memory".into()));
+                return error(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY);
+            }
             report::open_failed(&key, failure);
             status
         })?;
@@ -81,10 +86,7 @@ fn other_version(key: &Key) -> Opened {
 }
 
 fn open_key(key: &Key, async_evd_length: DAT_COUNT, async_evd: &mut DAT_EVD_HANDLE) -> Opened {
-    // With no memory to load its library, the entry is not at fault.
-    let status =
-        || if memory::is_short() { error(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY) } else { NOT_REGISTERED };
-    let lease = Lease::take(key).map_err(|failure| (status(), failure))?;
+    let lease = Lease::take(key).map_err(|failure| (NOT_REGISTERED, failure))?;
     let name = CString::new(key.name.as_str()).unwrap_or_default();
     let mut pointer = null_mut();
     trace!(PROVIDER_CALLS, "DAT registry: ia_open for {}", key.name);

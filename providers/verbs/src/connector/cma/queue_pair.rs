@@ -76,6 +76,7 @@ impl Ids {
         let mut send = link.id.transition(IBV_QPS_RTS)?;
         // With 0 a read would wait for ever. If the peer really serves none, it answers with an error.
         send.0.max_rd_atomic = granted.map_or(send.0.max_rd_atomic, |reads| reads.outgoing).max(1);
+        send.0.timeout = send.0.timeout.max(settings::ACK_TIMER.given().unwrap_or(0) as u8);
         send.0.retry_cnt = send.0.retry_cnt.min(port.max_retries);
         queue_pair.modify(send)
     }

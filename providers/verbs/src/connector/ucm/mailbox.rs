@@ -44,6 +44,7 @@ pub struct Mailbox {
     receives: Consumer,
     channel: Channel,
     _region: Region,
+    _domain: Arc<Domain>,
     key: u32,
     /// The receives' slots, then as many for sends. The device writes here, so no reference is kept.
     slots: Vec<[u8; SLOT_LENGTH]>,
@@ -88,6 +89,7 @@ impl Mailbox {
             receives,
             channel,
             _region: region,
+            _domain: domain,
             key: keys.local,
             slots,
             depth: depth.into(),

@@ -50,6 +50,8 @@ impl Connectors<Verbs> for Ucm {
                 IbAddress { lid: port.lid, gid, queue_number: 0, queue_type: QueueType::Datagram, incarnation: 0 };
             return Ok(Box::new(QueryOnly(info(&address))));
         }
+        // Our peers take a queue pair that answers for a process that lives.
+        os::hide_devices_from_children();
         let settings = Settings::read();
         let mailbox = Mailbox::new(&device, &settings.sizes).map_err(|error| {
             let (entries, why) = (settings.sizes.queue, explain_memory(&error));
