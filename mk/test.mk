@@ -11,8 +11,11 @@ test: all test-programs ## Set up the lab if need be, and test every provider
 test-all: all test-programs ## The same, and all the slow tests too
 	TEST_ALL=1 tests/run $(TESTS)
 
-soak: all test-programs ## 100,000 connections on soft, and five minutes of them on each verbs provider
+soak: CHAOS_SECONDS ?= 1800
+soak: CHAOS_SEED ?= $(shell date +%s)
+soak: all test-programs ## Connections by the thousand, and thirty minutes of chaos, on every provider
 	TEST_VERBOSE=1 TEST_SECONDS=3000 DAPL_TEST_LONG_SOAK=1 tests/run tests/host/load tests/guest/load
+	TEST_VERBOSE=1 CHAOS_SECONDS=$(CHAOS_SECONDS) CHAOS_SEED=$(CHAOS_SEED) tests/run tests/host/chaos tests/pair/chaos
 
 function-table: all test-programs ## Rewrite docs/functions.md from what the conformance suite sees
 	DAPL_TEST_UPDATE=--update TEST_WRITABLE=docs tests/run tests/host/conformance tests/guest/conformance
@@ -27,6 +30,21 @@ $(TEST_BIN)/mpi_check: tests/mpi/mpi_check.c | lab
 	tests/lab/impi cc $(TEST_CFLAGS) $< -o $@
 
 $(TEST_BIN)/no_cross_memory: tests/support/no_cross_memory.c
+	@mkdir -p $(@D)
+	$(CC) $(TEST_CFLAGS) $< -o $@
+
+test-programs: $(addprefix $(TEST_BIN)/,mpi_traffic dat_traffic cable)
+
+CHAOS_HEADERS := $(wildcard tests/chaos/*.h)
+
+$(TEST_BIN)/mpi_traffic: tests/chaos/mpi_traffic.c $(CHAOS_HEADERS) | lab
+	@mkdir -p $(@D)
+	tests/lab/impi cc $(TEST_CFLAGS) $< -o $@
+
+$(TEST_BIN)/dat_traffic: tests/chaos/dat_traffic.c $(CHAOS_HEADERS) tests/verbs/side.h | libraries
+	$(DAT_PROGRAM)
+
+$(TEST_BIN)/cable: tests/chaos/cable.c $(CHAOS_HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(TEST_CFLAGS) $< -o $@
 

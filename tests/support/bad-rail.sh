@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# For traffic.sh's jobs on two guests: the second cable, spoiled by netem. The first carries mpiexec and our commands.
+# It has the functions of bad-cable.sh.
+
+# shellcheck source=tests/support/traffic.sh
+source tests/support/traffic.sh
+
+far=(on-lab2) shared=$(mktemp -d -p /run/job) poll=250
+# Sending again every 0.64 ms to a receiver that is late would use up an emulated processor.
+export DAT_OVERRIDE=$PWD/tests/verbs/dat.conf DAPL_SCM_NETDEV=rdma1 DAPL_RNR_TIMER=24
+
+# The shell that on-lab2 gets, kept open: a new one for each signal is too slow.
+exec {lab2}<>/dev/tcp/192.0.2.2/514 || exit
+declare -f are_stopped >&"$lab2"
+
+there() {
+    local status
+    echo "${*@Q} &>/dev/null; echo \$?" >&"$lab2" && read -r status <&"$lab2" && return "$status"
+}
+
+mpi_across() { words=(run2 -n "$1"); }
+
+# No `down`: that ends Soft-RoCE's connection manager for good.
+# shellcheck disable=SC2034 # for chaos.sh
+link_faults=(cut lose delay reorder)
+
+# netem add|change|del ARG...: on this guest, and then on the other.
+netem() {
+    local command=(/usr/sbin/tc qdisc "$1" dev rdma1 root netem limit 100000 "${@:2}")
+    "${command[@]}" && there "${command[@]}"
+}
+
+# It stays from start to end. A packet that is sent while a qdisc is swapped is fatal to Soft-RoCE's queue pair.
+netem add || exit
+trap 'netem del' EXIT
+
+# Sets count, to netem's counter for the present fault.
+count_packets() {
+    [[ $(tc -s qdisc show dev rdma1) =~ $counter\ ([0-9]+) ]] || give_up "netem does not count '$counter'"
+    count=${BASH_REMATCH[1]}
+}
+
+spoil_link() {
+    local how count
+    case $1 in
+    cut) how=(loss 100%) counter=dropped ;;
+    lose) how=(loss "$2%") counter=dropped ;;
+    delay) how=(delay "$2ms") counter=Sent ;;
+    reorder) how=(delay 5ms reorder "$2%") counter=requeues ;;
+    esac
+    count_packets
+    count_before=$count
+    # A cut one way stops all traffic too, and a busy lab2 cannot make it last too long.
+    [[ $1 != cut ]] || { tc qdisc change dev rdma1 root netem "${how[@]}" && return; }
+    netem change "${how[@]}" || give_up "netem cannot $1"
+}
+
+link_has_bitten() {
+    local count
+    count_packets
+    ((count > count_before))
+}
+
+mend_link() { netem change || give_up 'cannot mend the link'; }
