@@ -3,11 +3,12 @@
  *   dat_cost ENTRY write     under callgrind: posts 1-byte RDMA writes and dequeues, counting each call
  *   dat_cost ENTRY open      prints the milliseconds from exec to the end of the first dat_ia_open
  *   dat_cost ENTRY reopen    prints the milliseconds of each further dat_ia_open
+ *   dat_cost ENTRY register  prints the milliseconds to register and free the same MiB again
  *   dat_cost ENTRY connect   prints connections a second: each is made, disconnected and freed on both sides */
 #include "../../tests/verbs/side.h"
 #include "count.h"
 
-enum { CONNECTIONS = 60, WARM_UP = 5, OPENS = 50 };
+enum { CONNECTIONS = 60, WARM_UP = 5, OPENS = 50, REGISTRATIONS = 500 };
 
 static void count_writes(struct side *writer, struct side *target)
 {
@@ -42,6 +43,21 @@ static void time_connections(struct side *active, struct side *passive)
 		OK(dat_ep_free(passive->ep));
 	}
 	printf("%.1f\n", CONNECTIONS / (seconds() - start));
+}
+
+static void time_registrations(struct side side)
+{
+	DAT_REGION_DESCRIPTION memory = { .for_va = calloc(1, 1 << 20) };
+	DAT_LMR_HANDLE lmr;
+	double start = 0;
+	for (int made = -WARM_UP; made < REGISTRATIONS; made++) {
+		if (made == 0)
+			start = seconds();
+		OK(dat_lmr_create(side.ia, DAT_MEM_TYPE_VIRTUAL, memory, 1 << 20, side.pz, DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, &lmr,
+				  &(DAT_LMR_CONTEXT){ 0 }, &(DAT_RMR_CONTEXT){ 0 }, &(DAT_VLEN){ 0 }, &(DAT_VADDR){ 0 }));
+		OK(dat_lmr_free(lmr));
+	}
+	printf("%.4f\n", (seconds() - start) * 1e3 / REGISTRATIONS);
 }
 
 static double time_open(char *entry, double start, DAT_IA_HANDLE *ia)
@@ -80,11 +96,13 @@ static void time_further_opens(char *entry)
 int main(int argc, char **argv)
 {
 	if (argc != 3)
-		FAIL("usage: dat_cost ENTRY write|open|reopen|connect");
+		FAIL("usage: dat_cost ENTRY write|open|reopen|register|connect");
 	if (!strcmp(argv[2], "open")) {
 		time_first_open(argv);
 	} else if (!strcmp(argv[2], "reopen")) {
 		time_further_opens(argv[1]);
+	} else if (!strcmp(argv[2], "register")) {
+		time_registrations(open_side(argv[1]));
 	} else {
 		struct side active = open_side(argv[1]), passive = open_side(argv[1]);
 		strcmp(argv[2], "write") ? time_connections(&active, &passive) : count_writes(&active, &passive);

@@ -39,6 +39,9 @@ settings! {
         DAT_DBG_TYPE: number(0..=BITS, 1), "What the registry traces: see the bits below.";
         DAT_DBG_DEST: number(0..=BITS, 1), "Where it traces: 1 is standard error, 2 is syslog, 3 is both.";
     }
+    "" "Read by `datctl run`" {
+        DAT_RUN_TUNE: number(0..=1, 1), "With 0, it leaves Intel MPI's buffers, threshold and cache as they are on `soft`.";
+    }
     "" "Set by `datctl run`" {
         DAT_RUN: Values::Text, "If set, the libraries beside the preload and the registry come before any others.";
         DAT_RUN_FABRICS: Values::Text, "The value that the launcher gave to `I_MPI_FABRICS`, which a later choice overrules.";
@@ -54,6 +57,8 @@ settings! {
     "DAPL_" "scm, ucm and cma" {
         MAX_INLINE: varying(0..=65536, 64, "200 on scm, else 64"),
             "Sends and writes of up to this many bytes are copied into the request.";
+        REGISTRATION_CACHE: number(0..=1, 0), "1: keep freed regions registered, for when they are registered again.";
+        REGISTRATION_CACHE_MB: number(1..=1 << 24, 1024), "The most that this keeps, in MiB, for each opened device.";
         IB_MTU: varying(256..=4096, 4096, "the port's"),
             "Path MTU in bytes: 256, 512, 1024, 2048 or 4096, capped by the port. On cma, only what is reported.";
     }

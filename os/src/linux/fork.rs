@@ -36,26 +36,6 @@ pub fn keep_in_children(fd: RawFd) {
     }
 }
 
-/// From now on a child of `fork` gets no mapping of an RDMA device. One would keep its parent's queue pairs alive, and
-/// answering, after that has died. The drivers do not say where theirs are.
-pub fn hide_devices_from_children() {
-    extern "C" fn before_fork() {
-        let range = |line: &str| {
-            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-            usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok())
-        };
-        let maps = super::cancel::hold(|| std::fs::read("/proc/self/maps"));
-        let maps = String::from_utf8_lossy(maps.as_deref().unwrap_or_default());
-        for (start, end) in maps.lines().filter(|line| line.contains(" /dev/infiniband/uverbs")).filter_map(range) {
-            // SAFETY: this changes nothing in this process.
-            let _ = unsafe { rustix::mm::madvise(start as _, end - start, rustix::mm::Advice::LinuxDontFork) };
-        }
-    }
-    static HANDLER: Once = Once::new();
-    // SAFETY: our libraries are never unmapped.
-    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), None, None) });
-}
-
 extern "C" fn close_all() {
     for (index, word) in PRIVATE[..WORDS_USED.load(Relaxed)].iter().enumerate() {
         let bits = word.swap(0, Relaxed);

@@ -1,8 +1,11 @@
-//! Asks the kernel whether memory is there before we promise to touch it. Nothing is pinned or changed.
+//! This process's mappings: above all, whether memory is there before we promise to touch it.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Once;
+
+use rustix::mm::{Advice, madvise};
 
 use super::fork::PrivateFd;
 
@@ -23,14 +26,19 @@ struct Query {
     start: u64,
     end: u64,
     flags: u64,
-    unused: [u64; 7],
+    page_size: u64,
+    offset: u64,
+    inode: u64,
+    unused: [u64; 4],
 }
 
 const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 17);
 const READABLE: u64 = 1;
 const WRITABLE: u64 = 2;
 
-/// Our own `/proc/self/maps`, on a kernel that answers queries on it (6.11 and later).
+/// Our own `/proc/self/maps`, on a kernel that answers queries on it (6.11 and later). The default needs no descriptor,
+/// and probes instead.
+#[derive(Default)]
 pub struct Mappings(Option<PrivateFd<File>>);
 
 impl Mappings {
@@ -44,6 +52,20 @@ impl Mappings {
         let mut query = Query { size: size_of::<Query>() as u64, address, ..Query::default() };
         // SAFETY: the structure is as long as it says, and asks for no names to be stored.
         (unsafe { libc::ioctl(self.0.as_ref()?.as_raw_fd(), PROCMAP_QUERY, &mut query) } == 0).then_some(query)
+    }
+
+    /// Whether no file, and no shared memory, is behind any of a range.
+    pub fn is_private_memory(&self, mut range: Range<u64>) -> bool {
+        if self.0.is_none() {
+            let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+            let maps = String::from_utf8_lossy(&maps);
+            let mut inside = lines_of(&maps).filter(|(it, _)| it.start < range.end && range.start < it.end).peekable();
+            return inside.peek().is_some() && inside.all(|(_, rest)| rest.split(' ').nth(3) == Some("0"));
+        }
+        while let Some(mapping) = self.query(range.start).filter(|it| it.inode == 0 && !range.is_empty()) {
+            range.start = mapping.end;
+        }
+        range.is_empty()
     }
 
     /// What all of a range that is not empty allows.
@@ -63,6 +85,32 @@ impl Mappings {
         }
         least
     }
+}
+
+/// Each mapping's addresses in the text of `/proc/self/maps`, and the rest of its line.
+fn lines_of(maps: &str) -> impl Iterator<Item = (Range<u64>, &str)> {
+    maps.lines().filter_map(|line| {
+        let (addresses, rest) = line.split_once(' ')?;
+        let (start, end) = addresses.split_once('-')?;
+        Some((u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?, rest))
+    })
+}
+
+/// From now on a child of `fork` gets no mapping of an RDMA device. One would keep its parent's queue pairs alive, and
+/// answering, after that has died. The drivers do not say where theirs are.
+pub fn hide_devices_from_children() {
+    extern "C" fn before_fork() {
+        let maps = super::cancel::hold(|| std::fs::read("/proc/self/maps")).unwrap_or_default();
+        for (range, _) in
+            lines_of(&String::from_utf8_lossy(&maps)).filter(|it| it.1.contains(" /dev/infiniband/uverbs"))
+        {
+            // SAFETY: this changes nothing in this process.
+            let _ = unsafe { madvise(range.start as _, (range.end - range.start) as _, Advice::LinuxDontFork) };
+        }
+    }
+    static HANDLER: Once = Once::new();
+    // SAFETY: our libraries are never unmapped.
+    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), None, None) });
 }
 
 /// For older kernels, where reading the whole map would cost more than a large message: the range must have no
@@ -118,6 +166,8 @@ mod tests {
             assert_eq!(mappings.protection(start..piece(1) + 1), Protection::Read);
             assert_eq!(mappings.protection(start..piece(2) + 1), Protection::None);
             assert_eq!(mappings.protection(4096..8192), Protection::None);
+            let code = lines_of as *const () as u64;
+            assert!(mappings.is_private_memory(start..piece(3)) && !mappings.is_private_memory(code..code + 1));
         }
         assert_eq!(memory[8], 9);
     }

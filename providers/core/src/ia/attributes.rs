@@ -50,6 +50,7 @@ impl NamedAttributes {
         pairs.push((c"DAT_SEND_WITH_INVALIDATE", flag(device.immediate_data)));
         pairs.push((c"DAT_COMMON_SERVICE_POINTS", flag(connector.socket_addresses)));
         pairs.extend(device.fixed_shared_queues.then(|| (c"DAT_SRQ_RESIZE", flag(false))));
+        pairs.extend(device.keeps_freed_keys.then(|| (c"DAT_LMR_FREE_REVOKES_KEYS", flag(false))));
         if device.unacknowledged {
             pairs.extend([c"DAT_SEND_WAITS_FOR_RECEIVE", c"DAT_COMPLETION_MEANS_DELIVERY"].map(|it| (it, flag(false))));
         }

@@ -32,6 +32,12 @@ pub(crate) struct Route<T: Transport> {
 }
 kind!(Route, DAT_HANDLE_TYPE_EXTENSION_BASE, DAT_NO_SUBTYPE);
 
+impl<T: Transport> Drop for Zone<T> {
+    fn drop(&mut self) {
+        self.adapter.transport().free_domain(&self.domain);
+    }
+}
+
 impl<T: Transport> Zone<T> {
     pub fn free_route(&self, handle: Handle) -> Result<()> {
         require(self.routes.lock().remove(&handle), Error::argument(3))?;

@@ -66,6 +66,8 @@ pub struct DeviceInfo {
     pub max_shared_segments: u32,
     /// Whether a shared receive queue keeps the size that it was made with.
     pub fixed_shared_queues: bool,
+    /// Whether a freed region's keys may stay good.
+    pub keeps_freed_keys: bool,
     pub atomics: bool,
     /// Covers both [`Operation::WriteWithImmediate`] and [`Operation::SendWithInvalidate`].
     pub immediate_data: bool,
@@ -220,6 +222,9 @@ pub trait Transport: Send + Sync + Sized + 'static {
     }
 
     fn create_domain(&self) -> Result<Self::Domain>;
+
+    /// The domain is about to be dropped, and has no region left.
+    fn free_domain(&self, _domain: &Self::Domain) {}
 
     /// The range is not empty and does not wrap, but may not be mapped. Memory that turns out to be read-only is
     /// registered for reading alone, since MPI asks for every privilege even to send.

@@ -15,6 +15,7 @@ pub struct Domain {
 
 pub struct Region {
     raw: Owned<ibv_mr>,
+    pub(super) is_writable: bool,
 }
 
 /// A region of its own, since not every device has memory windows and Soft-RoCE does not keep to their bounds. Only
@@ -112,15 +113,16 @@ impl Domain {
         // SAFETY: the domain is live. The kernel checks the range, and this process does not touch it.
         let register = |flags| unsafe {
             Owned::new((verbs.ibv_reg_mr)(self.raw(), address as *mut _, length as usize, flags), verbs.ibv_dereg_mr)
+                .map(|raw| Region { raw, is_writable: flags & IBV_ACCESS_LOCAL_WRITE != 0 })
         };
-        let raw = register(flags).or_else(|error| match error.raw_os_error() {
+        let region = register(flags).or_else(|error| match error.raw_os_error() {
             Some(libc::EFAULT) if flags & IBV_ACCESS_LOCAL_WRITE != 0 => {
                 register(flags & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND))
             }
             _ => Err(error),
         })?;
         // SAFETY: the region is live.
-        let keys = unsafe { Keys { local: (*raw.raw()).lkey, remote: (*raw.raw()).rkey } };
-        Ok((Region { raw }, keys))
+        let keys = unsafe { Keys { local: (*region.raw.raw()).lkey, remote: (*region.raw.raw()).rkey } };
+        Ok((region, keys))
     }
 }

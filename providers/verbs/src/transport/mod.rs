@@ -1,5 +1,6 @@
 //! The transport on libibverbs.
 
+mod cache;
 mod chain;
 mod completion;
 mod credit;
@@ -22,6 +23,7 @@ use dapl_core::transport::*;
 use dapl_core::{Error, Result};
 use dat_api::*;
 
+use self::cache::Cache;
 pub(crate) use self::completion::{Channel, CompletionQueue, Consumer};
 pub(crate) use self::filter::Filter;
 pub(crate) use self::memory::{Domain, Region, Window};
@@ -35,6 +37,7 @@ use crate::sys::*;
 pub struct Verbs {
     info: DeviceInfo,
     inline_size: u32,
+    cache: Option<Cache>,
     stalls: Arc<Stalls<Filter>>,
     _spacer: Option<Arc<CompletionQueue>>,
     channel: Channel,
@@ -45,8 +48,10 @@ impl Verbs {
     /// `inline_size` is the provider's default for `DAPL_MAX_INLINE`.
     pub(crate) fn new(device: &Arc<Device>, inline_size: u32) -> std::result::Result<Self, OpenFailure> {
         trace!(trace::DEVICE, "opened {device}: {:?}", device.port());
+        let cache = Cache::new();
         Ok(Self {
-            info: describe(device),
+            info: DeviceInfo { keeps_freed_keys: cache.is_some(), ..describe(device) },
+            cache,
             inline_size: settings::MAX_INLINE.given().map_or(inline_size, |size| size as u32),
             stalls: Arc::default(),
             _spacer: device.is_soft_iwarp().then(|| spacer(device)).flatten(),
@@ -54,6 +59,19 @@ impl Verbs {
                 .map_err(|error| failed(&format!("make a completion channel on {device}"), &error))?,
             device: device.clone(),
         })
+    }
+
+    /// What the cache holds counts against the locked-memory limit, so it is given back before anything fails for that.
+    fn make<V>(&self, make: impl Fn() -> io::Result<V>) -> io::Result<V> {
+        make().or_else(|error| self.cache.as_ref().map(Cache::clear).ok_or(error).and_then(|()| make()))
+    }
+
+    fn unregistered(&self, address: u64, length: u64, error: &io::Error) -> Error {
+        if error.raw_os_error() == Some(libc::EFAULT) {
+            trace!(trace::ERROR, "{}: cannot register {length} bytes at {address:#x}: not all are mapped", self.device);
+            return Error::argument(3);
+        }
+        self.lacking(DAT_RESOURCE_MEMORY_REGION, format_args!("a memory region of {length} bytes"), error)
     }
 
     fn lacking(&self, resource: DAT_RETURN_SUBTYPE, what: std::fmt::Arguments, error: &io::Error) -> Error {
@@ -136,13 +154,14 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         queue_pair_windows: memory::has_tied_windows(device),
         read_needs_remote_write: device.iwarp,
         unacknowledged: device.iwarp,
+        keeps_freed_keys: false,
         fails_silently: device.is_software() && !device.iwarp,
     }
 }
 
 impl Transport for Verbs {
     type Domain = Arc<Domain>;
-    type Region = Region;
+    type Region = Arc<Region>;
     type Window = Window;
     type CompletionQueue = Arc<CompletionQueue>;
     type Consumer = Consumer;
@@ -166,17 +185,16 @@ impl Transport for Verbs {
             .map_err(|error| self.lacking(DAT_RESOURCE_PROTECTION_DOMAIN, format_args!("a protection domain"), &error))
     }
 
-    fn register(&self, domain: &Arc<Domain>, address: u64, length: u64, access: Access) -> Result<(Region, Keys)> {
-        domain.register(address, length, access).map_err(|error| {
-            if error.raw_os_error() == Some(libc::EFAULT) {
-                trace!(
-                    trace::ERROR,
-                    "{}: cannot register {length} bytes at {address:#x}: not all are mapped", self.device
-                );
-                return Error::argument(3);
-            }
-            self.lacking(DAT_RESOURCE_MEMORY_REGION, format_args!("a memory region of {length} bytes"), &error)
-        })
+    fn free_domain(&self, domain: &Arc<Domain>) {
+        self.cache.iter().for_each(|cache| cache.forget(domain));
+    }
+
+    fn register(&self, domain: &Arc<Domain>, address: u64, length: u64, access: Access) -> Result<(Arc<Region>, Keys)> {
+        match &self.cache {
+            Some(cache) => cache.register(domain, address, length, access),
+            None => domain.register(address, length, access).map(|(region, keys)| (Arc::new(region), keys)),
+        }
+        .map_err(|error| self.unregistered(address, length, &error))
     }
 
     fn create_window(
@@ -188,17 +206,22 @@ impl Transport for Verbs {
         only_for: Option<&QueuePair>,
     ) -> Result<(Window, Keys)> {
         if only_for.is_none() {
-            return self.register(domain, address, length, access).map(|(region, keys)| (region.into(), keys));
+            // Never from the cache: its key must end with it.
+            let made = self.make(|| domain.register(address, length, access));
+            return made
+                .map(|(region, keys)| (region.into(), keys))
+                .map_err(|it| self.unregistered(address, length, &it));
         }
-        domain.tied_window(address, length, access).map_err(|error| {
+        self.make(|| domain.tied_window(address, length, access)).map_err(|error| {
             self.lacking(DAT_RESOURCE_MEMORY_REGION, format_args!("a memory window of {length} bytes"), &error)
         })
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {
-        let consumer = Consumer::new(&self.device, Some(&self.channel), owner, entries).map_err(|error| {
-            self.lacking(DAT_RESOURCE_TEVD, format_args!("a completion queue of {entries} entries"), &error)
-        })?;
+        let consumer =
+            self.make(|| Consumer::new(&self.device, Some(&self.channel), owner, entries)).map_err(|error| {
+                self.lacking(DAT_RESOURCE_TEVD, format_args!("a completion queue of {entries} entries"), &error)
+            })?;
         Ok((consumer.queue.clone(), consumer))
     }
 
@@ -250,7 +273,7 @@ impl Transport for Verbs {
     }
 
     fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
-        QueuePair::new(spec, self.inline_size, &self.stalls).map_err(|error| {
+        self.make(|| QueuePair::new(spec, self.inline_size, &self.stalls)).map_err(|error| {
             let what =
                 format_args!("a queue pair for {} requests and {} receives", spec.max_requests, spec.max_receives);
             self.lacking(DAT_RESOURCE_TEP, what, &error)

@@ -117,6 +117,7 @@ fn wrapping_address() -> Outcome {
 }
 
 fn freed_region() -> Outcome {
+    need(REVOCATION);
     assert_all_fail(&ACCESSES, |_, _, good| call!(dat_lmr_free(good.handle)).map(|()| good.remote))
 }
 

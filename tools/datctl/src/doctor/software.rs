@@ -153,6 +153,16 @@ fn setting(name: &str, value: &str) -> Finding {
     }
 }
 
+fn registration_cache() -> Finding {
+    match dapl_os::PageWatch::new() {
+        Ok(_) => Finding::ok("the registration cache is on, for scm, ucm and cma"),
+        Err(error) => Finding::warning(
+            format!("the registration cache stays off, since userfaultfd fails: {error}"),
+            "it needs Linux 5.11, or 6.10 on Arm, and no seccomp filter that refuses that call, as a container's may",
+        ),
+    }
+}
+
 /// Also under a name that is mistyped.
 fn hide_secret(name: String, value: String) -> (String, String) {
     let names = || settings::ALL.iter().map(|setting| setting.name);
@@ -174,6 +184,7 @@ pub fn settings(facts: &mut Facts) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(Finding::ok("no DAT_ or DAPL_ variable is set"));
     }
+    findings.extend((settings::REGISTRATION_CACHE.value() != 0).then(registration_cache));
     facts.extend(given);
     findings
 }

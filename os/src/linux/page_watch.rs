@@ -1,0 +1,164 @@
+//! Hearing from the kernel when addresses lose their pages, however that is asked for.
+//!
+//! Ranges are registered with `userfaultfd` for write protection, which is never turned on, so no fault comes to us.
+//! A thread that unmaps one sleeps until the event is read, perhaps inside `malloc`. So the reader is a thread of its
+//! own that never allocates.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::error::check;
+use super::fork::PrivateFd;
+use super::poll::{EventFd, Interest, PollSet};
+use super::protection::Mappings;
+use super::thread::Thread;
+use crate::lock::{Backoff, Lock};
+
+/// Needs no privilege. It came with Linux 5.11, by when `fork` had stopped taking pinned pages from the parent.
+const USER_MODE_ONLY: i32 = 1;
+const API: (libc::Ioctl, u64) = (libc::_IOWR::<[u64; 3]>(0xaa, 0x3f), 0xaa);
+const REGISTER: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 0);
+const UNREGISTER: libc::Ioctl = libc::_IOR::<[u64; 2]>(0xaa, 1);
+const WRITE_PROTECT: libc::Ioctl = libc::_IOWR::<[u64; 3]>(0xaa, 6);
+/// Write protection, and the events of `mremap`, `madvise` and `munmap`.
+const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | 1 << 6;
+const MODE_WRITE_PROTECT: u64 = 2;
+const MODE_DONT_WAKE: u64 = 2;
+const EVENT_REMAP: u8 = 0x14;
+
+const MAX_LOSSES: usize = 64;
+
+struct State {
+    /// The reader closes it, which wakes whoever waits, before its own end can free anything.
+    fd: Option<PrivateFd>,
+    /// Once it is full, the last covers all later ones.
+    losses: [Range<u64>; MAX_LOSSES],
+    count: usize,
+}
+
+struct Shared {
+    state: Lock<State>,
+    sources: PollSet,
+    stop: EventFd,
+    reading: AtomicBool,
+}
+
+pub struct PageWatch {
+    shared: Arc<Shared>,
+    reader: Option<Thread>,
+    mappings: Mappings,
+}
+
+fn ioctl<const N: usize>(fd: &PrivateFd, request: libc::Ioctl, mut words: [u64; N]) -> io::Result<()> {
+    // SAFETY: each request here takes a structure of as many words as its callers give.
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), request, words.as_mut_ptr()) }).map(drop)
+}
+
+impl Shared {
+    fn read(&self) {
+        let mut stopped = false;
+        self.reading.store(true, SeqCst);
+        while !stopped {
+            self.sources.wait(None, |ready| stopped |= ready.token == 1);
+            // Under the lock, so that whoever the read wakes finds its loss there.
+            let (State { fd, losses, count }, mut message) = (&mut *self.state.lock(), [[0; 8]; 4]);
+            while fd.as_ref().is_some_and(|fd| rustix::io::read(&**fd, message.as_flattened_mut()).is_ok()) {
+                let [_, start, end, length] = message.map(u64::from_ne_bytes);
+                let end = if message[0][0] == EVENT_REMAP { start + length } else { end };
+                let last = losses[MAX_LOSSES - 1].clone();
+                let loss = if *count == MAX_LOSSES { last.start.min(start)..last.end.max(end) } else { start..end };
+                *count = (*count + 1).min(MAX_LOSSES);
+                losses[*count - 1] = loss;
+            }
+            fd.take_if(|_| stopped);
+        }
+    }
+}
+
+impl PageWatch {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: the call takes no pointer, and its result is a new descriptor.
+        let fd = PrivateFd::new(unsafe {
+            let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
+            OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_userfaultfd, flags))? as i32)
+        });
+        ioctl(&fd, API.0, [API.1, FEATURES, 0])?;
+        let (sources, stop) = (PollSet::new()?, EventFd::new()?);
+        sources.add(&fd, 0, Interest::Read).and(sources.add(&stop.0, 1, Interest::Read))?;
+        let state = Lock::new(State { fd: Some(fd), losses: [const { 0..0 }; _], count: 0 });
+        let shared = Arc::new(Shared { state, sources, stop, reading: false.into() });
+        let (its_share, mut backoff) = (shared.clone(), Backoff::default());
+        let reader = Some(Thread::spawn(c"dapl-pages", move || its_share.read())?);
+        // A thread's start frees memory.
+        while !shared.reading.load(SeqCst) {
+            backoff.pause();
+        }
+        Ok(Self { shared, reader, mappings: Mappings::open() })
+    }
+
+    /// The whole pages of a range.
+    pub fn pages(range: Range<u64>) -> Range<u64> {
+        let page = rustix::param::page_size() as u64;
+        range.start / page * page..range.end.saturating_add(page - 1) / page * page
+    }
+
+    fn ask<const N: usize>(&self, request: libc::Ioctl, words: [u64; N]) -> bool {
+        self.shared.state.lock().fd.as_ref().is_some_and(|fd| ioctl(fd, request, words).is_ok())
+    }
+
+    /// Returns whether it can. A file's pages may go with no word to us, so shared memory is not watched.
+    pub fn watch(&self, pages: &Range<u64>) -> bool {
+        self.mappings.is_private_memory(pages.clone())
+            && self.ask(REGISTER, [pages.start, pages.end - pages.start, MODE_WRITE_PROTECT, 0])
+    }
+
+    pub fn unwatch(&self, pages: &Range<u64>) {
+        self.ask(UNREGISTER, [pages.start, pages.end - pages.start]);
+    }
+
+    /// False if a mapping that is not watched has taken their place, or if some loss has yet to reach
+    /// [`PageWatch::take_losses`]: another thread may be using the addresses anew by then.
+    pub fn is_watched(&self, pages: &Range<u64>) -> bool {
+        self.ask(WRITE_PROTECT, [pages.start, pages.end - pages.start, MODE_DONT_WAKE])
+    }
+
+    /// The addresses that have lost their pages since the last call, and perhaps more.
+    pub fn take_losses(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let mut state = self.shared.state.lock();
+        state.losses.clone().into_iter().take(std::mem::take(&mut state.count))
+    }
+}
+
+impl Drop for PageWatch {
+    fn drop(&mut self) {
+        self.shared.stop.set();
+        self.reader.take().into_iter().for_each(Thread::join);
+    }
+}
+
+#[test]
+fn losses_are_heard_of_however_many_and_only_private_memory_is_watched() {
+    let (watch, page) = (PageWatch::new().unwrap(), rustix::param::page_size());
+    let memory = memmap2::MmapMut::map_anon(100 * page).unwrap();
+    let at = |index: usize| memory.as_ptr() as u64 + (index * page) as u64;
+    let (all, first, last) = (at(0)..at(100), at(0)..at(1), at(99)..at(100));
+    assert!(!watch.is_watched(&all) && watch.watch(&all) && watch.is_watched(&first));
+    for index in 1..100 {
+        // SAFETY: nothing reads the memory.
+        unsafe { memory.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, index * page, page) }.unwrap();
+    }
+    let losses: Vec<_> = watch.take_losses().collect();
+    assert!(losses[0].start == first.end && losses.last().unwrap().end == last.end && watch.take_losses().count() == 0);
+    drop(memory);
+    assert!(watch.take_losses().eq([all]));
+
+    struct Word(#[expect(dead_code)] AtomicBool);
+    // SAFETY: it is never read.
+    unsafe impl super::mapping::Shared for Word {}
+    let (shared, _) = super::mapping::Mapping::<Word>::create().unwrap();
+    let start = std::ptr::from_ref::<Word>(&shared) as u64;
+    assert!(!watch.watch(&PageWatch::pages(start..start + 1)));
+}
