@@ -1,7 +1,7 @@
 # The benchmarks. `make bench BENCHES=host` runs one part; docs/performance.md describes them.
 
-BENCHES ?= host plot guest
-HOST_BENCHES := target/bench/dat_bench target/bench/mpi_by_distance
+BENCHES ?= host curve guest
+HOST_BENCHES := target/bench/dat_bench target/bench/mpi_by_distance target/bench/no_pause.so
 
 .PHONY: bench
 
@@ -18,3 +18,7 @@ target/bench/dat_bench: benches/host/dat_bench.c | libraries
 target/bench/mpi_by_distance: benches/host/mpi_by_distance.c benches/host/bare_provider.h | lab
 	@mkdir -p $(@D)
 	tests/lab/impi cc -O2 -Wall -Wextra -Werror -Iinclude $< -o $@ -ldl
+
+target/bench/no_pause.so: benches/curve/no_pause.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC $< -o $@

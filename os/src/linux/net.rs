@@ -99,7 +99,13 @@ pub(super) fn outcome<V>(result: rustix::io::Result<V>) -> io::Result<Option<V>>
 
 /// Sends `own` and then `more`. Returns how much of both went.
 pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
-    let (flags, pieces) = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL, [Source::from(own), more]);
+    send_part(socket, own, more, false)
+}
+
+/// The same. If it is `continued`, what does not fill a packet waits for the next send, or for [`push`].
+pub fn send_part(socket: &Stream, own: &[u8], more: Source, continued: bool) -> io::Result<usize> {
+    let (mut flags, pieces) = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL, [Source::from(own), more]);
+    flags.set(SendFlags::MORE, continued);
     let sent = if more.is_empty() {
         rustix::net::send(&**socket, own, flags)
     } else {
@@ -108,6 +114,11 @@ pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
         rustix::net::sendmsg(&**socket, pieces, &mut Default::default(), flags)
     };
     outcome(sent).map(Option::unwrap_or_default)
+}
+
+pub fn push(socket: &Stream) {
+    // Setting the option again flushes, says tcp(7). It fails only on a socket that has failed.
+    let _ = rustix::net::sockopt::set_tcp_nodelay(&**socket, true);
 }
 
 /// Receives into `first` and then `own`. `Some(0)` is the end of the stream.

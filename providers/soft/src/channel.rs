@@ -95,7 +95,7 @@ impl Channel {
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
         match link {
             Link::Shared(pipe) => connection.post(pipe, request),
-            Link::Tcp(pipe) => connection.post(pipe, request),
+            Link::Tcp(pipe) => pipe.posting(&request.header, |pipe| connection.post(pipe, request)),
             Link::Unconnected | Link::Stopped => {
                 connection.requests.push(&request);
                 return self.transmit(state);

@@ -120,7 +120,7 @@ impl Device {
     fn grant(&self, mut grant: Grant) -> Result<(Registration, Keys)> {
         match self.mappings.protection(grant.range.clone()) {
             Protection::ReadWrite => {}
-            Protection::Read => grant.access &= Access::REMOTE_READ,
+            Protection::Read => grant.is_read_only = true,
             Protection::None => {
                 let (address, length) = (grant.range.start, grant.range.end - grant.range.start);
                 trace!(
@@ -162,6 +162,7 @@ impl Transport for Device {
         self.grant(Grant {
             range: address..address + length,
             access,
+            is_read_only: false,
             domain: *domain,
             is_window: false,
             only_for: None,
@@ -181,7 +182,14 @@ impl Transport for Device {
             access |= Access::LOCAL_WRITE;
         }
         let only_for = only_for.map(Self::queue_number);
-        self.grant(Grant { range: address..address + length, access, domain: *domain, is_window: true, only_for })
+        self.grant(Grant {
+            range: address..address + length,
+            access,
+            is_read_only: false,
+            domain: *domain,
+            is_window: true,
+            only_for,
+        })
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {

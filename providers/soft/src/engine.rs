@@ -26,6 +26,8 @@ use crate::tcp::TcpPipe;
 const TICK: Duration = Duration::from_millis(2);
 /// Steps that callers must make in a row to be trusted with the traffic.
 const TRUST: u64 = 8;
+/// The most races that callers must lose to the thread in a row, while they poll, to be trusted all the same.
+const MOST_RACES: u64 = 256;
 /// Ticks without traffic after which a channel is no longer polled directly.
 const IDLE_TICKS: u8 = 5;
 const MAX_WATCHED: usize = 16;
@@ -57,6 +59,9 @@ struct Activity {
     steps_at_last_turn: u64,
     steps_when_armed: u64,
     polls: u32,
+    /// Races lost in a row, and how many more than [`TRUST`] it takes, since callers were trusted and then stopped.
+    races: u64,
+    distrust: u64,
 }
 
 #[derive(Default)]
@@ -71,6 +76,8 @@ pub struct Engine {
     /// It changes under that lock. While it is false no channel is watched, so an idle turn needs no lock.
     polling: AtomicBool,
     thread_at_work: AtomicBool,
+    /// A caller has polled the armed adapter since the thread last moved anything, and has not gone to sleep.
+    was_polled: AtomicBool,
     table: Lock<Table>,
     doorbell: Mapping<Doorbell>,
     pub doorbell_fd: PrivateFd,
@@ -92,6 +99,7 @@ impl Engine {
             activity,
             polling: AtomicBool::new(false),
             thread_at_work: AtomicBool::new(false),
+            was_polled: AtomicBool::new(false),
             table: Lock::default(),
             doorbell,
             doorbell_fd,
@@ -156,8 +164,14 @@ impl Engine {
     /// A caller's turn.
     #[inline(always)]
     pub fn progress(&self) {
-        if !self.is_polling() && !self.has_others() {
-            return;
+        if !self.is_polling() {
+            // Threads that poll share the line for as long as none of them writes it.
+            if !self.was_polled.load(Relaxed) {
+                self.was_polled.store(true, Relaxed);
+            }
+            if !self.has_others() {
+                return;
+            }
         }
         let Some(mut activity) = self.activity.try_lock() else {
             // The thread may share our core, and have been put aside for us.
@@ -311,6 +325,7 @@ impl Engine {
 
     pub fn before_sleep(&self) {
         self.arm(&mut self.activity.lock());
+        self.was_polled.store(false, Relaxed);
         if self.doorbell.is_rung() {
             self.reactor.notices.wake_thread();
         }
@@ -355,11 +370,27 @@ impl Engine {
         Some(*self.next_check.lock().get_or_insert(now + liveness::interval(self.outage)) - now)
     }
 
+    /// The thread has had to move traffic. If it shares a core with a caller, each wake-up puts that aside, so that
+    /// the caller never gets there first however it polls.
+    fn callers_only_lose_races(&self, activity: &mut Activity) -> bool {
+        if self.is_polling() {
+            let has_paid = activity.steps - activity.steps_when_armed >= MOST_RACES;
+            activity.distrust = if has_paid { 0 } else { (2 * activity.distrust + TRUST).min(MOST_RACES - TRUST) };
+        }
+        let has_lost = self.was_polled.swap(false, Relaxed) && !self.is_polling();
+        activity.races = if has_lost { activity.races + 1 } else { 0 };
+        activity.races >= TRUST + activity.distrust
+    }
+
     fn step_in(&self, activity: &mut Activity) -> Option<Duration> {
         let by_callers = activity.steps - std::mem::replace(&mut activity.steps_at_last_turn, activity.steps);
         let on_rings: u32 = activity.rings.iter().map(|watched| watched.channel.turn(false).steps).sum();
         // While callers are busy, what we find would have been theirs in a moment.
         if on_rings + self.sweep_others(activity, false, true) > 0 && (by_callers < TRUST || !self.is_polling()) {
+            if self.callers_only_lose_races(activity) {
+                self.set_polling(true);
+                return Some(TICK);
+            }
             self.arm(activity);
         }
         if self.is_polling() {

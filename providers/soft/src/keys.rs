@@ -4,10 +4,10 @@ use std::collections::{HashMap, TryReserveError};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
 use dapl_core::transport::{Access, Segment};
-use dapl_os::{Backoff, Guard, Lock, Source, Span, Target};
+use dapl_os::{Backoff, Guard, Lock, Mappings, Protection, Source, Span, Target};
 use siphasher::sip::SipHasher13;
 
 const REVOKED: u32 = 1 << 31;
@@ -16,6 +16,8 @@ const REVOKED: u32 = 1 << 31;
 pub struct Grant {
     pub range: Range<u64>,
     pub access: Access,
+    /// The memory was that when it was registered, so a write needs another look at it.
+    pub is_read_only: bool,
     pub domain: u32,
     /// A peer may invalidate a window.
     pub is_window: bool,
@@ -25,6 +27,7 @@ pub struct Grant {
 
 struct Region {
     grant: Grant,
+    is_writable: AtomicBool,
     /// [`REVOKED`], and the number of accesses in progress.
     users: AtomicU32,
     /// A bit for the number, modulo 64, of each queue pair whose peer has been given an address in it.
@@ -41,6 +44,16 @@ impl Region {
     #[inline(always)]
     fn is_revoked(&self) -> bool {
         self.users.load(Relaxed) & REVOKED != 0
+    }
+
+    /// MPI's cache keeps a region while its memory is made writable.
+    fn memory_allows(&self, access: Access) -> bool {
+        if Access::REMOTE_READ.contains(access) || self.is_writable.load(Relaxed) {
+            return true;
+        }
+        let is_writable = Mappings::default().protection(self.grant.range.clone()) == Protection::ReadWrite;
+        self.is_writable.store(is_writable, Relaxed);
+        is_writable
     }
 }
 
@@ -96,9 +109,10 @@ impl KeyTable {
     }
 
     /// # Safety
-    /// The range stays mapped, and writable if the grant allows any write, until the registration is dropped.
+    /// The range stays mapped, and writable unless the grant says that it is not, until the registration is dropped.
     pub unsafe fn register(self: &Arc<Self>, grant: Grant) -> Result<Registration, TryReserveError> {
-        let region = Arc::new(Region { grant, users: 0.into(), exposed: 0.into() });
+        let region =
+            Arc::new(Region { is_writable: (!grant.is_read_only).into(), grant, users: 0.into(), exposed: 0.into() });
         loop {
             let key = self.secret.hash(&self.count.fetch_add(1, Relaxed).to_ne_bytes()) as u32;
             let mut regions = with_room(&self.regions)?;
@@ -213,7 +227,7 @@ impl KeyCache {
         let (queue_number, local) = (self.queue_number, Access::LOCAL_WRITE.contains(access));
         self.find(key).filter(|region| {
             let reachable = local || region.grant.only_for.is_none_or(|only| only == queue_number);
-            reachable && region.grant.access.contains(access) && !region.is_revoked()
+            reachable && region.grant.access.contains(access) && !region.is_revoked() && region.memory_allows(access)
         })
     }
 
@@ -326,8 +340,14 @@ mod tests {
     }
 
     fn register(table: &Arc<KeyTable>, domain: u32, only_for: Option<u32>) -> Registration {
-        let grant =
-            Grant { range: 5000..6000, access: Access::REMOTE_WRITE, domain, is_window: only_for.is_some(), only_for };
+        let grant = Grant {
+            range: 5000..6000,
+            access: Access::REMOTE_WRITE,
+            is_read_only: false,
+            domain,
+            is_window: only_for.is_some(),
+            only_for,
+        };
         // SAFETY: these tests only ask what is allowed.
         unsafe { table.register(grant) }.unwrap()
     }
@@ -362,6 +382,22 @@ mod tests {
         let window = register(&table, 1, Some(7));
         assert!(cache.allows(piece(window.key, 5000, 1), Access::REMOTE_WRITE) && cache.invalidate(window.key));
         assert!(!cache.allows(piece(window.key, 5000, 1), Access::REMOTE_WRITE) && !cache.invalidate(window.key));
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "it asks the kernel")]
+    fn memory_that_was_read_only_takes_a_write_only_if_it_no_longer_is() {
+        static CONSTANT: u64 = 7;
+        let (table, mut variable) = (Arc::<KeyTable>::default(), 0u64);
+        let mut cache = KeyCache::new(table.clone(), 1, 7);
+        let allowed = [&raw const CONSTANT as u64, &raw mut variable as u64].map(|start| {
+            let (range, access) = (start..start + 8, Access::all());
+            let grant = Grant { range, access, is_read_only: true, domain: 1, is_window: false, only_for: None };
+            // SAFETY: the test only asks what is allowed.
+            let region = unsafe { table.register(grant) }.unwrap();
+            [Access::REMOTE_READ, Access::LOCAL_WRITE].map(|access| cache.allows(piece(region.key, start, 8), access))
+        });
+        assert_eq!(allowed, [[true, false], [true, true]]);
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod reactor;
 mod receives;
 mod shm;
 mod tcp;
+mod train;
 
 use std::sync::Arc;
 

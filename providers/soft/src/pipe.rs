@@ -39,6 +39,9 @@ pub trait Pipe {
     /// Payloads up to this long are worth code of their own.
     const SHORT: u32;
 
+    /// A message up to this long, from one segment, is all there when its header is.
+    const WHOLE: u32;
+
     /// The most that one copied frame carries.
     const MAX_PAYLOAD: u32;
 

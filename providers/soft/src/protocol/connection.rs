@@ -7,6 +7,7 @@ use dapl_core::transport::Received;
 use dat_api::*;
 
 use super::credits::Credits;
+use super::head::Head;
 use super::requests::Requests;
 use crate::completions::CompletionQueue;
 use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS};
@@ -94,6 +95,7 @@ pub struct Connection {
     pub(super) executed: u32,
     /// A header of a message that has more to come, and how much has come.
     pub(super) message: Option<(Header, u32)>,
+    pub(super) head: Head,
     pub(super) operands: [u8; OPERANDS],
     pub(super) responses: VecDeque<Response>,
     /// Polls for which an acknowledgement that is owed may still wait.
@@ -128,6 +130,7 @@ impl Connection {
             intake: Intake::Open,
             executed: 0,
             message: None,
+            head: Head::default(),
             operands: [0; _],
             responses: VecDeque::with_capacity(MAX_RESPONSES),
             ack_owed: None,

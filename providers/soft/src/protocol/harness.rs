@@ -75,6 +75,7 @@ impl<P: TestPipe> End<P> {
         let grant = Grant {
             range: start..start + size as u64,
             access: Access::all(),
+            is_read_only: false,
             domain: 1,
             is_window: false,
             only_for: None,

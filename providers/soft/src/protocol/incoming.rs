@@ -7,6 +7,7 @@ use dapl_os::Target;
 use dat_api::*;
 
 use super::connection::{Arriving, Connection, Intake, Response, Sink};
+use super::head::lands_in_pieces;
 use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, MAX_RESPONSES, NO_ACCESS, NOT_TAKEN, OPERANDS, kind};
 use crate::keys::locate;
 use crate::pipe::{Fault, Outcome, Pipe, Turn};
@@ -92,7 +93,7 @@ impl Connection {
     #[inline(always)]
     fn take_frame<P: Pipe>(&mut self, pipe: &mut P, header: Header) -> Outcome<Step> {
         let start = self.message.map_or(0, |(_, come)| come);
-        match self.admit(&header, start)? {
+        match self.admit::<P>(&header, start)? {
             sink @ (Sink::Target | Sink::Receive) => self.take_piece(pipe, Arriving { header, sink, start, read: 0 }),
             sink => {
                 self.arriving = Some(Arriving { header, sink, start, read: 0 });
@@ -113,6 +114,7 @@ impl Connection {
         let left = header.length - read;
         let landed = match sink {
             _ if left == 0 => Some(Some(0)),
+            Sink::Target if lands_in_pieces::<P>(&header) => self.land_piece(pipe, &frame)?,
             Sink::Target => self.land(pipe, &frame, Some(header.target(start + read, left)), Access::REMOTE_WRITE)?,
             Sink::Receive => {
                 self.land(pipe, &frame, self.receives.own.piece(start + read, left), Access::LOCAL_WRITE)?
@@ -136,12 +138,12 @@ impl Connection {
 
     /// Checks a header, and decides where its payload goes.
     #[inline(always)]
-    fn admit(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
+    fn admit<P: Pipe>(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
         let (length, total) = (header.length, header.total);
         expect(length <= MAX_MESSAGE && total <= MAX_MESSAGE, "a length is beyond the limit")?;
         match header.kind {
             kind if kind::is_request(kind) && !matches!(self.intake, Intake::Open) => Ok(self.drop_request(kind)),
-            kind::SEND..=kind::WRITE_IMMEDIATE => self.admit_data(header, start),
+            kind::SEND..=kind::WRITE_IMMEDIATE => self.admit_data::<P>(header, start),
             kind::READ..=kind::COMPARE_SWAP => {
                 let is_read = header.kind == kind::READ;
                 expect(self.message.is_none(), "a request began inside another")?;
@@ -169,7 +171,7 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn admit_data(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
+    fn admit_data<P: Pipe>(&mut self, header: &Header, start: u32) -> Outcome<Sink> {
         let (length, total, is_write) = (header.length, header.total, header.kind >= kind::WRITE);
         let sink = if is_write { Sink::Target } else { Sink::Receive };
         if let Some((earlier, _)) = &self.message {
@@ -179,7 +181,7 @@ impl Connection {
         }
         expect(length <= total, "a message is longer than it said")?;
         // A message of one piece is checked as it lands.
-        let checked_now = is_write && (length < total || header.kind != kind::WRITE);
+        let checked_now = is_write && (length < total || lands_in_pieces::<P>(header) || header.kind != kind::WRITE);
         if checked_now && !self.keys.allows(header.target(0, total), Access::REMOTE_WRITE) {
             return Ok(self.refuse(NO_ACCESS, BAD_WRITE));
         }
@@ -233,7 +235,7 @@ impl Connection {
 
     /// Gives what [`Pipe::fetch`] does, or `None` if the key does not allow it.
     #[inline(always)]
-    fn land<P: Pipe>(
+    pub(super) fn land<P: Pipe>(
         &mut self,
         pipe: &mut P,
         frame: &Arriving,

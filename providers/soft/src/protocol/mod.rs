@@ -7,6 +7,7 @@ mod connection;
 mod credits;
 #[cfg(any(test, feature = "harness"))]
 pub mod harness;
+mod head;
 mod incoming;
 mod outgoing;
 mod payload;

@@ -66,7 +66,7 @@ fn exchange<P: TestPipe>(fetches: bool, credits: bool, operations: &[(usize, u8,
 
 fn operation() -> impl Strategy<Value = (usize, u8, u32)> {
     let kinds = prop::sample::select(vec![kind::SEND, kind::WRITE, kind::WRITE_IMMEDIATE, kind::READ]);
-    (0..2usize, kinds, prop_oneof![4 => 0..200u32, 2 => 200..30_000u32, 1 => 30_000..200_000u32])
+    (0..2usize, kinds, prop_oneof![4 => 0..200u32, 2 => 200..30_000u32, 1 => 30_000..330_000u32])
 }
 
 /// A header's fields, each mostly near a value that means something.
@@ -197,5 +197,27 @@ fn memory_on_offer_is_not_read_once_it_is_freed() {
         (0..3).for_each(|_| _ = (other.turn(), owner.turn()));
         assert!(other.memory == before);
         assert_eq!([drained(&owner.requests), drained(&other.requests)].concat(), [(0, status)]);
+    }
+}
+
+#[test]
+fn a_write_in_pieces_shows_its_first_word_only_with_its_last() {
+    fn watch<P: TestPipe>(length: u32) {
+        let mut seeds = [0, 0xff].into_iter();
+        let [mut sender, mut target] = P::pair().map(|pipe| End::new(pipe, 400_000, seeds.next().unwrap()));
+        target.pipe.refuse_fetches();
+        let (before, sent) = (target.bytes(0, 8), sender.bytes(0, length));
+        sender.post(0, kind::WRITE, 0, length, (target.address(0), target.region.key));
+        let mut turns = 0;
+        while target.bytes(0, length) != sent {
+            assert!(target.bytes(0, 8) == before && turns < 1000);
+            turns += 1;
+            [&mut target, &mut sender].map(End::turn).into_iter().for_each(|turn| _ = turn.unwrap());
+        }
+        assert!(turns > 1, "it came at once");
+    }
+    for length in [300_000, 300_001] {
+        watch::<TcpPipe>(length);
+        watch::<SharedPipe>(length);
     }
 }

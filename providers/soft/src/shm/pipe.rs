@@ -15,8 +15,8 @@ use crate::frame::Header;
 use crate::keys::{Exposure, KeyCache};
 use crate::pipe::{Fault, Outcome, Pipe};
 
-/// From here on, one copy by the kernel beats two of ours.
-const LEAST_TO_OFFER: u32 = 24 << 10;
+/// From here on, one copy by the kernel beats two of ours. Anything shorter fits the ring at once.
+const LEAST_TO_OFFER: u32 = 96 << 10;
 /// Bounds how long one fetch keeps its thread.
 const MOST_TO_OFFER: u32 = 2 << 20;
 const LINE: u32 = 64;
@@ -172,6 +172,7 @@ impl SharedPipe {
 
 impl Pipe for SharedPipe {
     const SHORT: u32 = SLOT_PAYLOAD as u32;
+    const WHOLE: u32 = Self::MAX_PAYLOAD;
     const MAX_PAYLOAD: u32 = 16 << 10;
     const ACK_PATIENCE: u8 = 1;
 

@@ -4,6 +4,7 @@ use crate::fixtures::*;
 
 cases![
     writes_land_in_order_with_no_call_at_either_end,
+    train_of_writes_leaves_with_no_further_call,
     reads_and_atomics_need_no_call_at_the_target,
     send_never_overtakes_a_write,
     two_floods_do_not_deadlock,
@@ -46,6 +47,58 @@ fn writes_land_in_order_with_no_call_at_either_end() -> Outcome {
     };
     let (peer, end) = Peer::connected(|end, line| bounce(end, line, false))?;
     bounce(end, &peer.line, true).map(|()| peer.passes())
+}
+
+/// Trains that end in a short write teach a provider to hold the long ones back. The last train has no such end.
+fn train_of_writes_leaves_with_no_further_call() -> Outcome {
+    const CAR: usize = 8384;
+    const CARS: usize = 3;
+    const ROUNDS: u8 = 60;
+    // Soft's tick is 2 ms, and the rest is for a busy machine. The kernel by itself lets held data go after 200 ms.
+    const PROMPT: Duration = Duration::from_millis(100);
+    let mut times = Vec::new();
+    let (peer, end) = Peer::connected(|end, line| {
+        let (outbox, target) = (end.zone.buffer(CAR)?, line.receive::<DAT_RMR_TRIPLET>()?);
+        for car in [CAR, 64, CAR, 64, CAR] {
+            for round in 1..=ROUNDS {
+                outbox.fill(0..CAR, round);
+                for (place, length) in
+                    [car, car, car, 8].into_iter().enumerate().take(CARS + usize::from(round < ROUNDS))
+                {
+                    let to =
+                        DAT_RMR_TRIPLET { virtual_address: target.virtual_address + (place * CAR) as u64, ..target };
+                    end.endpoint.write(&[outbox.segment(0..length)], &to, 0, DAT_COMPLETION_SUPPRESS_FLAG)?;
+                }
+                if round < ROUNDS {
+                    end.endpoint.write(&[], &target, 0, 0)?;
+                    while end.requests.poll()?.is_none() {
+                        std::thread::yield_now();
+                    }
+                }
+            }
+            line.send(car as u64)?;
+            line.meet()?;
+            end.finish(end.endpoint.write(&[], &target, 0, 0))?;
+        }
+        Ok(line.meet()?)
+    })?;
+    let inbox = end.zone.buffer((CARS + 1) * CAR)?;
+    peer.line.send(inbox.remote(0..inbox.size()))?;
+    for _ in 0..5 {
+        let (car, posted) = (peer.line.receive::<u64>()? as usize, Instant::now());
+        while (0..CARS).any(|place| inbox.byte(place * CAR + car - 1) != ROUNDS) {
+            assert!(posted.elapsed() < PATIENCE, "a train of writes of {car} bytes never came");
+            std::thread::yield_now();
+        }
+        times.push((car, posted.elapsed()));
+        inbox.fill(0..inbox.size(), 0);
+        peer.line.meet()?;
+    }
+    let is_prompt = |car| times.iter().any(|it| it.0 == car && it.1 < PROMPT);
+    assert!(is_prompt(CAR) && is_prompt(64), "{times:?}");
+    peer.line.meet()?;
+    peer.passes();
+    Ok(())
 }
 
 fn reads_and_atomics_need_no_call_at_the_target() -> Outcome {

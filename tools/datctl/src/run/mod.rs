@@ -1,11 +1,12 @@
 //! `run`: prepares the environment, and becomes the command.
 
 mod print;
+mod tuning;
 
 use crate::output::show;
 use crate::probe::{self, Trial};
 use anyhow::{Context, Result, bail};
-use dat_api::settings::{DAT_RUN, DAT_STAND_IN, SOFT_KEY};
+use dat_api::settings::{DAT_RUN, DAT_RUN_TUNE, DAT_STAND_IN, SOFT_KEY};
 use dat_conf::node::Node;
 use dat_conf::{Conf, Provider, intel};
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +40,8 @@ enum Change {
     Prepend(&'static str, OsString),
     Append(&'static str, OsString),
     Set(&'static str, OsString),
+    /// Printed, it gives way to what the user has set by then.
+    Suggest(&'static str, &'static str),
     Unset(&'static str),
     /// Sets [`FABRICS`], and notes that the user did not.
     ChooseFabrics,
@@ -122,6 +125,7 @@ fn apply(changes: &[Change]) -> Environment {
             Change::Prepend(name, item) => environment.extend([(*name, joined(name, item, true))]),
             Change::Append(name, item) => environment.extend([(*name, joined(name, item, false))]),
             Change::Set(name, value) => environment.extend([(*name, Some(value.clone()))]),
+            Change::Suggest(name, value) => environment.extend([(*name, Some(value.into()))]),
             Change::Unset(name) => environment.extend([(*name, None)]),
             Change::AskForKey(_) => {}
             Change::ChooseFabrics => {
@@ -143,11 +147,16 @@ pub fn set_environment(command: &mut Command, environment: &Environment) {
 
 pub fn run(options: &Options, json: bool) -> Result<bool> {
     let mut changes = Vec::from(library_changes()?);
+    let stand_in =
+        (!options.strict).then(|| DAT_STAND_IN.text().or_else(|| choose_stand_in(&apply(&changes)))).flatten();
+    if DAT_RUN_TUNE.value() != 0 {
+        let tuning = tuning::settings(stand_in.as_deref());
+        changes.extend(tuning.into_iter().map(|(name, value)| Change::Suggest(name, value)));
+    }
     if options.strict {
         changes.push(Change::Unset(DAT_STAND_IN.name));
-    } else if let Some(setting) = DAT_STAND_IN.text().or_else(|| choose_stand_in(&apply(&changes))) {
-        changes.push(Change::Set(DAT_STAND_IN.name, setting.into()));
     }
+    changes.extend(stand_in.map(|setting| Change::Set(DAT_STAND_IN.name, setting.into())));
     let is_ours = var_os(intel::FABRICS).is_none_or(|value| Some(value) == var_os(intel::LAUNCHER_FABRICS));
     if is_ours && intel::OTHER_FABRIC_SETTINGS.iter().all(|name| var_os(name).is_none()) {
         changes.push(Change::ChooseFabrics);

@@ -29,6 +29,7 @@ fn for_shell(change: &Change) -> Result<String> {
         Change::Prepend(name, item) => format!("export {name}={}\"${{{name}:+:${name}}}\"", word(item)?),
         Change::Append(name, item) => format!("export {name}=\"${{{name}:+${name}:}}\"{}", word(item)?),
         Change::Set(name, value) => format!("export {name}={}", word(value)?),
+        Change::Suggest(name, value) => format!("export {name}=\"${{{name}-{value}}}\""),
         Change::Unset(name) => format!("unset {name}"),
         Change::AskForKey(datctl) => format!("[ -n \"${{{key}+set}}\" ] || export {key}=\"$({} key)\"", word(datctl)?),
         Change::ChooseFabrics => {
@@ -50,6 +51,11 @@ fn for_modules(change: &Change) -> Result<String> {
         Change::Prepend(name, item) => format!("prepend-path {name} {}", word(item)?),
         Change::Append(name, item) => format!("append-path {name} {}", word(item)?),
         Change::Set(name, value) => format!("setenv {name} {}", word(value)?),
+        Change::Suggest(name, value) => {
+            format!(
+                "if {{![info exists ::env({name})] || $::env({name}) eq {{{value}}}}} {{\n    setenv {name} {value}\n}}"
+            )
+        }
         Change::Unset(name) => format!("unsetenv {name}"),
         // A key that the user has set is not the file's, and so stays when the module is unloaded too.
         Change::AskForKey(datctl) => format!(
