@@ -4,7 +4,7 @@
 //! A thread that unmaps one sleeps until the event is read, perhaps inside `malloc`. So the reader is a thread of its
 //! own that never allocates.
 
-use std::io;
+use std::io::{self, ErrorKind::AlreadyExists};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -22,6 +22,7 @@ const USER_MODE_ONLY: i32 = 1;
 const API: (libc::Ioctl, u64) = (libc::_IOWR::<[u64; 3]>(0xaa, 0x3f), 0xaa);
 const REGISTER: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 0);
 const UNREGISTER: libc::Ioctl = libc::_IOR::<[u64; 2]>(0xaa, 1);
+const ZERO_PAGE: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 4);
 const WRITE_PROTECT: libc::Ioctl = libc::_IOWR::<[u64; 3]>(0xaa, 6);
 /// Write protection, and the events of `mremap`, `madvise` and `munmap`.
 const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | 1 << 6;
@@ -119,10 +120,15 @@ impl PageWatch {
         self.ask(UNREGISTER, [pages.start, pages.end - pages.start]);
     }
 
-    /// False if a mapping that is not watched has taken their place, or if some loss has yet to reach
-    /// [`PageWatch::take_losses`]: another thread may be using the addresses anew by then.
+    /// For pages that were watched. False if a mapping that is not has taken their place, or if some loss has yet to
+    /// reach [`PageWatch::take_losses`]: another thread may be using the addresses anew by then.
     pub fn is_watched(&self, pages: &Range<u64>) -> bool {
-        self.ask(WRITE_PROTECT, [pages.start, pages.end - pages.start, MODE_DONT_WAKE])
+        let State { fd: Some(fd), count, .. } = &*self.shared.state.lock() else { return false };
+        let (start, length) = (pages.start, pages.end - pages.start);
+        // Both requests check that first. Filling then stops at the first page that is there, where the other walks
+        // them all. But it takes only one mapping, and after a loss that may be one whose faults the consumer serves.
+        let is_filled = || ioctl(fd, ZERO_PAGE, [start, length, 0, 0]).is_err_and(|it| it.kind() == AlreadyExists);
+        *count == 0 && is_filled() || ioctl(fd, WRITE_PROTECT, [start, length, MODE_DONT_WAKE]).is_ok()
     }
 
     /// The addresses that have lost their pages since the last call, and perhaps more.
