@@ -278,11 +278,13 @@ impl Channel {
 }
 
 impl Starved for Channel {
-    fn retry_receive(&self) -> bool {
+    fn retry_receive(&self) {
         let mut state = self.state.lock();
-        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
         connection.receives.is_waiting = false;
-        (!matches!(link, Link::Stopped) && connection.retry_receive()).then(|| self.transmit(state)).is_some()
+        if !matches!(link, Link::Stopped) && connection.retry_receive() {
+            self.transmit(state);
+        }
     }
 }
 

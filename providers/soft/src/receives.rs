@@ -77,8 +77,8 @@ impl ReceiveQueue {
 
 /// Whoever found a shared queue empty.
 pub trait Starved: Send + Sync {
-    /// The queue has a receive. Returns whether it took that.
-    fn retry_receive(&self) -> bool;
+    /// The queue had a receive a moment ago.
+    fn retry_receive(&self);
 }
 
 pub struct SharedQueue {
@@ -118,12 +118,13 @@ impl SharedQueue {
         let mut state = self.state.lock();
         state.queue.push(id, segments);
         self.length.store(state.queue.len(), Relaxed);
-        drop(state);
-        loop {
-            let Some(starved) = self.state.lock().starved.pop_front() else { return };
-            if starved.upgrade().is_some_and(|channel| channel.retry_receive()) {
-                return;
-            }
+        // A busy member may take it first. The starved one then joins the list again, and waits for the next.
+        while state.queue.len() > 0
+            && let Some(starved) = state.starved.pop_front()
+        {
+            drop(state);
+            starved.upgrade().into_iter().for_each(|channel| channel.retry_receive());
+            state = self.state.lock();
         }
     }
 }
@@ -189,4 +190,24 @@ impl Drop for Receives {
         state.members -= 1;
         state.starved.retain(|starved| member.as_ref().is_none_or(|member| !starved.ptr_eq(member)));
     }
+}
+
+#[test]
+fn a_post_ends_though_another_member_takes_its_receive_first() {
+    /// Each time that the first member is told, the second is quicker.
+    struct Race(Lock<[Receives; 2]>, AtomicUsize);
+    impl Starved for Race {
+        fn retry_receive(&self) {
+            assert!(self.1.fetch_add(1, Relaxed) < 2, "it is told of a receive that is not there");
+            let [starved, busy] = &mut *self.0.lock();
+            starved.is_waiting = false;
+            assert!(busy.hold() && busy.own.pop().is_some() && !starved.hold());
+        }
+    }
+    let queue = Arc::new(SharedQueue::new(Owner(0), 1, Arc::default()));
+    let member = |it| Receives::new(ReceiveQueue::default(), Some(&queue), it);
+    let race = Arc::new_cyclic(|it: &Weak<Race>| Race(Lock::new([member(Some(it.clone())), member(None)]), 0.into()));
+    assert!(!race.0.lock()[0].hold());
+    (1..=2).for_each(|id| queue.post(id, &[]));
+    assert_eq!(race.1.load(Relaxed), 2);
 }
