@@ -50,3 +50,12 @@ $(TEST_BIN)/cable: tests/chaos/cable.c $(CHAOS_HEADERS)
 
 $(TEST_BIN)/conformance: | cargo-build
 	@install -CD -t $(@D) $(BUILT)/conformance
+
+test-programs: $(addprefix $(TEST_BIN)/,mpi_volume hold)
+
+$(TEST_BIN)/mpi_volume: tests/mpi/mpi_volume.c | lab
+	@mkdir -p $(@D)
+	tests/lab/impi cc $(TEST_CFLAGS) $< -o $@
+
+$(TEST_BIN)/hold: tests/support/hold.c tests/verbs/side.h | libraries
+	$(DAT_PROGRAM)

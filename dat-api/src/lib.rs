@@ -11,6 +11,7 @@ mod guard;
 pub mod private;
 mod provider;
 pub mod settings;
+pub mod status;
 pub mod trace;
 pub mod v12;
 mod va_list;

@@ -73,10 +73,16 @@ macro_rules! trace {
 pub fn configure_provider(label: &'static str) {
     LABEL.get_or_init(|| label);
     DESTINATIONS.store(settings::DBG_DEST.value() as u32, Relaxed);
-    BITS.store((settings::DBG_TYPE.value() | settings::DBG_LEVEL.value()) as u32, Relaxed);
-    if enabled(API | RETURN) {
-        dapl_os::cancel::shield_all();
-    }
+    set_provider_bits((settings::DBG_TYPE.value() | settings::DBG_LEVEL.value()) as u32);
+}
+
+pub fn set_provider_bits(bits: u32) {
+    BITS.store(bits, Relaxed);
+    dapl_os::cancel::shield_all(enabled(API | RETURN));
+}
+
+pub fn bits() -> u32 {
+    BITS.load(Relaxed)
 }
 
 /// Reads `DAT_DBG_*` again.

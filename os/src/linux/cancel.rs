@@ -135,6 +135,7 @@ struct Flag {
 
 /// Until it is located, it is a word that is never zero, and so every call gets the full shield.
 static IS_ASYNCHRONOUS: Flag = Flag { offset: AtomicIsize::new(0), mask: AtomicU32::new(u32::MAX) };
+static LOCATED_OFFSET: AtomicIsize = AtomicIsize::new(0);
 static IS_DISABLED: Flag = Flag { offset: AtomicIsize::new(0), mask: AtomicU32::new(0) };
 
 #[inline(always)]
@@ -178,6 +179,7 @@ pub fn locate_flags() {
         (mask.is_power_of_two() && after[index] & mask != 0).then_some((offset(index), mask))
     };
     if let (Some(state), Some(kind)) = (sole_new_bit(&enabled, &disabled), sole_new_bit(&disabled, &asynchronous)) {
+        LOCATED_OFFSET.store(kind.0, Relaxed);
         for (flag, (offset, mask)) in [(&IS_DISABLED, state), (&IS_ASYNCHRONOUS, kind)] {
             flag.offset.store(offset, Relaxed);
             flag.mask.store(mask, Relaxed);
@@ -186,10 +188,14 @@ pub fn locate_flags() {
     mode.set();
 }
 
-/// From now on every call is said to need a shield, so that a tracer can share that detour.
-pub fn shield_all() {
-    IS_ASYNCHRONOUS.mask.store(u32::MAX, SeqCst);
-    IS_ASYNCHRONOUS.offset.store(0, SeqCst);
+/// While this is on, every call is said to need a shield, so that a tracer can share that detour.
+///
+/// Other threads read the offset and the mask apart, so the mask stays full afterwards: any flag then asks for one.
+pub fn shield_all(on: bool) {
+    if on {
+        IS_ASYNCHRONOUS.mask.store(u32::MAX, SeqCst);
+    }
+    IS_ASYNCHRONOUS.offset.store(if on { 0 } else { LOCATED_OFFSET.load(Relaxed) }, SeqCst);
 }
 
 /// Whether this thread may be cancelled between any two instructions.
@@ -236,5 +242,11 @@ fn the_located_flags_agree_with_the_c_library() {
     );
     Mode { state: DISABLE, kind: ASYNCHRONOUS }.set();
     assert!(needs_shield() && !shield(needs_shield) && needs_shield());
-    Mode::suspend();
+    shield_all(true);
+    shield_all(false);
+    assert!(needs_shield());
+    Mode { state: ENABLE, kind: DEFERRED }.set();
+    assert!(!needs_shield());
+    shield_all(true);
+    assert!(needs_shield());
 }

@@ -3,7 +3,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -54,6 +54,13 @@ impl<F: AsRawFd> PrivateFd<F> {
     pub fn new(owner: F) -> Self {
         close_in_children(owner.as_raw_fd());
         Self(ManuallyDrop::new(owner))
+    }
+}
+
+impl<F: AsRawFd + AsFd> PrivateFd<F> {
+    /// The number by which `/proc` knows it, or 0.
+    pub fn inode(&self) -> u64 {
+        rustix::fs::fstat(self.0.as_fd()).map_or(0, |it| it.st_ino)
     }
 }
 

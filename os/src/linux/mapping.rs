@@ -46,7 +46,7 @@ impl<V: Shared> Mapping<V> {
         fs::ftruncate(&*fd, size_of::<V>() as u64)?;
         fs::fcntl_add_seals(&*fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .or_else(|error| if can_seal() { Err(error) } else { Ok(()) })?;
-        Ok((Self::map(&fd)?, fd))
+        Ok((Self::map(&fd, 0)?, fd))
     }
 
     /// Memory that a peer made. It must be unable to shrink, or the peer could make us fault; on a kernel with
@@ -56,11 +56,18 @@ impl<V: Shared> Mapping<V> {
         if !sealed || fs::fstat(&**fd)?.st_size != size_of::<V>() as i64 {
             return Err(io::Error::other("its shared memory is not sealed at the right size"));
         }
-        Self::map(fd)
+        Self::map(fd, 0)
     }
 
-    fn map(fd: &PrivateFd) -> io::Result<Self> {
-        let memory = MmapOptions::new().len(size_of::<V>()).map_raw(fd.as_raw_fd())?;
+    pub(super) fn map(fd: &PrivateFd, offset: u64) -> io::Result<Self> {
+        Self::keep_from_children(MmapOptions::new().offset(offset).len(size_of::<V>()).map_raw(fd.as_raw_fd())?)
+    }
+
+    pub(super) fn private() -> io::Result<Self> {
+        Self::keep_from_children(MmapOptions::new().len(size_of::<V>()).map_anon()?.into())
+    }
+
+    fn keep_from_children(memory: MmapRaw) -> io::Result<Self> {
         memory.advise(Advice::DontFork).map(|()| Self(memory, std::marker::PhantomData))
     }
 }

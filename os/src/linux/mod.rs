@@ -3,7 +3,7 @@
 pub mod cancel;
 mod error;
 mod fork;
-mod futex;
+pub(crate) mod futex;
 mod interfaces;
 mod library;
 pub mod local;
@@ -15,6 +15,7 @@ mod page_watch;
 mod poll;
 mod process;
 mod protection;
+mod publication;
 mod thread;
 
 pub use error::{check, explain, is_bad_address, is_shortage, is_transient};
@@ -28,4 +29,5 @@ pub use page_watch::PageWatch;
 pub use poll::{EventFd, Interest, PollSet, Ready};
 pub use process::{Process, RemoteRange, exists, is_privileged, limit, open_for_reading, random};
 pub use protection::{Mappings, Protection, hide_devices_from_children};
+pub use publication::{Inbox, Publication, ticks};
 pub use thread::Thread;

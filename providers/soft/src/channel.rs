@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use Protocol::{Datagrams, Reliable};
-use dapl_core::Address;
 use dapl_core::transport::{Notice, Owner, Segment};
+use dapl_core::{Address, Status};
 use dapl_os::net::{self, Probe};
 use dapl_os::{Guard, Lock};
+use dat_api::status::path;
 use dat_api::{settings, trace};
 
 use crate::datagram::Carrier;
@@ -51,13 +52,21 @@ pub struct Channel {
     pub index: u16,
     pub number: u32,
     owner: Owner,
+    status: Status,
     reactor: Arc<Reactor>,
 }
 
 impl Channel {
-    pub fn new(protocol: Protocol, index: u16, number: u32, owner: Owner, reactor: Arc<Reactor>) -> Self {
+    pub fn new(
+        protocol: Protocol,
+        index: u16,
+        number: u32,
+        owner: Owner,
+        status: Status,
+        reactor: Arc<Reactor>,
+    ) -> Self {
         let state = Lock::new(State { link: Link::Unconnected, protocol, peer: Address::default(), was_idle: false });
-        Self { state, index, number, owner, reactor }
+        Self { state, index, number, owner, status, reactor }
     }
 
     /// Before it is attached, if the peer knows them too.
@@ -72,8 +81,27 @@ impl Channel {
         if let (Link::Shared(pipe), Reliable(connection)) = (&link, &state.protocol) {
             connection.keys.add_exposure(pipe.rendezvous.clone()).inspect_err(|_| self.reactor.forget(&pipe.socket))?;
         }
+        self.publish(&link, matches!(state.protocol, Datagrams(_)));
         (state.link, state.peer) = (link, peer);
         Ok(())
+    }
+
+    /// A datagram endpoint's routes share its record, which says TCP if any of them takes that.
+    fn publish(&self, link: &Link, is_route: bool) {
+        let end = |process: u32, channel: u16| u64::from(process) << 16 | u64::from(channel);
+        let (way, local, remote) = match link {
+            Link::Shared(pipe) => {
+                let peer = pipe.peer();
+                (path::SHM, end(std::process::id(), self.index), end(peer.process.0 as u32, peer.channel))
+            }
+            Link::Tcp(pipe) => (path::TCP, pipe.socket_inode(), 0),
+            Link::Unconnected | Link::Stopped => return,
+        };
+        self.status.path.set(if is_route { way.max(self.status.path.get()) } else { way });
+        if !is_route {
+            self.status.local_end.set(local);
+            self.status.remote_end.set(remote);
+        }
     }
 
     /// A short message through shared memory costs as much in instructions as on its way, so its post is in line.
@@ -252,7 +280,7 @@ impl Channel {
     fn stop(&self, state: &mut State, fault: Option<Fault>) {
         let State { link, protocol, peer, .. } = state;
         let mut connection = if let Reliable(connection) = protocol { Some(connection) } else { None };
-        fault.inspect(|fault| explain(*fault, peer));
+        fault.inspect(|fault| explain(*fault, peer, &self.status));
         match std::mem::replace(link, Link::Stopped) {
             Link::Shared(pipe) => {
                 let done = pipe.close();
@@ -309,24 +337,24 @@ impl State {
     }
 }
 
-fn explain(fault: Fault, peer: &Address) {
+fn explain(fault: Fault, peer: &Address, status: &Status) {
+    let broken = |link: &str, cause: std::fmt::Arguments| {
+        trace!(trace::ERROR, "the connection to {peer} is broken{link} {cause}");
+        status.last_error.set(cause);
+    };
     match fault {
         Fault::Closed => trace!(trace::CM, "{peer} hung up"),
         // The core says why when it meets the completion.
         Fault::RequestFailed => {}
-        Fault::Refused(cause) => trace!(trace::ERROR, "the connection to {peer} is broken: {cause}"),
-        Fault::Violation(what) => trace!(
-            trace::ERROR,
-            "the connection to {peer} is broken, since the peer does not keep to the protocol: {what}"
+        Fault::Refused(cause) => broken(":", format_args!("{cause}")),
+        Fault::Violation(what) => broken(", since", format_args!("the peer does not keep to the protocol: {what}")),
+        Fault::Gone => broken(
+            ":",
+            format_args!(
+                "its host has not answered for {} ms (DAPL_SOFT_TIMEOUT_MS); check that the host and the link are up",
+                settings::SOFT_TIMEOUT_MS.value()
+            ),
         ),
-        Fault::Gone => trace!(
-            trace::ERROR,
-            "the connection to {peer} is broken: its host has not answered for {} ms (DAPL_SOFT_TIMEOUT_MS); \
-             check that the host and the link are up",
-            settings::SOFT_TIMEOUT_MS.value()
-        ),
-        Fault::Os(errno) => {
-            trace!(trace::ERROR, "the connection to {peer} is broken: {}", io::Error::from_raw_os_error(errno))
-        }
+        Fault::Os(errno) => broken(":", format_args!("{}", io::Error::from_raw_os_error(errno))),
     }
 }

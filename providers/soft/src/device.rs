@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use dapl_core::transport::*;
-use dapl_core::{Error, Result};
+use dapl_core::{Error, Result, Status};
 use dapl_os::{Mappings, Protection, Ready, Watcher};
 use dat_api::*;
 
@@ -53,10 +53,11 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new(engine: &Arc<Engine>) -> Result<Self> {
+    pub fn new(engine: &Arc<Engine>, status: Status) -> Result<Self> {
         let protocol = Protocol::Datagrams(Carrier::new(engine.datagram_queues.clone()));
-        let channel =
-            engine.add_channel(|index| Arc::new(Channel::new(protocol, index, 0, Owner(0), engine.reactor.clone())))?;
+        let channel = engine.add_channel(|index| {
+            Arc::new(Channel::new(protocol, index, 0, Owner(0), status, engine.reactor.clone()))
+        })?;
         Ok(Self { channel, engine: engine.clone() })
     }
 }
@@ -240,14 +241,36 @@ impl Transport for Device {
         let completions = [spec.request_completions.clone(), spec.receive_completions.clone()];
         if spec.service == Service::Datagram {
             let (receives, directory) = (receives(None), self.engine.datagram_queues.clone());
-            let queue = DatagramQueue::new(receives, keys, (number, self.max_inline), completions, directory);
+            let queue = DatagramQueue::new(
+                receives,
+                keys,
+                spec.status.clone(),
+                (number, self.max_inline),
+                completions,
+                directory,
+            );
             return Ok(QueuePair::Datagram(queue));
         }
+        spec.status.path.set(0);
         let requests = Requests::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
         let channel = self.engine.add_channel(|index| {
             Arc::new_cyclic(|channel: &Weak<Channel>| {
-                let connection = Connection::new(requests, receives(Some(channel.clone())), keys, number, completions);
-                Channel::new(Protocol::Reliable(connection), index, number, spec.owner, self.engine.reactor.clone())
+                let connection = Connection::new(
+                    requests,
+                    receives(Some(channel.clone())),
+                    keys,
+                    spec.status.clone(),
+                    number,
+                    completions,
+                );
+                Channel::new(
+                    Protocol::Reliable(connection),
+                    index,
+                    number,
+                    spec.owner,
+                    spec.status.clone(),
+                    self.engine.reactor.clone(),
+                )
             })
         })?;
         Ok(QueuePair::Connected(channel, self.engine.clone()))

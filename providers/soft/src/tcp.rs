@@ -165,6 +165,10 @@ impl TcpPipe {
         net::tcp_state(&self.socket).is_ok_and(|state| self.liveness.is_gone(state, outage, Instant::now()))
     }
 
+    pub fn socket_inode(&self) -> u64 {
+        self.socket.inode()
+    }
+
     pub fn into_socket(self) -> Stream {
         self.set.remove(&self.socket);
         self.socket

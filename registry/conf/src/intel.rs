@@ -41,10 +41,7 @@ pub fn launchers_fabric_is_overruled() -> bool {
     is_launchers_fabric_overruled(variable)
 }
 
-/// This process's rank, if an MPI launcher started it.
-pub fn rank() -> Option<String> {
-    ["PMI_RANK", "OMPI_COMM_WORLD_RANK", "MPIRUN_RANK", "SLURM_PROCID"].into_iter().find_map(variable)
-}
+pub use dat_api::status::rank;
 
 impl Job {
     pub fn from_environment() -> Job {

@@ -14,5 +14,5 @@ pub use conf::{Conf, nearest};
 pub use discover::discover;
 pub use entry::{Entry, Key, Provider};
 pub use file::{MAX_FILE_SIZE, STANDARD_PATHS};
-pub use parse::{BadLine, parse};
+pub use parse::{BadLine, parse, plain_text};
 pub use stand_in::StandIn;

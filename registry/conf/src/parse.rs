@@ -37,7 +37,7 @@ pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Vec<BadLine>) {
 }
 
 /// Decodes the file, and undoes what editors, word processors and web pages do to plain text.
-fn plain_text(bytes: &[u8]) -> Cow<'_, str> {
+pub fn plain_text(bytes: &[u8]) -> Cow<'_, str> {
     let is_plain = |byte: &u8| matches!(byte, b'\t' | b'\n' | b' '..=b'~') && *byte != b'&';
     if let Some(text) = str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(is_plain)) {
         return text.into();

@@ -137,3 +137,9 @@ proptest! {
         prop_assert_eq!(parse(&bytes).0, []);
     }
 }
+
+#[test]
+fn a_field_with_any_kind_of_space_is_written_so_that_it_reads_back() {
+    let (entries, _) = parse(b"\"a\tb\" u2.0 nonthreadsafe default \"c\x0bd\" dapl.2.0 \"\" \"\"");
+    assert_eq!(parse(entries[0].to_string().as_bytes()).0, entries);
+}

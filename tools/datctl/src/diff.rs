@@ -17,19 +17,26 @@ fn read(path: &Path) -> Result<Report> {
         .with_context(|| format!("{} is not a report from `datctl doctor --json`", path.display()))
 }
 
-pub fn run(paths: &[PathBuf], json: bool) -> Result<bool> {
-    let reports = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-    let topics: BTreeSet<&String> = reports.iter().flat_map(|report| report.facts.keys()).collect();
-    // For each topic, each value and the reports that have it.
-    let mut differences: BTreeMap<&String, BTreeMap<&str, Vec<String>>> = BTreeMap::new();
+/// For each topic that differs, each value and the reports that have it.
+pub type Differences<'a> = BTreeMap<&'a String, BTreeMap<&'a str, Vec<String>>>;
+
+pub fn compare<'a>(reports: &[(String, &'a BTreeMap<String, String>)]) -> Differences<'a> {
+    let topics: BTreeSet<&String> = reports.iter().flat_map(|(_, facts)| facts.keys()).collect();
+    let mut differences = Differences::new();
     for topic in topics {
-        for (path, report) in paths.iter().zip(&reports) {
-            let value = report.facts.get(topic).map_or("(none)", String::as_str);
-            differences.entry(topic).or_default().entry(value).or_default().push(path.display().to_string());
+        for (name, facts) in reports {
+            let value = facts.get(topic).map_or("(none)", String::as_str);
+            differences.entry(topic).or_default().entry(value).or_default().push(name.clone());
         }
     }
     differences.retain(|_, values| values.len() > 1);
+    differences
+}
 
+pub fn run(paths: &[PathBuf], json: bool) -> Result<bool> {
+    let reports = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+    let named: Vec<_> = paths.iter().zip(&reports).map(|(path, it)| (path.display().to_string(), &it.facts)).collect();
+    let differences = compare(&named);
     let mut text = if differences.is_empty() { format!("The {} reports agree.\n", paths.len()) } else { String::new() };
     for (topic, values) in &differences {
         text += &format!("{HEADING}{topic}{HEADING:#}\n");

@@ -1,7 +1,9 @@
 //! datctl: what this node offers to DAT programs, and why not more.
 
+mod check;
 mod diff;
 mod doctor;
+mod info;
 mod key;
 mod list;
 mod output;
@@ -9,6 +11,7 @@ mod ping;
 mod probe;
 mod run;
 mod selftest;
+mod status;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -16,7 +19,7 @@ use clap_complete::Shell;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// Start DAT (uDAPL) programs, and check this node's set-up and the path to another node
+/// Start DAT (uDAPL) programs, see inside them, and check a node or a cluster
 #[derive(Parser)]
 #[command(
     version,
@@ -36,6 +39,17 @@ enum Command {
     Run(run::Options),
     /// Check the whole set-up, move data through each entry, and name each fault and its fix
     Doctor(doctor::Options),
+    /// Show this node's running DAT programs and their connections, and say what holds them up
+    Status(status::Options),
+    /// Turn tracing on or off in running programs
+    Trace(status::trace::Options),
+    /// Examine a set of nodes, measure each pair, and name the odd node or link
+    Check(check::Options),
+    /// Show what an entry can do: its device, address, limits and features
+    Info {
+        /// A DAT 2.0 entry [default: each that opens]
+        entry: Option<String>,
+    },
     /// Show what differs between reports saved with `datctl doctor --json`
     Diff {
         /// One report for each node
@@ -54,6 +68,10 @@ enum Command {
     Selftest(selftest::Options),
     #[command(hide = true, subcommand)]
     Probe(probe::Request),
+    #[command(hide = true)]
+    CheckAgent,
+    #[command(hide = true)]
+    CheckEnd,
     /// Write the manual pages and shell completions under a share folder
     #[command(hide = true)]
     Generate { share: PathBuf },
@@ -83,6 +101,12 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options, json),
         Command::Doctor(options) => doctor::run(&options, json),
         Command::Diff { reports } => diff::run(&reports, json),
+        Command::Status(options) => status::run(&options, json),
+        Command::Trace(options) => status::trace::run(&options, json),
+        Command::Check(options) => check::run(&options, json),
+        Command::CheckAgent => check::agent::serve(std::io::stdin().lock(), std::io::stdout()).map(|()| true),
+        Command::CheckEnd => check::agent::be_an_end().map(|()| true),
+        Command::Info { entry } => info::run(entry.as_deref(), json),
         Command::List => list::entries(json),
         Command::Conf => list::conf(json),
         Command::Key => key::print(),

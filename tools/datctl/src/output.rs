@@ -12,15 +12,34 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Prints `value` if `json`, else `text`. A reader that has gone, such as `head`, is no error.
 pub fn show(json: bool, value: &impl Serialize, text: &str) -> Result<()> {
-    let text = if json { &(serde_json::to_string_pretty(value)? + "\n") } else { text };
-    match anstream::stdout().write_all(text.as_bytes()) {
+    let written = match json {
+        true => std::io::stdout().write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes()),
+        false => anstream::stdout().write_all(text.as_bytes()),
+    };
+    match written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
 }
 
+/// Somebody's text, with whatever a terminal would act on written as an escape.
+pub fn plain(text: &str) -> String {
+    text.split_inclusive(['\'', '"', '\\'])
+        .map(|piece| {
+            let body = piece.trim_end_matches(['\'', '"', '\\']);
+            body.escape_debug().to_string() + &piece[body.len()..]
+        })
+        .collect()
+}
+
+/// As in "1 node" and "2 nodes".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Rows as lines, with each column as wide as its longest cell.
 pub fn table(rows: &[Vec<String>]) -> String {
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 2;
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line =
@@ -32,4 +51,9 @@ pub fn table(rows: &[Vec<String>]) -> String {
 pub fn some_of<T: AsRef<str>>(items: &[T], few: usize) -> String {
     let shown = items.iter().take(few).map(T::as_ref).collect::<Vec<_>>().join(", ");
     if items.len() > few { format!("{shown} and {} more", items.len() - few) } else { shown }
+}
+
+#[test]
+fn only_what_a_terminal_acts_on_is_escaped() {
+    assert_eq!(plain("né\"u'\\<b>\x1b[2J\n\u{9b}\u{202e}"), r#"né"u'\<b>\u{1b}[2J\n\u{9b}\u{202e}"#);
 }

@@ -31,7 +31,7 @@ impl<T: Transport> Control<'_, T> {
             return Ok(());
         }
         require(!endpoint.links.is_empty(), endpoint.wrong_state())?;
-        endpoint.counters.count(DCNT_EP_DISCONNECT);
+        endpoint.status.count(DCNT_EP_DISCONNECT);
         if graceful && endpoint.draining.is_some() {
             return Ok(());
         }
@@ -98,7 +98,11 @@ impl<T: Transport> Control<'_, T> {
         let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return };
         let broken = endpoint.failed && number == DAT_CONNECTION_EVENT_DISCONNECTED;
         let number = if broken { DAT_CONNECTION_EVENT_BROKEN } else { number };
-        trace!(trace::CM, "endpoint {:#x}: {}", handle.0, names::DAT_EVENT_NUMBER.of(number).unwrap_or_default());
+        let name = names::DAT_EVENT_NUMBER.of(number).unwrap_or_default();
+        trace!(trace::CM, "endpoint {:#x}: {name}", handle.0);
+        if number != DAT_CONNECTION_EVENT_DISCONNECTED && endpoint.status.last_error.is_empty() {
+            endpoint.status.last_error.set(name);
+        }
         // An ESTABLISHED event that is still queued points at the old data.
         if !private_data.is_empty() {
             endpoint.private_data.set(private_data);
@@ -156,6 +160,7 @@ impl<T: Transport> Control<'_, T> {
         self.stop(handle);
         if let Ok(endpoint) = Endpoint::<T>::lock(handle) {
             self.adapter.counters.count(DCNT_IA_EP_FREE);
+            endpoint.status.id.set(0);
             drop(endpoint.remove());
             trace!(trace::EP, "endpoint {:#x} is freed", handle.0);
         }
@@ -188,6 +193,8 @@ fn flush<T: Transport>(handle: Handle) -> Result<()> {
             Evd::<T>::lock(evd)?.push(event);
         }
     }
-    Endpoint::<T>::lock(handle)?.set_state(DAT_EP_STATE_DISCONNECTED);
+    let mut endpoint = Endpoint::<T>::lock(handle)?;
+    endpoint.status.settle();
+    endpoint.set_state(DAT_EP_STATE_DISCONNECTED);
     Ok(())
 }

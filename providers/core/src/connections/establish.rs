@@ -64,8 +64,9 @@ impl<T: Transport> Control<'_, T> {
         let mut reports = Reports::new();
         let link = self.connector()?.connect(local, &to.address, to.qualifier, private_data, &mut reports)?;
         let mut endpoint = Endpoint::<T>::lock(handle)?;
-        endpoint.counters.count(DCNT_EP_CONNECT);
-        (endpoint.peer, endpoint.remote_qualifier) = (to.address, to.qualifier);
+        endpoint.status.count(DCNT_EP_CONNECT);
+        endpoint.set_peer(to.address);
+        endpoint.remote_qualifier = to.qualifier;
         self.attach(link, &mut endpoint, None);
         if !endpoint.is_datagram() {
             endpoint.set_state(DAT_EP_STATE_ACTIVE_CONNECTION_PENDING);
@@ -94,7 +95,8 @@ impl<T: Transport> Control<'_, T> {
             endpoint.state() == DAT_EP_STATE_UNCONNECTED || (datagram && endpoint.state() == DAT_EP_STATE_CONNECTED);
         require(free || (own != Handle::NULL && endpoint.is_spoken_for()), endpoint.wrong_state())?;
         let local = endpoint.local_end()?;
-        (endpoint.peer, endpoint.local_qualifier) = (origin.peer, qualifier);
+        endpoint.set_peer(origin.peer);
+        endpoint.local_qualifier = qualifier;
         endpoint.set_state(if datagram { DAT_EP_STATE_CONNECTED } else { DAT_EP_STATE_COMPLETION_PENDING });
         self.attach(origin.link, &mut endpoint, datagram.then_some(request_data));
         drop(endpoint);

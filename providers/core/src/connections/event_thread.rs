@@ -17,6 +17,8 @@ use crate::shared::adapter::{Adapter, Deferred, DeviceContext};
 /// Whose a descriptor is: the transport's, or the connector's of the adapter with that index.
 pub(crate) const TRANSPORT: u16 = 1;
 pub(crate) const FIRST_ADAPTER: u16 = 2;
+/// The owner and the token of the board's inbox.
+pub(crate) const INBOX: (u16, u64) = (0, 1);
 
 /// It runs for as long as it has adapters.
 pub(crate) struct EventThread<T: Transport> {
@@ -66,6 +68,9 @@ impl<T: Transport> EventThread<T> {
 
     /// Returns how long the thread may sleep.
     fn turn(&self, ready: &[(u16, Ready)], own: &mut Vec<Ready>, notices: &mut Vec<Notice>) -> Option<Duration> {
+        if ready.iter().any(|(owner, it)| (*owner, it.token) == INBOX) {
+            self.context.board.hear();
+        }
         // Connections first, so that one peer's ESTABLISHED comes before what it did next.
         let serve = |adapter: &Arc<Adapter<T>>| Control::of(adapter).service(select(ready, adapter.index, own));
         let deadline = self.adapters().iter().filter_map(serve).min();

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use dapl_os::{Lock, Poller, Thread};
 use dat_api::settings::{self, Snapshot};
 
-use crate::connections::event_thread::{EventThread, FIRST_ADAPTER, TRANSPORT};
+use crate::connections::event_thread::{EventThread, FIRST_ADAPTER, INBOX, TRANSPORT};
 use crate::seams::connector::{Connectors, OpenFailure, Opened, Opening, Provider};
+use crate::seams::status::Board;
 use crate::seams::transport::Transport;
 use crate::shared::adapter::{Adapter, DeviceContext, MAX_MARKERS};
 use crate::shared::entry::RegistryEntry;
@@ -38,7 +39,11 @@ impl<T: Transport> Sharing<T> {
         let device_depth = transport.info().max_queue_depth.saturating_sub(MAX_MARKERS);
         let max_queue_depth =
             settings::WR_MAX.given().map_or(device_depth, |most| most.min(device_depth.into()) as u32);
-        let events = EventThread::new(DeviceContext { entry, provider: P::NAME, max_queue_depth, poller, transport });
+        let watcher = (!query_only).then(|| (poller.watcher(INBOX.0), INBOX.1));
+        let board = Board::new(&entry.name, P::NAME, &transport.info().name, watcher)
+            .map_err(|it| OpenFailure::shortage("map memory", dapl_os::explain(&it)))?;
+        let events =
+            EventThread::new(DeviceContext { entry, provider: P::NAME, max_queue_depth, poller, transport, board });
         let state = Lock::new(State { connectors, last_index: 0, thread: None });
         let sharing = Arc::new(Self { settings, state, events });
         sharing.admit(&mut sharing.state.lock(), query_only)

@@ -58,7 +58,12 @@ pub(crate) fn of_adapter<T: Transport>(
 /// Of an endpoint or an EVD.
 pub(crate) fn of_object<T: Transport>(handle: Handle, counter: u32, reset: bool) -> Result<Reading> {
     if let Ok(mut endpoint) = Endpoint::<T>::lock(handle) {
-        return take(&mut endpoint.counters.0, names::DAT_EP_COUNTERS, counter, reset);
+        let totals = endpoint.status.counters.each_ref().map(status::Word::get);
+        let less = |it: &[u64]| std::array::from_fn(|index| totals[index].wrapping_sub(it[index]));
+        let mut values: [u64; DCNT_EP_ALL_COUNTERS as usize] = less(&endpoint.counter_baseline);
+        let reading = take(&mut values, names::DAT_EP_COUNTERS, counter, reset);
+        endpoint.counter_baseline = less(&values);
+        return reading;
     }
     let counters = &mut Evd::<T>::lock(handle).map_err(|_| Error::handle(DAT_NO_SUBTYPE))?.counters.0;
     // A dequeue counts only its outcome. Between readings, the total holds what it differs from their sum by.

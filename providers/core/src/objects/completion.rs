@@ -118,8 +118,9 @@ pub(crate) fn hand_over<T: Transport>(buffer: SharedReceive) {
 impl<T: Transport> Locked<Endpoint<T>> {
     #[inline(always)]
     fn complete_request(mut self, id: u64, status: DAT_DTO_COMPLETION_STATUS, out: &mut Event) -> bool {
-        let Endpoint { requests, handle, draining, .. } = &mut *self;
+        let Endpoint { requests, handle, draining, status: record, .. } = &mut *self;
         let Some(posted) = requests.complete(id as u32) else { return false };
+        record.completed.add(1);
         if posted.operation > DAT_DTO_RECEIVE || status != DAT_DTO_SUCCESS || draining.is_some() {
             return self.complete_eventful_request(id, status, out);
         }
@@ -165,7 +166,7 @@ impl<T: Transport> Locked<Endpoint<T>> {
             Received::Invalidate(_) => (DAT_DTO_RECEIVE_WITH_INVALIDATE, DCNT_EP_RECV),
             Received::Immediate(_) => (DAT_IB_DTO_RECV_IMMED, DCNT_EP_RECV_RDMA_IMM),
         };
-        self.counters.count_data(counter, length);
+        self.status.count_data(counter, length);
         out.set_transfer(self.handle, cookie, status, length, operation);
         match received {
             _ if operation == DAT_IB_DTO_RECV_UD => _ = out.extend(DAT_IB_DTO_EVENT, DAT_IB_UD_RECV),
@@ -195,6 +196,7 @@ impl<T: Transport> Locked<Endpoint<T>> {
             _ => "the device reported an error",
         };
         trace!(trace::ERROR, "a {what} on the connection to {} failed with status {status}: {cause}", self.peer);
+        self.status.last_error.set(format_args!("a {what} failed: {cause}"));
         if !self.is_datagram() {
             self.fail();
         }

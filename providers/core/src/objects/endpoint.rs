@@ -12,7 +12,7 @@ use super::work_queue::{HANDLE_SHIFT, RECEIVE_LANE, WorkQueue};
 use super::zone::Zone;
 use crate::handles::{Handle, Kind, kind};
 use crate::seams::connector::{LinkId, LocalEnd};
-use crate::seams::counters::EndpointCounters;
+use crate::seams::status::Status;
 use crate::seams::transport::{Service, Transport};
 use crate::seams::{Address, Error, Result, require, require_memory};
 use crate::shared::adapter::{Adapter, Deferred};
@@ -38,7 +38,7 @@ pub(crate) struct Endpoint<T: Transport> {
     pub requests: WorkQueue,
     pub receives: WorkQueue,
     queues: Option<Queues<T>>,
-    pub counters: EndpointCounters,
+    pub status: Status,
 
     pub handle: Handle,
     state: DAT_EP_STATE,
@@ -69,6 +69,8 @@ pub(crate) struct Endpoint<T: Transport> {
     pub(super) soft_watermark_armed: bool,
     pub(super) watermark_watch: Option<Watch<T>>,
 
+    /// What the counters were when the consumer last reset them.
+    pub counter_baseline: [u64; DCNT_EP_ALL_COUNTERS as usize],
     pub parts: Parts<T>,
     pub adapter: Arc<Adapter<T>>,
 }
@@ -78,7 +80,12 @@ impl<T: Transport> Endpoint<T> {
     pub fn create(adapter: &Arc<Adapter<T>>, handles: PartHandles, attributes: Attributes) -> Result<Handle> {
         let parts = Parts::find(adapter, handles)?;
         let handle = Self::insert(&adapter.group, |handle| {
-            let queues = Self::new_queues(handle, &parts, &attributes)?;
+            let status = adapter.context.board.lease().map_err(|error| {
+                trace!(trace::ERROR, "cannot make an endpoint: {}", dapl_os::explain(&error));
+                Error::resources(DAT_RESOURCE_MEMORY)
+            })?;
+            let queues = Self::new_queues(handle, &status, &parts, &attributes)?;
+            status.address.set(adapter.address);
             let mut endpoint = Self {
                 takes_requests: [None, None],
                 takes_receives: None,
@@ -88,7 +95,8 @@ impl<T: Transport> Endpoint<T> {
                 requests: WorkQueue::new(0, 0)?,
                 receives: WorkQueue::new(0, 0)?,
                 queues: None,
-                counters: EndpointCounters::default(),
+                status,
+                counter_baseline: [0; _],
                 handle,
                 state: DAT_EP_STATE_UNCONNECTED,
                 halted: false,
@@ -112,6 +120,7 @@ impl<T: Transport> Endpoint<T> {
                 adapter: adapter.clone(),
             };
             endpoint.install(queues);
+            endpoint.status.id.set(handle.0 as u64);
             Ok(endpoint)
         })?;
         adapter.counters.count(DCNT_IA_EP_CREATE);
@@ -120,10 +129,10 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// All that [`Self::install`] takes. No object may be locked.
-    fn new_queues(handle: Handle, parts: &Parts<T>, attributes: &Attributes) -> Result<NewQueues<T>> {
+    fn new_queues(handle: Handle, status: &Status, parts: &Parts<T>, attributes: &Attributes) -> Result<NewQueues<T>> {
         let (shape, prefix) = (Shape::new(parts.handles, attributes), handle.compress() << HANDLE_SHIFT);
         let work = [WorkQueue::new(shape.requests, prefix)?, WorkQueue::new(shape.receives, prefix | RECEIVE_LANE)?];
-        let queues = Queues::new(handle, parts, attributes)?;
+        let queues = Queues::new(handle, status, parts, attributes)?;
         require_memory("make an endpoint's queues").map(|()| (queues, work))
     }
 
@@ -138,6 +147,9 @@ impl<T: Transport> Endpoint<T> {
         self.max_request_segments = self.attributes.request_segments();
         self.max_receive_segments = self.attributes.receive_segments();
         (self.halted, self.failed) = (false, false);
+        self.status.is_datagram.set(self.is_datagram().into());
+        self.status.has_shared_receives.set(self.parts.srq.is_some().into());
+        self.status.last_error.set("");
         let old = std::mem::replace(&mut self.queues, queues);
         self.set_state(self.state);
         old
@@ -149,12 +161,19 @@ impl<T: Transport> Endpoint<T> {
 
     pub fn set_state(&mut self, state: DAT_EP_STATE) {
         self.state = state;
+        self.status.state.set(state.into());
+        self.status.last_post.set(dapl_os::ticks());
         let pair = |takes: bool| self.queues.as_ref().filter(|_| takes && !self.halted).map(|it| it.pair.clone());
         // A passive end may answer a message that overtook its own ESTABLISHED event.
         let connected = matches!(state, DAT_EP_STATE_CONNECTED | DAT_EP_STATE_COMPLETION_PENDING) || self.is_datagram();
         let takes = |service| connected && self.parts.request_evd.is_some() && service == self.attributes.service();
         self.takes_requests = [Service::Connected, Service::Datagram].map(|service| pair(takes(service)));
         self.takes_receives = pair(self.parts.receive_evd.is_some() && self.parts.srq.is_none());
+    }
+
+    pub fn set_peer(&mut self, peer: Address) {
+        self.peer = peer;
+        self.status.peer.set(peer);
     }
 
     pub fn wrong_state(&self) -> Error {
@@ -241,11 +260,11 @@ impl<T: Transport> Endpoint<T> {
         let adapter = Self::adapter_of(handle)?;
         require(mask & !(DAT_EP_FIELD_PZ_HANDLE | EVDS | DAT_EP_FIELD_EP_ATTR_ALL) == 0, Error::argument(2))?;
         let _control = adapter.control.lock();
-        let (old_handles, old_attributes) = {
+        let (old_handles, old_attributes, status) = {
             let endpoint = Self::lock(handle)?;
             require(endpoint.state == DAT_EP_STATE_UNCONNECTED || endpoint.is_spoken_for(), endpoint.wrong_state())?;
             require(endpoint.links.is_empty(), Error::state(DAT_INVALID_STATE_EP_ACTCONNPENDING))?;
-            (endpoint.parts.handles, endpoint.attributes)
+            (endpoint.parts.handles, endpoint.attributes, endpoint.status.clone())
         };
         let pick = |bit: u64, new: DAT_HANDLE, old: Handle| if mask & bit != 0 { new.into() } else { old };
         let handles = PartHandles {
@@ -258,7 +277,7 @@ impl<T: Transport> Endpoint<T> {
         let attributes = Attributes::check(&adapter, &old_attributes.overlaid(mask, &new.ep_attr), Error::argument(3))?;
         let parts = Parts::find(&adapter, handles)?;
         let reshaped = Shape::new(handles, &attributes) != Shape::new(old_handles, &old_attributes);
-        let queues = reshaped.then(|| Self::new_queues(handle, &parts, &attributes)).transpose()?;
+        let queues = reshaped.then(|| Self::new_queues(handle, &status, &parts, &attributes)).transpose()?;
 
         let mut endpoint = Self::lock(handle)?;
         // Posted work cannot move to another queue pair.
@@ -277,15 +296,15 @@ impl<T: Transport> Endpoint<T> {
     pub fn reset(handle: Handle) -> Result<()> {
         let adapter = Self::adapter_of(handle)?;
         let _control = adapter.control.lock();
-        let (handles, attributes) = {
+        let (handles, attributes, status) = {
             let endpoint = Self::lock(handle)?;
             match endpoint.state {
                 DAT_EP_STATE_UNCONNECTED => return Ok(()),
-                DAT_EP_STATE_DISCONNECTED => (endpoint.parts.handles, endpoint.attributes),
+                DAT_EP_STATE_DISCONNECTED => (endpoint.parts.handles, endpoint.attributes, endpoint.status.clone()),
                 _ => return Err(endpoint.wrong_state()),
             }
         };
-        let queues = Self::new_queues(handle, &Parts::find(&adapter, handles)?, &attributes)?;
+        let queues = Self::new_queues(handle, &status, &Parts::find(&adapter, handles)?, &attributes)?;
         let mut endpoint = Self::lock(handle)?;
         endpoint.install(queues);
         (endpoint.peer, endpoint.local_qualifier, endpoint.remote_qualifier) = Default::default();

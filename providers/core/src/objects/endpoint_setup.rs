@@ -9,6 +9,7 @@ use super::srq::{SharedQueue, Srq};
 use super::work_queue::COMPLETION_FLAGS;
 use super::zone::Zone;
 use crate::handles::{Handle, Kind};
+use crate::seams::status::Status;
 use crate::seams::transport::{Owner, QueuePairSpec, Service, Transport};
 use crate::seams::{Error, Result, require, within};
 use crate::shared::adapter::{Adapter, MAX_MARKERS};
@@ -197,7 +198,7 @@ pub(crate) struct Queues<T: Transport> {
 
 impl<T: Transport> Queues<T> {
     /// None until the endpoint has a zone. No object may be locked.
-    pub fn new(endpoint: Handle, parts: &Parts<T>, attributes: &Attributes) -> Result<Option<Self>> {
+    pub fn new(endpoint: Handle, status: &Status, parts: &Parts<T>, attributes: &Attributes) -> Result<Option<Self>> {
         let Some(zone) = &parts.zone else { return Ok(None) };
         let (transport, shape) = (zone.adapter.transport(), Shape::new(parts.handles, attributes));
         let max_requests = shape.requests + MAX_MARKERS;
@@ -219,6 +220,7 @@ impl<T: Transport> Queues<T> {
         let any = requests.or(receives).or(unused.as_ref()).ok_or(Error::resources(DAT_RESOURCE_TEVD))?;
         let pair = Arc::new(transport.create_queue_pair(&QueuePairSpec {
             owner: endpoint.owner(),
+            status,
             service: shape.service,
             domain: &zone.domain,
             request_completions: requests.unwrap_or(any),

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dat_api::*;
 
@@ -45,6 +46,14 @@ impl<T: Transport> Registration<T> {
     }
 }
 
+impl<T: Transport> Drop for Registration<T> {
+    fn drop(&mut self) {
+        let header = self.zone.adapter.context.board.header();
+        header.regions.0.fetch_sub(1, Relaxed);
+        header.registered_bytes.0.fetch_sub(self.range.end - self.range.start, Relaxed);
+    }
+}
+
 impl<T: Transport> Lmr<T> {
     pub fn create(zone: Arc<Zone<T>>, memory: Memory, privileges: u32) -> Result<(Handle, Keys, Range<u64>)> {
         let adapter = zone.adapter.clone();
@@ -67,6 +76,9 @@ impl<T: Transport> Lmr<T> {
         }
         let access = Access::from_bits_truncate(privileges);
         let (region, keys) = adapter.transport().register(&zone.domain, range.start, length, access)?;
+        let header = adapter.context.board.header();
+        header.regions.0.fetch_add(1, Relaxed);
+        header.registered_bytes.0.fetch_add(length, Relaxed);
         let registration = Registration { _region: region, keys, range: range.clone(), privileges, memory, zone };
         let handle = Self::insert(&adapter.group, |_| Ok(Self(Arc::new(registration))))?;
         adapter.counters.count(DCNT_IA_LMR_CREATE);

@@ -60,7 +60,7 @@ impl<T: Transport> Locked<Endpoint<T>> {
         };
         self.adapter.transport().post_receive(queue_pair, self.receives.next_id(), segments)?;
         self.receives.push(work.posted(length));
-        self.counters.count_data(DCNT_EP_POST_RECV, length);
+        self.status.count_data(DCNT_EP_POST_RECV, length);
         Ok(())
     }
 
@@ -104,20 +104,30 @@ impl<T: Transport> Endpoint<T> {
             self.takes_requests[work.service() as usize].as_deref().filter(|_| self.requests.has_room())?;
         let (id, posted) = (self.requests.next_id(), work.posted(length));
         self.requests.push(posted);
+        let status = &*self.status;
         match work.kind {
-            DAT_DTO_SEND => self.counters.count_data(DCNT_EP_POST_SEND, length),
-            DAT_DTO_RDMA_WRITE => self.counters.count_data(DCNT_EP_POST_WRITE, length),
-            DAT_DTO_RDMA_READ => self.counters.count_data(DCNT_EP_POST_READ, length),
-            DAT_IB_DTO_RDMA_WRITE_IMMED => self.counters.count_data(DCNT_EP_POST_WRITE_IMM, length),
-            DAT_IB_DTO_SEND_UD => self.counters.count_data(DCNT_EP_POST_SEND_UD, length),
-            DAT_IB_DTO_FETCH_ADD => self.counters.count(DCNT_EP_POST_FETCH_ADD),
-            DAT_IB_DTO_CMP_SWAP => self.counters.count(DCNT_EP_POST_CMP_SWAP),
-            _ => {}
+            DAT_DTO_SEND => status.count_data(DCNT_EP_POST_SEND, length),
+            DAT_DTO_RDMA_WRITE => status.count_data(DCNT_EP_POST_WRITE, length),
+            DAT_DTO_RDMA_READ => status.count_data(DCNT_EP_POST_READ, length),
+            DAT_IB_DTO_RDMA_WRITE_IMMED => status.count_data(DCNT_EP_POST_WRITE_IMM, length),
+            DAT_IB_DTO_SEND_UD => status.count_data(DCNT_EP_POST_SEND_UD, length),
+            DAT_IB_DTO_FETCH_ADD => status.count(DCNT_EP_POST_FETCH_ADD),
+            DAT_IB_DTO_CMP_SWAP => status.count(DCNT_EP_POST_CMP_SWAP),
+            _ => status.other_requests.add(1),
         }
+        status.suppressed.add(posted.suppressed.into());
         let solicited = work.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
         let fenced = work.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
         let request = Request { id, operation, segments, length, signalled: !posted.suppressed, solicited, fenced };
-        Some(self.adapter.transport().post(queue_pair, &request).inspect_err(|_| self.requests.withdraw_last()))
+        let outcome = self.adapter.transport().post(queue_pair, &request);
+        // The time is read while the message is on its way.
+        Some(outcome.map(|()| self.status.last_post.set(dapl_os::ticks())).inspect_err(|_| self.withdraw_last()))
+    }
+
+    #[cold]
+    fn withdraw_last(&mut self) {
+        self.status.completed.add((!self.requests.ends_suppressed()).into());
+        self.requests.withdraw_last();
     }
 
     /// Makes sure that a completion will tell when all requests so far are done.
@@ -137,6 +147,7 @@ impl<T: Transport> Endpoint<T> {
         let post = |queue_pair| self.adapter.transport().post(queue_pair, &marker);
         if self.requests.markers() < MAX_MARKERS && self.queue_pair().and_then(post).is_ok() {
             self.requests.push_marker();
+            self.status.other_requests.add(1);
         }
     }
 }

@@ -27,30 +27,13 @@ impl AdapterCounters {
     }
 }
 
-/// The counters of an object that has a lock.
-pub(crate) struct Counters<const N: usize>(pub [u64; N]);
+/// Indexed by `DCNT_EVD_*`.
+#[derive(Default)]
+pub(crate) struct DispatcherCounters(pub [u64; DCNT_EVD_ALL_COUNTERS as usize]);
 
-pub(crate) type EndpointCounters = Counters<{ DCNT_EP_ALL_COUNTERS as usize }>;
-pub(crate) type DispatcherCounters = Counters<{ DCNT_EVD_ALL_COUNTERS as usize }>;
-
-impl<const N: usize> Default for Counters<N> {
-    fn default() -> Self {
-        Self([0; N])
-    }
-}
-
-impl<const N: usize> Counters<N> {
+impl DispatcherCounters {
     #[inline(always)]
     pub fn count(&mut self, counter: u32) {
         self.0[counter as usize] += 1;
-    }
-
-    /// Counts an operation, and its bytes in the `_DATA` counter that follows.
-    #[inline(always)]
-    pub fn count_data(&mut self, counter: u32, bytes: u32) {
-        self.count(counter);
-        // Keeps the compiler from joining the two additions into a vector one, which takes three times as many steps.
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
-        self.0[counter as usize + 1] += u64::from(bytes);
     }
 }

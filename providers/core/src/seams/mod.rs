@@ -5,6 +5,7 @@ mod address;
 pub mod connector;
 pub mod counters;
 mod error;
+pub mod status;
 pub mod transport;
 
 pub use address::Address;

@@ -10,6 +10,7 @@ use dapl_os::{Ready, Watcher};
 use dat_api::*;
 
 use super::error::Result;
+use super::status::Status;
 
 /// A piece of registered local memory. It has the layout of `ibv_sge`, so lists pass through uncopied.
 pub type Segment = DAT_LMR_TRIPLET;
@@ -97,6 +98,8 @@ pub enum Service {
 /// A new queue pair. It takes receives at once, and a datagram one takes sends at once too.
 pub struct QueuePairSpec<'a, T: Transport> {
     pub owner: Owner,
+    /// For what only the transport knows: the path, its ends, and what the peer does.
+    pub status: &'a Status,
     pub service: Service,
     pub domain: &'a T::Domain,
     /// The two may be the same queue.

@@ -14,6 +14,7 @@ use crate::handles::{Group, Handle};
 use crate::seams::Address;
 use crate::seams::connector::{Connector, ConnectorInfo, LinkId};
 use crate::seams::counters::AdapterCounters;
+use crate::seams::status::Board;
 use crate::seams::transport::{DeviceInfo, MAX_SEGMENTS, Transport};
 
 /// Entries of each queue pair that are our own: one for a status query, and one for the end of the connection.
@@ -56,6 +57,7 @@ pub(crate) struct DeviceContext<T> {
     pub max_queue_depth: u32,
     pub poller: Arc<Poller>,
     pub transport: T,
+    pub board: Arc<Board>,
 }
 
 pub(crate) struct Adapter<T: Transport> {

@@ -43,7 +43,9 @@ impl SoftConnector {
     fn end_and_terms(&self, local: &LocalEnd<Device>, private_data: &[u8]) -> Result<(End, Terms)> {
         let end = match &*local.queue_pair {
             QueuePair::Connected(channel, _) => End::Connected(channel.clone()),
-            QueuePair::Datagram(queue) => End::Route(Arc::new(Route::new(&self.host.engine)?), queue.number),
+            QueuePair::Datagram(queue) => {
+                End::Route(Arc::new(Route::new(&self.host.engine, queue.status.clone())?), queue.number)
+            }
         };
         let datagram_queue = if let End::Route(_, number) = end { Some(number) } else { None };
         let (channel, address) = (end.channel().index, Address::from(self.host.params.address).0);

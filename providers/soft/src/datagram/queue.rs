@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use dapl_core::Status;
 use dapl_core::transport::{Access, Received, Segment};
 use dapl_os::{Lock, Target};
 use dat_api::*;
@@ -33,6 +34,7 @@ impl Directory {
 pub struct DatagramQueue {
     state: Lock<State>,
     pub number: u32,
+    pub status: Status,
     max_inline: u32,
     request_completions: Arc<CompletionQueue>,
     receive_completions: Arc<CompletionQueue>,
@@ -49,12 +51,14 @@ impl DatagramQueue {
     pub fn new(
         receives: Receives,
         keys: KeyCache,
+        status: Status,
         (number, max_inline): (u32, u32),
         [request_completions, receive_completions]: [Arc<CompletionQueue>; 2],
         directory: Arc<Directory>,
     ) -> Arc<Self> {
         let state = Lock::new(State { receives, keys, halted: false });
-        let queue = Arc::new(Self { state, number, max_inline, request_completions, receive_completions, directory });
+        let queue =
+            Arc::new(Self { state, number, status, max_inline, request_completions, receive_completions, directory });
         queue.directory.0.lock().insert(number, Arc::downgrade(&queue));
         queue
     }

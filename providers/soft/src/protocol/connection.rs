@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use dapl_core::Status;
 use dapl_core::transport::Received;
 use dat_api::*;
 
 use super::credits::Credits;
-use super::head::Head;
 use super::requests::Requests;
 use crate::completions::CompletionQueue;
 use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS};
@@ -71,6 +71,13 @@ pub(super) struct Arriving {
     pub(super) read: u32,
 }
 
+/// As much of a write's first word as has come and is held back.
+#[derive(Default)]
+pub(super) struct Head {
+    pub(super) bytes: [u8; 8],
+    pub(super) length: u32,
+}
+
 pub struct Connection {
     pub requests: Requests,
     /// A frame that is partly written, and how much of it is.
@@ -103,6 +110,7 @@ pub struct Connection {
 
     pub receives: Receives,
     pub keys: KeyCache,
+    pub(super) status: Status,
     queue_number: u32,
     request_completions: Arc<CompletionQueue>,
     receive_completions: Arc<CompletionQueue>,
@@ -113,6 +121,7 @@ impl Connection {
         requests: Requests,
         receives: Receives,
         keys: KeyCache,
+        status: Status,
         queue_number: u32,
         [request_completions, receive_completions]: [Arc<CompletionQueue>; 2],
     ) -> Self {
@@ -136,6 +145,7 @@ impl Connection {
             ack_owed: None,
             receives,
             keys,
+            status,
             queue_number,
             request_completions,
             receive_completions,

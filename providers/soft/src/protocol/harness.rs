@@ -87,6 +87,7 @@ impl<P: TestPipe> End<P> {
             Requests::new(64, 2, 64).unwrap(),
             Receives::new(ReceiveQueue::default(), None, None),
             KeyCache::new(table, 1, 1),
+            Default::default(),
             1,
             [&requests, &receives].map(|it| it.borrow().queue.clone()),
         );

@@ -12,13 +12,6 @@ use crate::pipe::{Outcome, Pipe};
 
 const WORD: u32 = 8;
 
-/// As much of the write's first word as has come and is held back.
-#[derive(Default)]
-pub(super) struct Head {
-    bytes: [u8; WORD as usize],
-    length: u32,
-}
-
 #[inline(always)]
 pub(super) fn lands_in_pieces<P: Pipe>(header: &Header) -> bool {
     header.total > P::WHOLE

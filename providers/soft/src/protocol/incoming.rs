@@ -330,7 +330,11 @@ impl Connection {
         let (total, value) = (header.total, header.value);
         self.message = None;
         match header.kind {
-            kind::WRITE => {}
+            kind::WRITE => {
+                // An empty one is a marker or a bind.
+                self.status.written_by_peer[0].add((total > 0).into());
+                self.status.written_by_peer[1].add(total.into());
+            }
             kind::SEND => _ = self.complete_receive(DAT_DTO_SUCCESS, total, Received::Plain),
             kind::WRITE_IMMEDIATE => _ = self.complete_receive(DAT_DTO_SUCCESS, total, Received::Immediate(value)),
             _ if self.keys.invalidate(value) => {
@@ -371,6 +375,8 @@ impl Connection {
                 self.refuse(NO_ACCESS, "a read named a key, range or privilege that it does not have");
                 return;
             }
+            self.status.read_by_peer[0].add(1);
+            self.status.read_by_peer[1].add(request.total.into());
             None
         } else {
             let both = u128::from_le_bytes(self.operands);

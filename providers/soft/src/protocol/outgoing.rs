@@ -90,6 +90,7 @@ impl Connection {
                 other => break other,
             }
         };
+        self.status.awaits_receive.set((self.requests.has_asked || self.paused).into());
         match (pipe.flush(), self.intake) {
             (true, Intake::Refusing { cause, told: true, .. }) => Err(Fault::Refused(cause)),
             _ => outcome.map(|_| steps),

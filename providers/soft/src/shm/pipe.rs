@@ -107,6 +107,10 @@ impl SharedPipe {
         }
     }
 
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
     /// Says whether we poll this ring without being told to. After `false`, look at it once more.
     pub fn set_watched(&self, watched: bool) {
         self.rings.inbound().status.watched.store(watched.into(), SeqCst);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use dapl_cm::QKEY;
 use dapl_core::transport::{MAX_SEGMENTS, Operation, QueuePairSpec, Remote, Request, Segment, Service};
-use dapl_core::{Error, Result};
+use dapl_core::{Error, Result, Status};
 use dat_api::*;
 
 use super::chain::Ring;
@@ -48,6 +48,7 @@ pub struct QueuePair {
     _completions: [Ring; 2],
     _shared_receives: Option<Arc<Owned<ibv_srq>>>,
     domain: Arc<Domain>,
+    status: Status,
 }
 
 // SAFETY: the pointer is to what `raw` owns.
@@ -129,7 +130,10 @@ impl QueuePair {
             _completions: completions,
             _shared_receives: spec.shared_receives.map(|queue| queue.raw.clone()),
             domain: domain.clone(),
+            status: spec.status.clone(),
         };
+        spec.status.path.set(dat_api::status::path::RDMA);
+        spec.status.local_end.set(queue_pair.number().into());
         let atomics = device.attributes.atomic_cap != IBV_ATOMIC_NONE;
         let mut steps = device.port().starting(spec.service, atomics);
         if spec.owner == Verbs::NO_OWNER && settings::UCM_FIRST_PKEY.value() != 0 {
@@ -157,6 +161,9 @@ impl QueuePair {
     }
 
     pub(crate) fn modify(&self, (mut attributes, mask): Transition) -> io::Result<()> {
+        if mask as ibv_qp_attr_mask & IBV_QP_DEST_QPN != 0 {
+            self.status.remote_end.set(attributes.dest_qp_num.into());
+        }
         // SAFETY: the queue pair is live, and the attributes outlive the call.
         status(unsafe { (self.domain.device.verbs.ibv_modify_qp)(self.device_queue, &mut attributes, mask) })
     }

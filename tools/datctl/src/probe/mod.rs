@@ -1,5 +1,6 @@
 //! Whatever runs a library's code runs in a child process, so that a crash or a hang is only a finding.
 
+pub mod attributes;
 mod transfer;
 
 use crate::run::{Environment, set_environment};
@@ -22,6 +23,7 @@ pub enum Request {
     Library { name: String },
     Entry { major: u32, minor: u32, thread_safe: u32, name: String, registry: String },
     Query { name: String, registry: String },
+    Info { name: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +64,13 @@ pub fn entry(
 /// Whether a process lives through asking a DAT 2.0 entry for its attributes, as MPI does when it has no name.
 pub fn survives_query(name: &str, registry: Option<&str>, patience: Duration) -> bool {
     ask::<()>(&["query", "--", name, registry.unwrap_or(registry_name(2))], &Environment::new(), patience).0.is_ok()
+}
+
+/// What the entry can do, or why it does not open.
+pub fn info(name: &str, patience: Duration) -> Result<attributes::Info, String> {
+    let (answer, remarks) = ask(&["info", "--", name], &Environment::new(), patience);
+    let cause = |error: String| remarks.lines().last().map_or(error, str::to_owned);
+    answer.map_err(|error| format!("it {error}")).and_then(|answer: Result<_, String>| answer.map_err(cause))
 }
 
 fn ask<T: DeserializeOwned>(
@@ -119,6 +128,7 @@ pub fn answer(request: &Request) -> Result<()> {
         Request::Entry { major, minor, thread_safe, ref name, ref registry } => {
             serde_json::to_writer(answer, &transfer::try_entry(registry, name, major, minor, thread_safe))
         }
+        Request::Info { ref name } => serde_json::to_writer(answer, &attributes::of(name).map_err(|it| it.to_string())),
         Request::Query { ref name, ref registry } => {
             transfer::query(registry, name);
             serde_json::to_writer(answer, &())

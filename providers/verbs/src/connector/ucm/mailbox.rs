@@ -70,6 +70,7 @@ impl Mailbox {
         let receives = Consumer::new(device, Some(&channel), Verbs::NO_OWNER, entries)?;
         let spec = QueuePairSpec::<Verbs> {
             owner: Verbs::NO_OWNER,
+            status: &Default::default(),
             service: Service::Datagram,
             domain: &domain,
             request_completions: &sends.queue,

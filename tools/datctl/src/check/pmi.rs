@@ -1,0 +1,146 @@
+//! Under `mpiexec`, which has started a rank on each node. They find the first through its key-value store (PMI 1),
+//! and leave that at once, since it ends a job in which a rank dies.
+
+use super::{agent, node::Node};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::FromRawFd;
+use std::time::{Duration, Instant};
+
+pub struct Launcher {
+    line: BufReader<std::fs::File>,
+    rank: usize,
+    size: usize,
+}
+
+/// What a rank says first: this many random bytes that the first rank chose, and its own number.
+const TOKEN: usize = 16;
+
+/// Its reader has a copy of the stream, so closing alone would not end it.
+struct Orders(TcpStream);
+
+impl Write for Orders {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Orders {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
+impl Launcher {
+    pub fn find() -> Result<Option<Self>> {
+        let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+        let [Some(descriptor), Some(rank), Some(size)] = ["PMI_FD", "PMI_RANK", "PMI_SIZE"].map(number) else {
+            return Ok(None);
+        };
+        ensure!(
+            rank < size && std::fs::exists(format!("/proc/self/fd/{descriptor}"))?,
+            "PMI_FD is set, but no launcher is there"
+        );
+        // SAFETY: the launcher left it open for us, and nothing else here uses it.
+        let line = BufReader::new(unsafe { std::fs::File::from_raw_fd(descriptor as i32) });
+        Ok(Some(Self { line, rank: rank as usize, size: size as usize }))
+    }
+
+    /// The value of `field` in the answer.
+    fn ask(&mut self, command: &str, field: &str) -> Result<String> {
+        let mut answer = String::new();
+        self.line.get_mut().write_all(format!("cmd={command}\n").as_bytes())?;
+        self.line.read_line(&mut answer)?;
+        let value = answer.split_whitespace().find_map(|word| word.strip_prefix(field)?.strip_prefix('='));
+        value.map(String::from).with_context(|| format!("the launcher answered {answer:?} to {command:?}"))
+    }
+
+    /// Gives ours, and returns those of so many ranks.
+    fn exchange(mut self, ours: &[u8], wanted: usize) -> Result<Vec<Vec<u8>>> {
+        self.ask("init pmi_version=1 pmi_subversion=1", "rc")?;
+        let store = self.ask("get_my_kvsname", "kvsname")?;
+        self.ask(&format!("put kvsname={store} key=check{} value={}", self.rank, hex::encode(ours)), "rc")?;
+        self.ask("barrier_in", "cmd")?;
+        let get = |rank| Ok(hex::decode(self.ask(&format!("get kvsname={store} key=check{rank}"), "value")?)?);
+        let values = (0..wanted).map(get).collect();
+        self.ask("finalize", "cmd").and(values)
+    }
+
+    /// The first rank gets the nodes. The others serve it, and get `None`.
+    pub fn gather(self, most: usize, patience: Duration) -> Result<Option<Vec<Node>>> {
+        let (rank, size, host) = (self.rank, self.size, dapl_os::host_name());
+        if rank != 0 {
+            let first = self.exchange(host.as_bytes(), 1)?.remove(0);
+            let (token, rest) = first.split_first_chunk::<TOKEN>().context("the first rank is not `datctl check`")?;
+            let (port, first) = rest.split_first_chunk().context("the first rank is not `datctl check`")?;
+            let first = if first == host.as_bytes() { "127.0.0.1".into() } else { String::from_utf8_lossy(first) };
+            // The first rank reports it, and a failure here would end the job.
+            let Ok(mut stream) =
+                crate::ping::reach(&first, u16::from_be_bytes(*port)).inspect_err(|it| eprintln!("datctl: {it:#}"))
+            else {
+                return Ok(None);
+            };
+            stream.write_all(&[&token[..], &(rank as u64).to_be_bytes()].concat())?;
+            let _dismissed = agent::serve(BufReader::new(stream.try_clone()?), stream);
+            return Ok(None);
+        }
+        let (listener, token) = (TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?, dapl_os::random::<TOKEN>()?);
+        let ours = [&token[..], &listener.local_addr()?.port().to_be_bytes(), host.as_bytes()].concat();
+        let mut hosts: Vec<_> =
+            self.exchange(&ours, size)?.iter().map(|it| String::from_utf8_lossy(it).into_owned()).collect();
+        hosts[0] = host;
+        // One rank stands for each node, unless there is only one node.
+        let first_ranks: BTreeMap<_, _> = hosts.iter().enumerate().rev().map(|(rank, host)| (host, rank)).collect();
+        let name = |(rank, host): (usize, &String)| match first_ranks.len() {
+            1 if size > 1 => Some((rank, format!("{host}/{rank}"))),
+            _ => (first_ranks[host] == rank).then(|| (rank, host.clone())),
+        };
+        let names: BTreeMap<_, _> = hosts.iter().enumerate().filter_map(name).collect();
+        ensure!(names.len() <= most, "the job has {} nodes, and the limit is {most}", names.len());
+
+        let mut streams = admit(&listener, token, size - 1, |rank| names.contains_key(&rank), patience)?;
+        let node = |(rank, name): (&usize, &String)| match streams.remove(rank) {
+            _ if *rank == 0 => {
+                let mut command = std::process::Command::new(std::env::current_exe()?);
+                command.arg("check-agent");
+                Node::launch(name.clone(), command, patience)
+            }
+            Some(stream) => Ok(Node::new(name.clone(), stream.try_clone()?, Orders(stream), patience)),
+            None => Ok(Node::absent(name.clone(), &format!("it did not call {} over TCP", hosts[0]))),
+        };
+        Ok(Some(names.iter().map(node).collect::<Result<_, _>>()?))
+    }
+}
+
+/// The ranks that call in time and are wanted.
+fn admit(
+    listener: &TcpListener,
+    token: [u8; TOKEN],
+    mut missing: usize,
+    is_wanted: impl Fn(usize) -> bool,
+    patience: Duration,
+) -> Result<BTreeMap<usize, TcpStream>> {
+    let (began, mut streams) = (Instant::now(), BTreeMap::new());
+    listener.set_nonblocking(true)?;
+    while missing > 0 && began.elapsed() < patience {
+        let Ok((mut stream, _)) = listener.accept() else {
+            std::thread::sleep(Duration::from_millis(5));
+            continue;
+        };
+        let (mut given, mut rank) = ([0; TOKEN], [0; 8]);
+        stream.set_read_timeout(Some(Duration::from_secs(2)))?;
+        if stream.read_exact(&mut given).and_then(|()| stream.read_exact(&mut rank)).is_ok() && given == token {
+            let rank = u64::from_be_bytes(rank) as usize;
+            stream.set_read_timeout(None)?;
+            streams.extend(is_wanted(rank).then_some((rank, stream)));
+            missing -= 1;
+        }
+    }
+    Ok(streams)
+}
