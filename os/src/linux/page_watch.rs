@@ -79,14 +79,23 @@ impl Shared {
     }
 }
 
+fn open() -> io::Result<PrivateFd> {
+    // SAFETY: the call takes no pointer, and its result is a new descriptor.
+    let fd = PrivateFd::new(unsafe {
+        let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
+        OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_userfaultfd, flags))? as i32)
+    });
+    ioctl(&fd, API.0, [API.1, FEATURES, 0]).map(|()| fd)
+}
+
 impl PageWatch {
+    /// It starts no thread.
+    pub fn is_allowed() -> bool {
+        open().is_ok()
+    }
+
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the call takes no pointer, and its result is a new descriptor.
-        let fd = PrivateFd::new(unsafe {
-            let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
-            OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_userfaultfd, flags))? as i32)
-        });
-        ioctl(&fd, API.0, [API.1, FEATURES, 0])?;
+        let fd = open()?;
         let (sources, stop) = (PollSet::new()?, EventFd::new()?);
         sources.add(&fd, 0, Interest::Read).and(sources.add(&stop.0, 1, Interest::Read))?;
         let state = Lock::new(State { fd: Some(fd), losses: [const { 0..0 }; _], count: 0 });

@@ -45,9 +45,18 @@ fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
 }
 
 impl Cache {
+    fn is_wanted() -> bool {
+        settings::REGISTRATION_CACHE.value() != 0
+    }
+
+    /// Whether [`Self::new`] would give one, for an open that may start no thread.
+    pub fn is_on() -> bool {
+        Self::is_wanted() && PageWatch::is_allowed()
+    }
+
     /// If it is wanted, and the kernel allows it.
     pub fn new() -> Option<Self> {
-        let watch = (settings::REGISTRATION_CACHE.value() != 0).then(PageWatch::new)?;
+        let watch = Self::is_wanted().then(PageWatch::new)?;
         let watch =
             watch.inspect_err(|error| trace!(trace::DEVICE, "no registration cache: userfaultfd: {error}")).ok()?;
         Some(Self { state: Lock::default(), max_bytes: settings::REGISTRATION_CACHE_MB.value() << 20, watch })

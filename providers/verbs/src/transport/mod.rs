@@ -46,11 +46,16 @@ pub struct Verbs {
 
 impl Verbs {
     /// `inline_size` is the provider's default for `DAPL_MAX_INLINE`.
-    pub(crate) fn new(device: &Arc<Device>, inline_size: u32) -> std::result::Result<Self, OpenFailure> {
+    pub(crate) fn new(
+        device: &Arc<Device>,
+        inline_size: u32,
+        query_only: bool,
+    ) -> std::result::Result<Self, OpenFailure> {
         trace!(trace::DEVICE, "opened {device}: {:?}", device.port());
-        let cache = Cache::new();
+        let cache = if query_only { None } else { Cache::new() };
+        let keeps_freed_keys = cache.is_some() || query_only && Cache::is_on();
         Ok(Self {
-            info: DeviceInfo { keeps_freed_keys: cache.is_some(), ..describe(device) },
+            info: DeviceInfo { keeps_freed_keys, ..describe(device) },
             cache,
             inline_size: settings::MAX_INLINE.given().map_or(inline_size, |size| size as u32),
             stalls: Arc::default(),

@@ -156,9 +156,14 @@ fn spoiled(end: &End, way: usize, needed: DAT_MEM_PRIV_FLAGS) -> Result<DAT_LMR_
     Ok(DAT_LMR_TRIPLET { lmr_context, ..good.local })
 }
 
+/// The first ways of [`spoiled`], less a freed key where that stays good.
+fn ways(count: usize) -> impl Iterator<Item = usize> {
+    (0..count).filter(|way| *way != 1 || has(REVOCATION))
+}
+
 fn bad_local_segment() -> Outcome {
     let (near_zone, far_zone) = (zone()?, zone()?);
-    for way in 0..5 {
+    for way in ways(5) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         far.buffer.fill(0..5000, FILL);
         let (sink, source) = (spoiled(&near, way, DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?, far.buffer.remote(0..5000));
@@ -167,7 +172,7 @@ fn bad_local_segment() -> Outcome {
         // As with a receive, the packets before the one that is out of bounds may have landed.
         assert_eq!(near.buffer.byte(if way == 3 { 4999 } else { 0 }), 0, "way {way}");
     }
-    for way in 0..4 {
+    for way in ways(4) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         near.buffer.fill(0..5000, FILL);
         let (source, target) = (spoiled(&near, way, 0)?, far.buffer.remote(0..5000));
@@ -184,7 +189,7 @@ fn bad_local_segment() -> Outcome {
 
 fn bad_receive_segment() -> Outcome {
     let (near_zone, far_zone) = (zone()?, zone()?);
-    for way in 0..5 {
+    for way in ways(5) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         near.buffer.fill(0..5000, FILL);
         let sink = spoiled(&far, way, DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?;

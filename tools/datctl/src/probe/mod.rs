@@ -69,7 +69,7 @@ pub fn survives_query(name: &str, registry: Option<&str>, patience: Duration) ->
 /// What the entry can do, or why it does not open.
 pub fn info(name: &str, patience: Duration) -> Result<attributes::Info, String> {
     let (answer, remarks) = ask(&["info", "--", name], &Environment::new(), patience);
-    let cause = |error: String| remarks.lines().last().map_or(error, str::to_owned);
+    let cause = |error: String| remarks.lines().next().map_or(error, str::to_owned);
     answer.map_err(|error| format!("it {error}")).and_then(|answer: Result<_, String>| answer.map_err(cause))
 }
 

@@ -62,7 +62,7 @@ impl Cma {
         // SAFETY: the id keeps the device live.
         let device = Arc::new(unsafe { Device::beside_rdmacm(listed, port) }?);
         drop(id);
-        let transport = Verbs::new(&device, INLINE_SIZE)?;
+        let transport = Verbs::new(&device, INLINE_SIZE, query_only)?;
         if !query_only {
             device.check_usable()?;
         }

@@ -39,7 +39,7 @@ impl Provider for Scm {
 
     fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
         let device = Device::from_params(params, DAT_INTERNAL_ERROR, query_only)?;
-        let (local, transport) = (LocalAddress::choose()?, Verbs::new(&device, INLINE_SIZE)?);
+        let (local, transport) = (LocalAddress::choose()?, Verbs::new(&device, INLINE_SIZE, query_only)?);
         Ok(Opened { transport, connectors: Box::new(Self { local, device }) })
     }
 }

@@ -37,7 +37,7 @@ impl Provider for Ucm {
 
     fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
         let device = Device::from_params(params, DAT_PROVIDER_NOT_FOUND, query_only)?;
-        Ok(Opened { transport: Verbs::new(&device, INLINE_SIZE)?, connectors: Box::new(Self { device }) })
+        Ok(Opened { transport: Verbs::new(&device, INLINE_SIZE, query_only)?, connectors: Box::new(Self { device }) })
     }
 }
 
