@@ -14,7 +14,7 @@ RUST_TARGET := $(ARCH)-unknown-linux-gnu
 PORTABLE_BUILT := $(dir $(BUILT))$(RUST_TARGET)/release
 IS_NATIVE := $(filter $(ARCH),$(shell uname -m))
 
-.PHONY: install uninstall deb rpm portable portable-tree
+.PHONY: install uninstall deb rpm conda portable portable-tree
 
 # Under sudo there is often no cargo. What `make` has staged is installed then.
 install: $(if $(shell command -v $(CARGO)),all) ## Install under PREFIX (/usr/local); DESTDIR and LIBDIR work as usual
@@ -44,3 +44,7 @@ rpm: portable-tree ## An RPM of the portable build, which replaces dapl and comp
 	rpmbuild -bb --quiet --target $(ARCH) packaging/udapl.spec -D 'udapl_version $(VERSION)' -D 'tree $(CURDIR)/$(PORTABLE_TREE)' \
 		-D '_topdir $(CURDIR)/target/rpm' -D '_sourcedir $(CURDIR)/packaging' -D '_rpmdir $(abspath $(PACKAGES))' \
 		-D '_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm'
+
+conda: portable-tree ## A conda package of the portable build; needs rattler-build
+	UDAPL_VERSION=$(VERSION) UDAPL_TREE='$(CURDIR)/$(PORTABLE_TREE)' rattler-build build --quiet --test skip \
+		--recipe packaging/sites/recipe.yaml --output-dir $(PACKAGES)/conda

@@ -43,12 +43,12 @@ impl Handle {
 
     /// In 27 bits, for the id of a request.
     pub fn compress(self) -> u64 {
-        (self.0 - ARENA.floor.load(Relaxed)) as u64
+        (self.0 - ARENA.floor()) as u64
     }
 
     #[inline(always)]
     pub fn expand(compressed: u64) -> Self {
-        Self(ARENA.floor.load(Relaxed) + compressed as usize % HALF)
+        Self(ARENA.floor() + compressed as usize % HALF)
     }
 }
 
@@ -93,8 +93,9 @@ struct Quarantine {
 
 pub(crate) struct Arena {
     memory: OnceLock<Reserved>,
-    /// The words of the slots that belong to this process, as an address and a length.
-    floor: AtomicUsize,
+    /// The words of the slots that belong to this process, as an address and a length. Each call checks a handle
+    /// against them, which takes an instruction less with the address negated.
+    minus_floor: AtomicUsize,
     used: AtomicUsize,
     /// Nothing is allocated or freed under this lock, because `dat_lmr_free` takes it from inside `free`.
     quarantine: Lock<Quarantine>,
@@ -102,14 +103,14 @@ pub(crate) struct Arena {
 
 pub(crate) static ARENA: Arena = Arena {
     memory: OnceLock::new(),
-    floor: AtomicUsize::new(0),
+    minus_floor: AtomicUsize::new(0),
     used: AtomicUsize::new(0),
     quarantine: Lock::new(Quarantine { first: Handle::NULL, last: Handle::NULL, count: 0 }),
 };
 
 /// In a child of `fork` the objects have no thread, and their locks may be held for ever.
 extern "C" fn abandon_inherited() {
-    ARENA.floor.fetch_add(ARENA.used.swap(0, Relaxed), Relaxed);
+    ARENA.minus_floor.fetch_sub(ARENA.used.swap(0, Relaxed), Relaxed);
     // SAFETY: this is the child's only thread, and it is not inside the arena.
     unsafe { ARENA.quarantine.force_unlock() };
     ARENA.quarantine.lock().count = 0;
@@ -125,12 +126,17 @@ unsafe fn slot_of(handle: Handle) -> &'static Slot {
 }
 
 impl Arena {
+    #[inline(always)]
+    fn floor(&self) -> usize {
+        self.minus_floor.load(Relaxed).wrapping_neg()
+    }
+
     fn memory(&self) -> Option<&Reserved> {
         self.memory.get().or_else(|| {
             let (alone, mut made) = (self.quarantine.lock(), false);
             if self.memory.get().is_none() {
                 let memory = Reserved::new(2 * HALF).ok()?;
-                self.floor.store(memory.0.start, Release);
+                self.minus_floor.store(memory.0.start.wrapping_neg(), Release);
                 made = self.memory.set(memory).is_ok();
             }
             drop(alone);
@@ -148,7 +154,7 @@ impl Arena {
     pub(super) fn slot(&self, handle: Handle) -> Option<&'static Slot> {
         let used = self.used.load(Acquire);
         // SAFETY: it is among the used words.
-        (handle.0.wrapping_sub(self.floor.load(Relaxed)) < used).then(|| unsafe { slot_of(handle) })
+        (handle.0.wrapping_add(self.minus_floor.load(Relaxed)) < used).then(|| unsafe { slot_of(handle) })
     }
 
     /// The same for what may be a compressed handle, with that handle.
@@ -162,18 +168,18 @@ impl Arena {
     /// The slot that the handle had in a parent process.
     pub(super) fn inherited_slot(&self, handle: Handle) -> Option<&'static Slot> {
         // SAFETY: it is below the used words.
-        (self.range().start..self.floor.load(Relaxed)).contains(&handle.0).then(|| unsafe { slot_of(handle) })
+        (self.range().start..self.floor()).contains(&handle.0).then(|| unsafe { slot_of(handle) })
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = &'static Slot> {
-        let floor = self.floor.load(Relaxed);
+        let floor = self.floor();
         (floor..floor + self.used.load(SeqCst)).step_by(STRIDE).filter_map(|address| self.slot(Handle(address)))
     }
 
     /// A vacant slot and its next handle, which leads to the table from now on.
     pub(super) fn take(&self, table: usize) -> Option<(&'static Slot, Handle)> {
         let (memory, mut quarantine) = (self.memory()?, self.quarantine.lock());
-        let fresh = self.floor.load(Relaxed) + self.used.load(Relaxed);
+        let fresh = self.floor() + self.used.load(Relaxed);
         let handle = if quarantine.count > QUARANTINED_SLOTS || fresh == self.range().end {
             quarantine.count = quarantine.count.checked_sub(1)?;
             let Handle(last) = quarantine.first;

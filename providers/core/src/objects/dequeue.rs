@@ -29,7 +29,7 @@ impl<T: Transport> Evd<T> {
         if self.waiter.is_some() || !self.queue.is_empty() {
             return self.dequeue_queued(out, 0);
         }
-        let Self { link, counters, consumer: Some(consumer), .. } = self else {
+        let Self { link, handle, counters, consumer: Some(consumer), .. } = self else {
             return self.count_dequeue(Err(self.link.nothing(DAT_QUEUE_EMPTY)));
         };
         let found = link.adapter.transport().poll(
@@ -38,7 +38,7 @@ impl<T: Transport> Evd<T> {
             |completion| {
                 // Both come first, so that nothing is left to do after a completion that gives an event.
                 counters.count(DCNT_EVD_DEQUEUE_FOUND);
-                out.0.evd_handle = link.handle.raw();
+                out.0.evd_handle = handle.raw();
                 translate::<T>(completion, None, out)
             },
         );

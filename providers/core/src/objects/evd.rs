@@ -121,6 +121,8 @@ pub(crate) struct Evd<T: Transport> {
     pub waiter: Option<Waiter>,
     pub cno: Option<Arc<CnoLink>>,
     pub counters: DispatcherCounters,
+    /// The link's, where a dequeue finds it with one load.
+    pub(super) handle: Handle,
     /// It goes before the link, which keeps the transport.
     pub(super) consumer: Option<T::Consumer>,
     pub link: Arc<EvdLink<T>>,
@@ -153,6 +155,7 @@ impl<T: Transport> Evd<T> {
                 waiter: None,
                 cno,
                 counters: DispatcherCounters::default(),
+                handle,
                 consumer,
                 link: Arc::new(EvdLink { completions, handle, flags, reserved, watchers, adapter: adapter.clone() }),
             })
@@ -188,7 +191,7 @@ impl<T: Transport> Evd<T> {
         if !self.has_room() {
             return self.report_overflow("an event is lost, since there is no memory for more");
         }
-        event.0.evd_handle = self.link.handle.raw();
+        event.0.evd_handle = self.handle.raw();
         self.queued_requests += u32::from(event.request().is_some());
         self.queue.push_back((event, shared_receive));
     }
@@ -224,7 +227,7 @@ impl<T: Transport> Evd<T> {
 
     fn report_overflow(&mut self, consequence: &str) {
         if !std::mem::replace(&mut self.overflowed, true) {
-            let (handle, length) = (self.link.handle, self.length);
+            let (handle, length) = (self.handle, self.length);
             trace!(trace::ERROR, "EVD {:#x} is full, at its limit of {length} events: {consequence}", handle.0);
             if self.link.flags & DAT_EVD_ASYNC_FLAG == 0 {
                 self.link.adapter.report(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle, DAT_EVD_OVERFLOW_ERROR);
@@ -276,7 +279,7 @@ impl<T: Transport> Locked<Evd<T>> {
     pub(super) fn announce(&mut self) {
         match (&self.waiter, &self.cno) {
             (Some(waiter), _) if waiter.asleep && self.queued() >= waiter.threshold => self.wake_sleepers(),
-            (None, Some(cno)) if self.enabled && !self.queue.is_empty() => Cno::<T>::trigger(cno, self.link.handle),
+            (None, Some(cno)) if self.enabled && !self.queue.is_empty() => Cno::<T>::trigger(cno, self.handle),
             _ => {}
         }
     }

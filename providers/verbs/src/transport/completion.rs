@@ -60,14 +60,19 @@ pub struct CompletionQueue {
 }
 
 /// The end of a completion queue that polls it and grows it.
+#[repr(C)]
 pub struct Consumer {
+    /// First and in a box, so that an `Option` of this is tested with one comparison.
+    failed_heads: Box<FailedHeads>,
     /// The driver's function and the queue's first ring, or those of its chain.
     poll: Poll,
     polled: *mut ibv_cq,
-    /// The queue number and id of each split write whose head reported the failure, and whose tail must not.
-    failed_heads: VecDeque<(u32, u64)>,
     pub(crate) queue: Arc<CompletionQueue>,
 }
+
+/// The queue number and id of each split write whose head reported the failure, and whose tail must not.
+#[derive(Default)]
+struct FailedHeads(VecDeque<(u32, u64)>);
 
 // SAFETY: rdma-core's objects may be used from any thread.
 unsafe impl Send for CompletionQueue {}
@@ -122,7 +127,7 @@ impl Consumer {
         let first = unsafe { new_ring(device, channel, owner, device_entries(device, entries)) }?;
         let (poll, polled) = (device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?, first.raw());
         let queue = Arc::new(CompletionQueue { first, chain: OnceLock::new(), channel, owner, device: device.clone() });
-        let mut consumer = Self { poll, polled, failed_heads: VecDeque::new(), queue };
+        let mut consumer = Self { poll, polled, failed_heads: Box::default(), queue };
         if device.is_soft_iwarp() {
             consumer.start_chain();
         }
@@ -205,7 +210,7 @@ impl Consumer {
         if id == OWN {
             return true;
         }
-        let failed_heads = &mut self.failed_heads;
+        let failed_heads = &mut self.failed_heads.0;
         if id & HEAD == 0 {
             let position = failed_heads.iter().position(|head| *head == (queue_number, id));
             return position.and_then(|position| failed_heads.remove(position)).is_some();
