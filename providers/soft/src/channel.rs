@@ -221,8 +221,13 @@ impl Channel {
         }
     }
 
-    pub fn is_tcp(&self) -> bool {
-        matches!(self.state.lock().link, Link::Tcp(_))
+    /// `None` if it has no pipe.
+    pub fn is_tcp(&self) -> Option<bool> {
+        match self.state.lock().link {
+            Link::Shared(_) => Some(false),
+            Link::Tcp(_) => Some(true),
+            Link::Unconnected | Link::Stopped => None,
+        }
     }
 
     /// What must be ready before a turn has anything to do.

@@ -265,7 +265,9 @@ impl Engine {
 
     /// Returns whether there was room for it.
     fn watch(activity: &mut Activity, channel: &Arc<Channel>) -> bool {
-        let list = if channel.is_tcp() { &mut activity.sockets } else { &mut activity.rings };
+        // A call that was meant for an earlier channel in this place can find one that has yet to get its pipe.
+        let Some(is_tcp) = channel.is_tcp() else { return false };
+        let list = if is_tcp { &mut activity.sockets } else { &mut activity.rings };
         if let Some(watched) = list.iter_mut().find(|watched| Arc::ptr_eq(&watched.channel, channel)) {
             watched.idle_ticks = 0;
             return true;
@@ -405,4 +407,22 @@ impl Engine {
         }
         self.doorbell.is_rung().then_some(Duration::ZERO)
     }
+}
+
+#[test]
+fn a_stale_ring_before_the_pipe_comes_does_not_break_the_connection() {
+    use dapl_os::net;
+    let engine = Arc::new(Engine::new().unwrap());
+    let route = crate::device::Route::new(&engine, Default::default()).unwrap();
+    engine.set_polling(true);
+    engine.doorbell.ring(route.channel.index);
+    engine.progress();
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let socket = net::tcp(listener.local_addr().unwrap(), engine.outage).unwrap();
+    net::dial(&socket, listener.local_addr().unwrap()).unwrap();
+    let _peer = listener.accept().unwrap();
+    engine.attach_tcp(&route.channel, socket, Address::default()).unwrap();
+    engine.before_sleep();
+    assert_eq!(route.channel.is_tcp(), Some(true));
 }

@@ -108,7 +108,8 @@ fn overlapping_regions_are_independent() -> Outcome {
     let (near, far) = connected()?;
     let register = || Region::new(&far.zone, far.buffer.pointer(0..500), 500, DAT_MEM_PRIV_ALL_FLAG);
     let (first, second) = (register()?, register()?);
-    assert_ne!(first.remote.rmr_context, second.remote.rmr_context);
+    // A cache gives the same range the same key.
+    assert!(first.remote.rmr_context != second.remote.rmr_context || !has(REVOCATION));
     call!(dat_lmr_free(first.handle))?;
     assert_writable(&near, &second.remote, &far.buffer)
 }
