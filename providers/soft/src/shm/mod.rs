@@ -1,5 +1,6 @@
 //! The pipe to a peer on this host: a ring in shared memory each way, and one copy for long payloads.
 
+mod choice;
 mod doorbell;
 mod pipe;
 mod rendezvous;

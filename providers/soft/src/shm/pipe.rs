@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::*, fence};
+use std::time::Instant;
 
 use dapl_core::transport;
 use dapl_os::net::{self, Stream};
 use dapl_os::{Backoff, Mapping, Process, Source, Target};
 use dat_api::{settings, trace};
 
+use super::choice::Choice;
 use super::doorbell::Doorbell;
 use super::rendezvous::{self, Fetched, Rendezvous};
 use super::segment::{DATA, Ring, Rings, SLOT_PAYLOAD, SLOTS, Segment, Side, Slot};
@@ -15,7 +17,7 @@ use crate::frame::Header;
 use crate::keys::{Exposure, KeyCache};
 use crate::pipe::{Fault, Outcome, Pipe};
 
-/// From here on, one copy by the kernel beats two of ours. Anything shorter fits the ring at once.
+/// From here on, one copy by the kernel may beat two of ours. Anything shorter fits the ring at once.
 const LEAST_TO_OFFER: u32 = 96 << 10;
 /// Bounds how long one fetch keeps its thread.
 const MOST_TO_OFFER: u32 = 2 << 20;
@@ -78,6 +80,7 @@ pub struct SharedPipe {
     published_bytes: u32,
     offers: bool,
     helps: bool,
+    choice: Choice,
     pub rendezvous: Arc<Rendezvous>,
     peer: Peer,
     /// Carries nothing but wake-ups, and its end tells of the peer's.
@@ -101,6 +104,7 @@ impl SharedPipe {
             published_bytes,
             offers,
             helps: offers,
+            choice: Choice::default(),
             rendezvous,
             peer,
             socket,
@@ -165,6 +169,23 @@ impl SharedPipe {
         (self.published_bytes, self.has_news) = (self.read.bytes, true);
     }
 
+    #[inline(always)]
+    fn begin_timing(&mut self, frame: &Header) {
+        if frame.total >= LEAST_TO_OFFER {
+            self.choice.begin(frame, Instant::now);
+        }
+    }
+
+    #[inline(never)]
+    fn end_timing(&mut self, frame: &Header) {
+        let (before, status) = (self.choice.wants_ring(), &self.rings.inbound().status);
+        self.choice.end(frame, Instant::now);
+        // The writer reads this line with each message.
+        if self.choice.wants_ring() != before {
+            status.wants_ring.store((!before).into(), Relaxed);
+        }
+    }
+
     #[inline(never)]
     fn ring_doorbell(&self) {
         if self.peer.doorbell.ring(self.peer.channel) {
@@ -202,8 +223,9 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn offerable(&self, length: u32) -> u32 {
-        let offers =
-            length >= LEAST_TO_OFFER && self.offers && self.rings.outbound().status.copies_only.load(Relaxed) == 0;
+        let status = &self.rings.outbound().status;
+        let is_welcome = || status.copies_only.load(Relaxed) | status.wants_ring.load(Relaxed) == 0;
+        let offers = length >= LEAST_TO_OFFER && self.offers && is_welcome();
         if offers { length.min(MOST_TO_OFFER) } else { 0 }
     }
 
@@ -251,11 +273,13 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn read(&mut self, frame: &Header, offset: u32, piece: Target) -> Outcome<u32> {
+        self.begin_timing(frame);
         piece.land_from(self.read.payload(self.rings.inbound(), frame, offset, piece.len()).source());
         Ok(piece.len() as u32)
     }
 
     fn fetch(&mut self, frame: &Header, offset: u32, piece: Target, key: u32) -> Outcome<Option<u32>> {
+        self.begin_timing(frame);
         let (ring, mut address) = (self.rings.inbound(), [0; 8]);
         if ring.status.copies_only.load(Relaxed) != 0 {
             return Ok(None);
@@ -281,6 +305,9 @@ impl Pipe for SharedPipe {
 
     #[inline(always)]
     fn release(&mut self, frame: &Header) {
+        if frame.total >= LEAST_TO_OFFER && frame.length > 0 {
+            self.end_timing(frame);
+        }
         let is_long = self.read.extent(frame).is_some();
         self.read = self.read.after(frame);
         // A writer waits only when most of a ring is used, so hearing of each quarter is enough.

@@ -51,6 +51,8 @@ pub struct Status {
     pub copies_only: AtomicU32,
     /// Not 0 once the reader has stopped. What it had offered on its own ring is then void.
     pub closed: AtomicU32,
+    /// Not 0 while the reader would rather have long payloads in the ring. A writer may ignore it.
+    pub wants_ring: AtomicU32,
 }
 
 #[repr(C, align(128))]

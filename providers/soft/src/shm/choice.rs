@@ -1,0 +1,116 @@
+//! Which way long messages should come: through the ring, or by rendezvous.
+//!
+//! Two copies through a cache that both cores share can be twice as quick as the kernel's one, which also pins each
+//! page. Between far cores, or with a sender that computes meanwhile, it is the other way round. So the receiver times
+//! each long message, and now and then asks for a few the other way.
+
+use std::time::Instant;
+
+use crate::frame::Header;
+
+/// Messages in a trial. The first may find the caches cold, so the quicker one counts.
+const TRIAL: u32 = 2;
+/// Messages between trials. There are more after each one that changes nothing.
+const FIRST_INTERVAL: u32 = 8;
+const LAST_INTERVAL: u32 = 256;
+/// A trial wins if it takes less than this share of the time.
+const MARGIN: f32 = 0.9;
+
+/// The long message that is arriving.
+struct Timed {
+    began: Instant,
+    by_ring: bool,
+    total: u32,
+    come: u32,
+}
+
+#[derive(Default)]
+pub struct Choice {
+    timed: Option<Timed>,
+    by_ring: bool,
+    /// Seconds for each byte of the latest two messages that came that way, and that came the other.
+    costs: [[f32; 2]; 2],
+    interval: u32,
+    /// Since the last trial, and in this one.
+    counts: [u32; 2],
+}
+
+impl Choice {
+    /// Before any of the frame's payload is read.
+    pub fn begin(&mut self, frame: &Header, now: impl FnOnce() -> Instant) {
+        if self.timed.as_ref().is_none_or(|timed| timed.total != frame.total) {
+            self.timed = Some(Timed { began: now(), by_ring: !frame.is_rendezvous(), total: frame.total, come: 0 });
+        }
+    }
+
+    pub fn end(&mut self, frame: &Header, now: impl FnOnce() -> Instant) {
+        self.timed.iter_mut().for_each(|timed| timed.come = timed.come.saturating_add(frame.length));
+        if let Some(Timed { began, by_ring, total, .. }) = self.timed.take_if(|timed| timed.come >= timed.total) {
+            self.learn(by_ring, (now() - began).as_secs_f32() / total as f32);
+        }
+    }
+
+    pub fn wants_ring(&self) -> bool {
+        self.by_ring != self.is_on_trial()
+    }
+
+    fn is_on_trial(&self) -> bool {
+        self.counts[0] >= self.interval.max(TRIAL)
+    }
+
+    /// Messages that were sent before the peer heard of our wish still come the old way.
+    fn learn(&mut self, by_ring: bool, cost: f32) {
+        let is_other = by_ring != self.by_ring;
+        if is_other && !self.is_on_trial() {
+            return;
+        }
+        let way = usize::from(is_other);
+        self.costs[way] = [self.costs[way][1], cost];
+        self.counts[way] = self.counts[way].saturating_add(1);
+        if self.counts[1] == TRIAL {
+            let [usual, other] = self.costs.map(|[one, another]| one.min(another));
+            let wins = other < MARGIN * usual;
+            self.interval = if wins { 0 } else { 4 * self.interval }.clamp(FIRST_INTERVAL, LAST_INTERVAL);
+            (self.by_ring, self.counts) = (self.by_ring != wins, [0; 2]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::frame::RENDEZVOUS;
+
+    /// How many of 1,000 messages come through the ring, from a sender that is `ahead` by so many.
+    fn by_ring(choice: &mut Choice, ahead: usize, [fetch, ring]: [u64; 2]) -> usize {
+        let (mut clock, mut sent) = (Instant::now(), VecDeque::from(vec![choice.wants_ring(); ahead]));
+        let message = |number: &usize| {
+            sent.push_back(choice.wants_ring());
+            let by_ring = sent.pop_front().unwrap();
+            let (frames, flags, micros) = if by_ring { (8, 0, ring) } else { (1, RENDEZVOUS, fetch) };
+            let frame = Header { flags, length: (128 << 10) / frames, total: 128 << 10, ..Header::default() };
+            for _ in 0..frames {
+                choice.begin(&frame, || clock);
+                // Now and then the receiver loses its core.
+                clock += Duration::from_micros(if number.is_multiple_of(7) { 4000 } else { micros }) / frames;
+                choice.end(&frame, || clock);
+            }
+            by_ring
+        };
+        (0..1000).filter(message).count()
+    }
+
+    #[test]
+    fn it_follows_the_quicker_way_and_seldom_tries_the_other() {
+        for (ahead, most_astray) in [(0, 20), (16, 150)] {
+            let choice = &mut Choice::default();
+            assert!(by_ring(choice, ahead, [16, 8]) > 1000 - most_astray);
+            assert!(by_ring(choice, ahead, [16, 15]) > 1000 - most_astray);
+            assert!(by_ring(choice, ahead, [16, 40]) < LAST_INTERVAL as usize + most_astray);
+            assert!((1..most_astray).contains(&by_ring(choice, ahead, [16, 40])));
+        }
+    }
+}
