@@ -3,11 +3,11 @@ set output 'curve.svg'
 set multiplot layout 1,2
 set logscale x 2
 set xrange [8:4194304]
-set yrange [0:2]
+set yrange [0:2.5]
 set xtics ('8' 8, '64' 64, '512' 512, '4K' 4096, '32K' 32768, '256K' 262144, '4M' 4194304)
 set xlabel 'message size, bytes'
 set grid linecolor '#cccccc'
-set key bottom left reverse Left
+set key top right
 set arrow from graph 0, first 1 to graph 1, first 1 nohead
 
 array names = ['PingPong', 'Exchange', 'Allreduce', 'Alltoall']
