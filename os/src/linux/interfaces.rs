@@ -57,7 +57,8 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
                 name: CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned(),
                 address: socket_address(entry.ifa_addr),
                 up: has(libc::IFF_UP),
-                running: has(libc::IFF_UP) && has(libc::IFF_RUNNING),
+                // `IFF_RUNNING` follows the carrier up to a second later, which a new container would notice.
+                running: has(libc::IFF_LOWER_UP),
                 loopback: has(libc::IFF_LOOPBACK),
             });
             next = entry.ifa_next;
