@@ -409,20 +409,27 @@ impl Engine {
     }
 }
 
-#[test]
-fn a_stale_ring_before_the_pipe_comes_does_not_break_the_connection() {
+#[cfg(test)]
+mod tests {
     use dapl_os::net;
-    let engine = Arc::new(Engine::new().unwrap());
-    let route = crate::device::Route::new(&engine, Default::default()).unwrap();
-    engine.set_polling(true);
-    engine.doorbell.ring(route.channel.index);
-    engine.progress();
 
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let socket = net::tcp(listener.local_addr().unwrap(), engine.outage).unwrap();
-    net::dial(&socket, listener.local_addr().unwrap()).unwrap();
-    let _peer = listener.accept().unwrap();
-    engine.attach_tcp(&route.channel, socket, Address::default()).unwrap();
-    engine.before_sleep();
-    assert_eq!(route.channel.is_tcp(), Some(true));
+    use super::*;
+    use crate::device::Route;
+
+    #[test]
+    fn a_stale_ring_before_the_pipe_comes_does_not_break_the_connection() {
+        let engine = Arc::new(Engine::new().unwrap());
+        let route = Route::new(&engine, Default::default()).unwrap();
+        engine.set_polling(true);
+        engine.doorbell.ring(route.channel.index);
+        engine.progress();
+
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = net::tcp(listener.local_addr().unwrap(), engine.outage).unwrap();
+        net::dial(&socket, listener.local_addr().unwrap()).unwrap();
+        let _peer = listener.accept().unwrap();
+        engine.attach_tcp(&route.channel, socket, Address::default()).unwrap();
+        engine.before_sleep();
+        assert_eq!(route.channel.is_tcp(), Some(true));
+    }
 }
