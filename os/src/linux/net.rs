@@ -31,6 +31,10 @@ pub fn tcp(address: SocketAddr, outage: Duration) -> io::Result<Stream> {
     let (interval, probes) = (Duration::from_secs(seconds), outage.as_millis().div_ceil((seconds * 1000).into()) + 1);
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(true)?;
+    // BBR paces each burst at a rate that it guesses from the pauses too. Reno is the one that every user may choose.
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        let _ = socket.set_tcp_congestion(b"reno");
+    }
     let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(probes as u32);
     socket.set_tcp_keepalive(&keepalive).map(|()| socket)
 }
@@ -159,5 +163,18 @@ impl Probe {
 
     pub fn is_ready(self) -> bool {
         self.0.fd < 0 || self.0.revents != 0
+    }
+}
+
+#[test]
+fn both_ends_keep_the_systems_congestion_control_unless_it_is_bbr() {
+    let system = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control").unwrap();
+    let wanted = if system.starts_with("bbr") { "reno" } else { system.trim() };
+    let (address, outage) = (SocketAddr::from(([127, 0, 0, 1], 0)), Duration::from_secs(1));
+    let (listener, caller) = (listen(tcp(address, outage).unwrap(), address).unwrap(), tcp(address, outage).unwrap());
+    listener.set_nonblocking(false).unwrap();
+    dial(&caller, listener.local_addr().unwrap().as_socket().unwrap()).unwrap();
+    for end in [accept(&listener).unwrap().0, caller] {
+        assert_eq!(String::from_utf8(end.tcp_congestion().unwrap()).unwrap().trim_end_matches('\0'), wanted);
     }
 }
