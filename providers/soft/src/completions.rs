@@ -83,7 +83,10 @@ impl Consumer {
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {
-        if self.given >= self.batch.len() && self.is_occupied() {
+        if !self.is_occupied() {
+            return None;
+        }
+        if self.given >= self.batch.len() {
             self.batch.clear();
             let mut state = self.queue.state.lock();
             std::mem::swap(&mut self.batch, &mut state.entries);
