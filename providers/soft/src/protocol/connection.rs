@@ -10,7 +10,7 @@ use dat_api::*;
 use super::credits::Credits;
 use super::requests::Requests;
 use crate::completions::CompletionQueue;
-use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS};
+use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS, kind};
 use crate::keys::KeyCache;
 use crate::pipe::Fault;
 use crate::receives::Receives;
@@ -160,6 +160,10 @@ impl Connection {
     /// Puts what every frame tells the peer into one that is about to start.
     #[inline(always)]
     pub(super) fn stamp(&self, header: Header, done: u32) -> Header {
+        // Credit that the peer needs is owed, so a write, which is in a hurry, can otherwise repeat the last word.
+        if header.kind == kind::WRITE && !self.owes_ack() {
+            return Header { done, credit: self.credits.given, ..header };
+        }
         Header { done, credit: self.credits.grant(&self.receives), ..header }
     }
 

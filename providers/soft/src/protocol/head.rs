@@ -20,7 +20,7 @@ pub(super) fn lands_in_pieces<P: Pipe>(header: &Header) -> bool {
 impl Connection {
     /// Like [`Self::land`], for the next piece of such a write. All of its range has been checked.
     #[inline(never)]
-    pub(super) fn land_piece<P: Pipe>(&mut self, pipe: &mut P, frame: &Arriving) -> Outcome<Option<Option<u32>>> {
+    pub(super) fn land_piece<P: Pipe>(&mut self, pipe: &mut P, frame: Arriving) -> Outcome<Option<Option<u32>>> {
         let (header, offset, left) = (&frame.header, frame.start + frame.read, frame.header.length - frame.read);
         if offset == 0 {
             self.head.length = 0;
@@ -40,6 +40,6 @@ impl Connection {
                 return Ok(None);
             }
         }
-        self.land(pipe, frame, Some(header.target(offset, if body > 0 { body } else { left })), Access::REMOTE_WRITE)
+        self.land(pipe, &frame, Some(header.target(offset, if body > 0 { body } else { left })), Access::REMOTE_WRITE)
     }
 }

@@ -114,7 +114,11 @@ impl Connection {
         let left = header.length - read;
         let landed = match sink {
             _ if left == 0 => Some(Some(0)),
-            Sink::Target if lands_in_pieces::<P>(&header) => self.land_piece(pipe, &frame)?,
+            Sink::Target if lands_in_pieces::<P>(&header) => {
+                std::hint::cold_path();
+                self.land_piece(pipe, Arriving { header, sink, start, read })?
+            }
+
             Sink::Target => self.land(pipe, &frame, Some(header.target(start + read, left)), Access::REMOTE_WRITE)?,
             Sink::Receive => {
                 self.land(pipe, &frame, self.receives.own.piece(start + read, left), Access::LOCAL_WRITE)?
@@ -332,8 +336,9 @@ impl Connection {
         match header.kind {
             kind::WRITE => {
                 // An empty one is a marker or a bind.
-                self.status.written_by_peer[0].add((total > 0).into());
-                self.status.written_by_peer[1].add(total.into());
+                let [writes, bytes] = &self.status.written_by_peer;
+                writes.add((total > 0).into());
+                bytes.add(total.into());
             }
             kind::SEND => _ = self.complete_receive(DAT_DTO_SUCCESS, total, Received::Plain),
             kind::WRITE_IMMEDIATE => _ = self.complete_receive(DAT_DTO_SUCCESS, total, Received::Immediate(value)),
