@@ -23,7 +23,7 @@ const CACHE: &[&str] = &["I_MPI_DAPL_TRANSLATION_CACHE", "I_MPI_RDMA_TRANSLATION
 
 type Choice = (&'static str, &'static str, &'static [&'static str]);
 
-const FOR_SHARED_MEMORY: &[Choice] = &[(CACHE[0], "1", CACHE), (THRESHOLD[0], "24000", THRESHOLD)];
+const FOR_SHARED_MEMORY: &[Choice] = &[(CACHE[0], "1", CACHE), (THRESHOLD[0], "32000", THRESHOLD)];
 const FOR_TCP: &[Choice] = &[
     (CACHE[0], "1", CACHE),
     (THRESHOLD[0], "100000", THRESHOLD),
