@@ -11,7 +11,7 @@ chaos_seed=${CHAOS_SEED:-1} chaos_seconds=${CHAOS_SECONDS:-0}
 dice=$((10#$chaos_seed))
 
 # In milliseconds. A short run has one stop of brief_stop in the handshake, and one in the traffic.
-brief_stop=3000 longest_stop=40000 longest_outage=30000
+brief_stop=3000 longest_stop=40000 longest_lossy_stop=40000 longest_outage=30000
 # The most that a link loses or reorders, in percent.
 worst_share=10
 
@@ -120,7 +120,7 @@ outage() {
 bad_spell() {
     local chosen length amount unit=%
     choose_ranks "$2"
-    draw_length "$longest_stop"
+    if [[ $1 == lose ]]; then draw_length "$longest_lossy_stop"; else draw_length "$longest_stop"; fi
     length=${3:-$drawn}
     if [[ $1 == delay ]]; then draw 1 40 && unit=' ms'; else draw 2 "$worst_share"; fi
     amount=$drawn
