@@ -93,6 +93,8 @@ pub struct Terms {
     pub mtu: Option<Mtu>,
     /// Travels in the [`Extension`].
     pub offer: Option<Offer>,
+    /// A requester has several rails, and would rather use them all. It travels there too.
+    pub rails: bool,
 }
 
 /// What only our own peers put in the bytes that OFED leaves spare.
@@ -166,7 +168,7 @@ struct Header {
     marked_op: U16,
     incarnation: U16,
     offer_type: u8,
-    reserved: u8,
+    rails: u8,
     offer: [u8; 16],
     unused: [u8; 28],
 }
@@ -236,6 +238,7 @@ impl Message {
                 reads_in: since(7, header.reads_in),
                 mtu: Mtu::from_code(since(9, header.mtu).into()),
                 offer: (ours && header.offer_type == ROCE_V2_OFFER).then(|| header.offer.into()),
+                rails: ours && header.rails == 1,
             },
             second_address: header.second_address,
             extension: ours.then(|| Extension { incarnation: header.incarnation.get() }),
@@ -284,6 +287,7 @@ impl Message {
         };
         if let Some(extension) = self.extension {
             (header.marker, header.marked_op) = (MARKER, header.op);
+            header.rails = self.terms.rails.into();
             header.incarnation = extension.incarnation.into();
             (header.offer_type, header.offer) =
                 self.terms.offer.map_or((NO_OFFER, [0; 16]), |gid| (ROCE_V2_OFFER, gid.octets()));

@@ -41,6 +41,7 @@ fn terms(random: &mut Rng, is_route: bool) -> Terms {
         address: [random.u8(..); 28],
         datagram_queue,
         credits: !is_route && random.bool(),
+        rails: !is_route && random.bool(),
         private_data,
     }
 }
@@ -129,7 +130,14 @@ fn a_proof_cannot_be_replayed_handed_back_or_left_out() {
 
 #[test]
 fn a_request_has_the_documented_bytes() {
-    let terms = Terms { channel: 3, address: [7; 28], datagram_queue: None, credits: true, private_data: b"hi".into() };
+    let terms = Terms {
+        channel: 3,
+        address: [7; 28],
+        datagram_queue: None,
+        credits: true,
+        rails: false,
+        private_data: b"hi".into(),
+    };
     let head = b"DAPLSOFT\x01\x00\x01\x00\x02\x00\x03\x00\x02\x01\0\0\0\0\0\0";
     assert_eq!(request_of(terms).1, [&head[..], &[7; 28], &[1, 0, 0, 0], b"hi"].concat());
     let kinds = [confirmation(), rejection(Refusal::Consumer(&[])), rejection(Refusal::Provider)].map(|it| it[10]);

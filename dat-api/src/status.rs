@@ -10,8 +10,10 @@ use crate::abi::*;
 
 pub const FILE_NAME: &str = "dapl-status";
 /// Changes with the layout.
-pub const VERSION: u64 = 1;
-pub const RECORDS_IN_PART: usize = 127;
+pub const VERSION: u64 = 2;
+pub const RECORDS_IN_PART: usize = 112;
+/// The most rails that one entry may name.
+pub const MAX_RAILS: usize = 4;
 
 /// The values of [`Record::path`], which is 0 until it is known.
 pub mod path {
@@ -87,6 +89,7 @@ pub struct Header {
     pub inbox_inode: Word,
     pub rank: Text<24>,
     pub provider: Text<8>,
+    /// With several rails, their names, as the entry has them.
     pub device: Text<176>,
     pub entry: Text<256>,
 }
@@ -118,6 +121,10 @@ pub struct Record {
     /// On shared memory a process and its channel, on RDMA a queue number. On TCP the local one is the socket's inode.
     pub local_end: Word,
     pub remote_end: Word,
+    /// If it uses several rails: a bit for each that works, and the payload that it has moved on each, either way.
+    pub has_rails: Word,
+    pub working_rails: Word,
+    pub rail_bytes: [Word; MAX_RAILS],
     pub address: Text<46>,
     pub peer: Text<46>,
     pub last_error: Text<92>,
@@ -171,6 +178,7 @@ impl Record {
 pub struct Part {
     pub header: Header,
     pub records: [Record; RECORDS_IN_PART],
+    unused: [Word; 64],
 }
 
 const _: () = assert!(size_of::<Part>() == 64 << 10 && size_of::<Header>() == 512);

@@ -9,6 +9,16 @@ use crate::linux::{Interface, default_route_interfaces, host_name, hosts_file};
 /// The parameter for the address that other hosts are most likely to reach.
 pub const AUTO: &str = "auto";
 
+/// Whether an entry's parameters are those of several rails.
+pub fn names_rails(params: &str) -> bool {
+    params.contains(',')
+}
+
+/// The parameters of each of an entry's rails.
+pub fn rails(params: &str) -> impl Iterator<Item = &str> {
+    params.split(',').map(str::trim)
+}
+
 /// An address, a subnet, or else the name of an interface.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place<'a> {

@@ -9,6 +9,8 @@ use crate::linux::{EventFd, Interest, PollSet, Ready};
 
 /// The top bits of a token say whose it is.
 const OWNER_SHIFT: u32 = 48;
+/// The next ones say which of its parts, if it has such.
+const PART_SHIFT: u32 = 44;
 
 pub struct Poller {
     set: PollSet,
@@ -41,7 +43,7 @@ impl Poller {
     }
 }
 
-/// A transport's or a connector's share of the event thread. Tokens are its own, and below 2^48.
+/// A transport's or a connector's share of the event thread. Tokens are its own, and below 2^44.
 #[derive(Clone)]
 pub struct Watcher {
     poller: Arc<Poller>,
@@ -49,6 +51,17 @@ pub struct Watcher {
 }
 
 impl Watcher {
+    /// A share of this share, of which there are 16.
+    pub fn part(&self, index: usize) -> Self {
+        Self { poller: self.poller.clone(), owner: self.owner | (index as u64) << PART_SHIFT }
+    }
+
+    /// Those that are a part's, with its own tokens.
+    pub fn of_part(ready: &[Ready], index: usize) -> impl Iterator<Item = Ready> {
+        let its = ready.iter().filter(move |it| it.token >> PART_SHIFT == index as u64);
+        its.map(|it| Ready { token: it.token % (1 << PART_SHIFT), ..*it })
+    }
+
     pub fn add(&self, source: &impl AsRawFd, token: u64, interest: Interest) -> io::Result<()> {
         self.poller.set.add(source, self.owner | token, interest)
     }

@@ -27,6 +27,7 @@ pub(super) const NO_KEY_HERE: u16 = 3;
 pub(super) const WRONG_KEY: u16 = 4;
 
 const CREDITS: u32 = 1;
+const RAILS: u32 = 2;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -55,19 +56,23 @@ pub struct Terms {
     pub datagram_queue: Option<u32>,
     /// It gives credits, and heeds them. A route has none.
     pub credits: bool,
+    /// It has several rails, and would rather use them all. A route never does.
+    pub rails: bool,
     pub private_data: Vec<u8>,
 }
 
 impl Head {
     pub fn terms(&self, is_route: bool, private_data: &[u8]) -> Terms {
         let word = self.queue_or_features.get();
-        let (datagram_queue, credits) = (is_route.then_some(word), !is_route && word & CREDITS != 0);
+        let (datagram_queue, [credits, rails]) =
+            (is_route.then_some(word), [CREDITS, RAILS].map(|feature| !is_route && word & feature != 0));
         let (channel, private_data) = (self.channel.get(), private_data.into());
-        Terms { channel, address: self.address, datagram_queue, credits, private_data }
+        Terms { channel, address: self.address, datagram_queue, credits, rails, private_data }
     }
 }
 
 pub(super) fn encode(kind: u16, qualifier: u64, terms: &Terms) -> Vec<u8> {
+    let features = u32::from(terms.credits) * CREDITS + u32::from(terms.rails) * RAILS;
     let head = Head {
         magic: MAGIC,
         version: VERSION.into(),
@@ -76,7 +81,7 @@ pub(super) fn encode(kind: u16, qualifier: u64, terms: &Terms) -> Vec<u8> {
         channel: terms.channel.into(),
         qualifier: qualifier.into(),
         address: terms.address,
-        queue_or_features: terms.datagram_queue.unwrap_or(if terms.credits { CREDITS } else { 0 }).into(),
+        queue_or_features: terms.datagram_queue.unwrap_or(features).into(),
     };
     [head.as_bytes(), &terms.private_data].concat()
 }

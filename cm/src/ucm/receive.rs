@@ -232,7 +232,7 @@ impl Manager {
             destination_id: received.source_id,
             second_address: received.terms.queue.encode(),
             extension: Some(self.extension()),
-            ..Message::new(op, Terms { queue, reads_in: 0, mtu: None, offer: None }, &[])
+            ..Message::new(op, Terms { queue, reads_in: 0, mtu: None, offer: None, rails: false }, &[])
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn station(index: usize) -> Station {
 
 pub fn terms(index: usize, queue_type: QueueType) -> Terms {
     let queue = IbAddress { lid: 0, gid: station(index).gid, queue_number: 0x100, queue_type, incarnation: 0 };
-    Terms { queue, reads_in: 4, mtu: Some(Mtu::LARGEST), offer: None }
+    Terms { queue, reads_in: 4, mtu: Some(Mtu::LARGEST), offer: None, rails: false }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -54,6 +54,10 @@ settings! {
         DBG_DEST: number(0..=BITS, 1), "Where they trace: 1 is standard error, 2 is syslog, 3 is both.";
         WR_MAX: varying(1..=COUNT, COUNT, "the device's"), "Lowers the number of operations that an endpoint may queue.";
     }
+    "DAPL_" "Entries with several rails" {
+        RAIL_TIMEOUT_MS: number(200..=HOUR_MS, 2000),
+            "The longest that traffic waits for a silent rail while another works, and the pause between tries to regain one.";
+    }
     "DAPL_" "scm, ucm and cma" {
         MAX_INLINE: varying(0..=65536, 64, "200 on scm, else 64"),
             "Sends and writes of up to this many bytes are copied into the request.";

@@ -63,7 +63,8 @@ impl<V: Shared> Mapping<V> {
         Self::keep_from_children(MmapOptions::new().offset(offset).len(size_of::<V>()).map_raw(fd.as_raw_fd())?)
     }
 
-    pub(super) fn private() -> io::Result<Self> {
+    /// Zeroed memory that nobody else has.
+    pub fn private() -> io::Result<Self> {
         Self::keep_from_children(MmapOptions::new().len(size_of::<V>()).map_anon()?.into())
     }
 

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use Protocol::{Datagrams, Reliable};
+use dapl_core::connector::failure_bits;
 use dapl_core::transport::{Notice, Owner, Segment};
 use dapl_core::{Address, Status};
+use dapl_emulation::receives::Starved;
 use dapl_os::net::{self, Probe};
 use dapl_os::{Guard, Lock};
 use dat_api::status::path;
@@ -16,7 +18,6 @@ use crate::datagram::Carrier;
 use crate::pipe::{Fault, Outcome, Pipe, Turn};
 use crate::protocol::{Connection, NewRequest};
 use crate::reactor::Reactor;
-use crate::receives::Starved;
 use crate::shm::SharedPipe;
 use crate::tcp::TcpPipe;
 
@@ -44,6 +45,7 @@ struct State {
     peer: Address,
     /// At the last poll.
     was_idle: bool,
+    is_spare: bool,
 }
 
 pub struct Channel {
@@ -65,7 +67,8 @@ impl Channel {
         status: Status,
         reactor: Arc<Reactor>,
     ) -> Self {
-        let state = Lock::new(State { link: Link::Unconnected, protocol, peer: Address::default(), was_idle: false });
+        let (link, peer) = (Link::Unconnected, Address::default());
+        let state = Lock::new(State { link, protocol, peer, was_idle: false, is_spare: false });
         Self { state, index, number, owner, status, reactor }
     }
 
@@ -74,6 +77,10 @@ impl Channel {
         if let Reliable(connection) = &mut self.state.lock().protocol {
             connection.use_credits();
         }
+    }
+
+    pub fn set_spare(&self, is_spare: bool) {
+        self.state.lock().is_spare = is_spare;
     }
 
     pub fn attach(&self, link: Link, peer: Address) -> io::Result<()> {
@@ -283,9 +290,9 @@ impl Channel {
     }
 
     fn stop(&self, state: &mut State, fault: Option<Fault>) {
-        let State { link, protocol, peer, .. } = state;
+        let State { link, protocol, peer, is_spare, .. } = state;
         let mut connection = if let Reliable(connection) = protocol { Some(connection) } else { None };
-        fault.inspect(|fault| explain(*fault, peer, &self.status));
+        fault.inspect(|fault| explain(*fault, peer, *is_spare, &self.status));
         match std::mem::replace(link, Link::Stopped) {
             Link::Shared(pipe) => {
                 let done = pipe.close();
@@ -342,9 +349,9 @@ impl State {
     }
 }
 
-fn explain(fault: Fault, peer: &Address, status: &Status) {
+fn explain(fault: Fault, peer: &Address, is_spare: bool, status: &Status) {
     let broken = |link: &str, cause: std::fmt::Arguments| {
-        trace!(trace::ERROR, "the connection to {peer} is broken{link} {cause}");
+        trace!(failure_bits(is_spare, trace::ERROR), "the connection to {peer} is broken{link} {cause}");
         status.last_error.set(cause);
     };
     match fault {

@@ -7,22 +7,19 @@ use std::time::Duration;
 
 use dapl_core::transport::*;
 use dapl_core::{Error, Result, Status};
-use dapl_os::{Mappings, Protection, Ready, Watcher};
+use dapl_emulation::completions::{CompletionQueue, Consumer};
+use dapl_emulation::keys::{Grant, KeyCache, KeyTable, MOST_INLINE, Registration};
+use dapl_emulation::receives::{ReceiveQueue, Receives, SharedQueue};
+use dapl_os::{Mappings, Ready, Watcher};
 use dat_api::*;
 
 use crate::channel::{Channel, Protocol};
-use crate::completions::{CompletionQueue, Consumer};
 use crate::datagram::{Carrier, DatagramQueue, MTU};
 use crate::engine::Engine;
 use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, kind};
-use crate::keys::{Grant, KeyCache, KeyTable, Registration};
 use crate::params::Params;
 use crate::protocol::{Connection, NewRequest, Requests};
-use crate::receives::{ReceiveQueue, Receives, SharedQueue};
 use crate::shm::MAX_CHANNELS;
-
-/// Each request has this much room for a copy at most, whatever `DAPL_MAX_INLINE` says.
-const MOST_INLINE: u64 = 1024;
 
 pub struct Device {
     engine: Arc<Engine>,
@@ -98,6 +95,7 @@ fn describe(params: &Params) -> DeviceInfo {
         atomics: true,
         immediate_data: true,
         queue_pair_windows: true,
+        sends_after_halt: true,
         ..DeviceInfo::default()
     }
 }
@@ -109,7 +107,7 @@ impl Device {
             keys: Arc::new(KeyTable::new(dapl_os::random()?)),
             mappings: Mappings::open(),
             serial: AtomicU32::new(1),
-            max_inline: settings::MAX_INLINE.value().min(MOST_INLINE) as u32,
+            max_inline: settings::MAX_INLINE.value().min(MOST_INLINE as u64) as u32,
             info: describe(params),
         })
     }
@@ -118,21 +116,9 @@ impl Device {
         &self.engine
     }
 
-    fn grant(&self, mut grant: Grant) -> Result<(Registration, Keys)> {
-        match self.mappings.protection(grant.range.clone()) {
-            Protection::ReadWrite => {}
-            Protection::Read => grant.is_read_only = true,
-            Protection::None => {
-                let (address, length) = (grant.range.start, grant.range.end - grant.range.start);
-                trace!(
-                    trace::ERROR,
-                    "cannot register {length} bytes at {address:#x}: not all of it is readable memory"
-                );
-                return Err(Error::argument(3));
-            }
-        }
+    fn grant(&self, grant: Grant) -> Result<(Registration, Keys)> {
         // SAFETY: the range is mapped as the grant says, and the consumer must keep it so while it is registered.
-        let registration = unsafe { self.keys.register(grant) }?;
+        let registration = unsafe { self.keys.register(grant.checked(&self.mappings)?) }?;
         let keys = Keys { local: registration.key, remote: registration.key };
         Ok((registration, keys))
     }
@@ -160,14 +146,7 @@ impl Transport for Device {
     }
 
     fn register(&self, domain: &u32, address: u64, length: u64, access: Access) -> Result<(Registration, Keys)> {
-        self.grant(Grant {
-            range: address..address + length,
-            access,
-            is_read_only: false,
-            domain: *domain,
-            is_window: false,
-            only_for: None,
-        })
+        self.grant(Grant::region(*domain, address..address + length, access))
     }
 
     fn create_window(
@@ -175,22 +154,10 @@ impl Transport for Device {
         domain: &u32,
         address: u64,
         length: u64,
-        mut access: Access,
+        access: Access,
         only_for: Option<&QueuePair>,
     ) -> Result<(Registration, Keys)> {
-        // A read may land where the peer could write.
-        if access.contains(Access::REMOTE_WRITE) {
-            access |= Access::LOCAL_WRITE;
-        }
-        let only_for = only_for.map(Self::queue_number);
-        self.grant(Grant {
-            range: address..address + length,
-            access,
-            is_read_only: false,
-            domain: *domain,
-            is_window: true,
-            only_for,
-        })
+        self.grant(Grant::window(*domain, address..address + length, access, only_for.map(Self::queue_number)))
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {

@@ -4,20 +4,16 @@
 //! runs it, on the callers' time while they poll and on the event thread otherwise.
 
 mod channel;
-mod completions;
 mod connector;
 mod datagram;
 mod device;
 mod engine;
 mod frame;
-mod keys;
 mod liveness;
-mod notices;
 mod params;
 mod pipe;
 mod protocol;
 mod reactor;
-mod receives;
 mod shm;
 mod tcp;
 mod train;
@@ -25,7 +21,7 @@ mod train;
 use std::sync::Arc;
 
 use dapl_core::Error;
-use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider};
+use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider, RailProvider};
 use dat_api::DAT_RESOURCE_DEVICE;
 
 #[cfg(feature = "harness")]
@@ -42,7 +38,20 @@ impl Provider for Soft {
     const NAME: &'static str = "SOFT";
 
     fn open(params: &str, _query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
-        let params = params::Params::parse(params)?;
+        Self::open_at(params::Params::parse(params)?)
+    }
+}
+
+impl RailProvider for Soft {
+    /// The word `tcp` counts for the whole entry, wherever it stands.
+    fn open_rail(rail: &str, params: &str, _query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
+        let shared_memory = !params.split([' ', ',']).any(params::is_tcp);
+        Self::open_at(params::Params { shared_memory, ..params::Params::parse(rail)? })
+    }
+}
+
+impl Soft {
+    fn open_at(params: params::Params) -> Result<Opened<device::Device>, OpenFailure> {
         let transport = device::Device::new(&params).map_err(|error| OpenFailure {
             status: Error::resources(DAT_RESOURCE_DEVICE).status(),
             absent: false,

@@ -19,14 +19,17 @@ fn failure(kind: DAT_RETURN_TYPE, absent: bool, cause: String) -> OpenFailure {
     OpenFailure { status: error(kind, DAT_NO_SUBTYPE), absent, cause }
 }
 
+pub fn is_tcp(word: &str) -> bool {
+    word.eq_ignore_ascii_case("tcp")
+}
+
 impl Params {
     pub fn parse(text: &str) -> Result<Self, OpenFailure> {
         Self::parse_with(text, dapl_os::interfaces)
     }
 
     fn parse_with(text: &str, list: impl FnOnce() -> std::io::Result<Vec<Interface>>) -> Result<Self, OpenFailure> {
-        let is_tcp = |word: &&str| word.eq_ignore_ascii_case("tcp");
-        let shared_memory = !text.split_whitespace().any(|word| is_tcp(&word));
+        let shared_memory = !text.split_whitespace().any(is_tcp);
         let words: Vec<_> = text.split_whitespace().filter(|word| !is_tcp(word)).collect();
         let place = match words[..] {
             [] => "127.0.0.1",

@@ -1,10 +1,10 @@
 //! What the protocol needs from a way to a peer: frames, whole and in order, without ever blocking.
 
 use dapl_core::transport::Segment;
+use dapl_emulation::keys::KeyCache;
 use dapl_os::{Source, Target};
 
 use crate::frame::Header;
-use crate::keys::KeyCache;
 
 /// Why a channel stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

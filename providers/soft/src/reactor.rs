@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use dapl_emulation::notices::Notices;
 use dapl_os::net::{self, Stream};
 use dapl_os::{Interest, Lock, PollSet};
 
-use crate::notices::Notices;
 use crate::shm::MAX_CHANNELS;
 
 /// The event thread's tokens: a channel's index, the set of TCP sockets, or a closing socket's.

@@ -67,7 +67,7 @@ pub fn kernel_devices() -> io::Result<Vec<String>> {
 
 impl Device {
     /// For scm and ucm, whose entries say `DEVICE PORT`. `missing` is the provider's status for no such device.
-    pub fn from_params(params: &str, missing: DAT_RETURN, query_only: bool) -> Result<Arc<Self>, OpenFailure> {
+    pub fn from_params(params: &str, missing: DAT_RETURN, may_be_down: bool) -> Result<Arc<Self>, OpenFailure> {
         let mut words = params.split_whitespace();
         let (name, port) = (words.next().unwrap_or_default(), words.next().map_or(Ok(1), str::parse));
         let port = port.ok().filter(|_| !name.is_empty() && !name.contains('/')).ok_or_else(|| {
@@ -87,7 +87,7 @@ impl Device {
             return Err(fault(missing, format!("{name} is an iWARP device, which only cma (libdaplofa.so.2) can use")));
         }
         device.choose_partition()?;
-        if !query_only {
+        if !may_be_down {
             device.check_usable()?;
         }
         Ok(Arc::new(device))

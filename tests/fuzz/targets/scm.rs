@@ -6,7 +6,7 @@ use dapl_cm::{IbAddress, Terms};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [choice, stream @ ..] = bytes else { return };
-    let terms = Terms { queue: IbAddress::decode([0; 28]), reads_in: 4, mtu: None, offer: None };
+    let terms = Terms { queue: IbAddress::decode([0; 28]), reads_in: 4, mtu: None, offer: None, rails: false };
     let mut session = if choice % 2 == 0 { Session::answer() } else { Session::dial(terms, b"ping") };
     session.connected([0; 28]);
     for piece in stream.chunks(usize::from(choice / 2) * 2 + 1).chain([&[0; 300][..]; 3]) {

@@ -14,6 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         reads_in: 4,
         mtu: None,
         offer: None,
+        rails: false,
     };
     let terms = [QueueType::Connected, QueueType::Datagram].map(terms);
     let (mut links, mut sent) = (Vec::new(), vec![bytes.to_vec()]);

@@ -44,7 +44,7 @@ impl<T: Transport> Control<'_, T> {
     pub(super) fn act_on(&mut self, reports: Reports<T>) {
         for report in reports {
             match report {
-                Report::Request { link, qualifier, service, peer, private_data } => {
+                Report::Request { link, qualifier, service, peer, private_data, .. } => {
                     self.request_arrived(Origin { link, service, peer }, qualifier, &private_data);
                 }
                 Report::Established { link, private_data } => self.established(link, &private_data),

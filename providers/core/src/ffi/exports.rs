@@ -2,17 +2,25 @@
 
 use std::ffi::{CStr, c_char};
 
+use dapl_os::place::names_rails;
 use dat_api::*;
 
 use super::dat12::table as table12;
 use super::registry::{self, Registry};
-use super::table::table;
+use super::table::{dat_handle_extendedop, table};
+use crate::handles::ARENA;
 use crate::seams::connector::Provider;
 
+/// `R` serves the entries that name several rails.
+///
 /// # Safety
-/// The pointers are null, or what a registry passes to `dat_provider_init`. A library calls this, and the table
-/// of functions, for one provider only.
-pub unsafe fn init<P: Provider>(registry: Registry, info: *const DAT_PROVIDER_INFO, params: *const c_char) {
+/// The pointers are null, or what a registry passes to `dat_provider_init`. A library calls this, and the tables of
+/// functions, for one pair of providers only. They are the same, or just the transport of `R` has rails.
+pub unsafe fn init<P: Provider, R: Provider>(
+    registry: Registry,
+    info: *const DAT_PROVIDER_INFO,
+    params: *const c_char,
+) {
     guard("dat_provider_init", || {
         registry::meet(registry);
         trace::configure_provider(P::NAME);
@@ -20,9 +28,14 @@ pub unsafe fn init<P: Provider>(registry: Registry, info: *const DAT_PROVIDER_IN
         // SAFETY: the caller vouches for both pointers, and the entry outlives its registration.
         unsafe {
             let Some(info) = info.as_ref() else { return DAT_INVALID_PARAMETER };
-            let params = if params.is_null() { c"" } else { CStr::from_ptr(params) };
-            let table = if info.dapl_version_major == 1 { table12::<P>() } else { table::<P>() };
-            let entry = registry::add_entry(*info, params.to_string_lossy().into_owned(), table);
+            let params = if params.is_null() { c"" } else { CStr::from_ptr(params) }.to_string_lossy();
+            let table = match (info.dapl_version_major, names_rails(&params)) {
+                (1, false) => table12::<P>(),
+                (1, true) => table12::<R>(),
+                (_, false) => table::<P>(),
+                (_, true) => table::<R>(),
+            };
+            let entry = registry::add_entry(*info, params.into_owned(), table);
             (registry.add_provider)(&entry.table, info)
         }
     });
@@ -40,10 +53,39 @@ pub unsafe fn fini(registry: Registry, info: *const DAT_PROVIDER_INFO) {
     });
 }
 
-/// Defines all that a provider library exports, for a type that implements [`Provider`].
+/// The last slot of the table that serves this call. OFED's registry calls it by name.
+///
+/// # Safety
+/// As for that slot, and as for [`init`].
+pub unsafe fn extensions<P: Provider, R: Provider>(
+    handle: DAT_HANDLE,
+    op: DAT_EXTENDED_OP,
+    rest: *mut VaList,
+) -> DAT_RETURN {
+    let has_rails = || {
+        if op != DAT_IB_OPEN_QUERY_OP || handle.is_null() {
+            return ARENA.lock_any(handle.into()).is_some_and(|entry| entry.has_rails());
+        }
+        // SAFETY: for this operation the registry passes the entry's name in place of the handle.
+        registry::entry_named(unsafe { CStr::from_ptr(handle.cast()) }).is_some_and(|it| names_rails(&it.params))
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match dapl_os::cancel::shield(has_rails) {
+            false => dat_handle_extendedop::<P>(handle, op, rest),
+            true => dat_handle_extendedop::<R>(handle, op, rest),
+        }
+    }
+}
+
+/// Defines all that a provider library exports, for a type that implements [`Provider`], and perhaps a second one for
+/// entries with several rails.
 #[macro_export]
 macro_rules! export_provider {
     ($provider:ty) => {
+        $crate::export_provider!($provider, $provider);
+    };
+    ($provider:ty, $with_rails:ty) => {
         const _: () = {
             use $crate::dat_api::*;
 
@@ -68,7 +110,9 @@ macro_rules! export_provider {
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dat_provider_init(info: *const DAT_PROVIDER_INFO, params: *const ::std::ffi::c_char) {
                 // SAFETY: only a registry calls this.
-                $crate::os::cancel::shield(|| unsafe { $crate::ffi::init::<$provider>(REGISTRY, info, params) })
+                $crate::os::cancel::shield(|| unsafe {
+                    $crate::ffi::init::<$provider, $with_rails>(REGISTRY, info, params)
+                })
             }
 
             #[unsafe(no_mangle)]
@@ -83,8 +127,8 @@ macro_rules! export_provider {
                 op: DAT_EXTENDED_OP,
                 rest: *mut VaList,
             ) -> DAT_RETURN {
-                // SAFETY: it is the table's last slot under another name, with the same contract.
-                unsafe { $crate::ffi::table::dat_handle_extendedop::<$provider>(handle, op, rest) }
+                // SAFETY: it is the tables' last slot under another name, with the same contract.
+                unsafe { $crate::ffi::extensions::<$provider, $with_rails>(handle, op, rest) }
             }
 
             #[unsafe(no_mangle)]

@@ -7,5 +7,5 @@ mod exports;
 mod registry;
 pub mod table;
 
-pub use exports::{fini, init};
+pub use exports::{extensions, fini, init};
 pub use registry::{Registry, private};

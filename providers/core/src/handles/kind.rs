@@ -13,17 +13,20 @@ use crate::seams::{Error, Result, require, require_memory};
 
 /// Keys of different kinds are further apart than any two addresses that lead to one slot.
 const KEY_SPACING: usize = 128;
+/// Tags are below this.
+const TAGS: usize = 64;
 
 /// # Safety
-/// No other type in this library has the same tag. [`kind!`] sees to that.
+/// No other type in this library has the same tag and the same `HAS_RAILS`. [`kind!`] sees to that.
 pub(crate) unsafe trait Kind: Sized + Send {
     const TAG: DAT_HANDLE_TYPE;
+    const HAS_RAILS: bool = false;
     /// The subtype of `DAT_INVALID_HANDLE` when a handle is not of this kind.
     const INVALID: DAT_RETURN_SUBTYPE;
 
     #[inline(always)]
     fn key(handle: Handle) -> usize {
-        handle.0 + (Self::TAG as usize + 1) * KEY_SPACING
+        handle.0 + (Self::TAG as usize + 1 + Self::HAS_RAILS as usize * TAGS) * KEY_SPACING
     }
 
     /// Makes an object that knows its own handle. `make` runs with no lock held.
@@ -92,9 +95,10 @@ pub(crate) trait Tagged<const TAG: DAT_HANDLE_TYPE> {}
 macro_rules! kind {
     ($name:ident, $tag:expr, $invalid:expr) => {
         impl crate::handles::kind::Tagged<{ $tag }> for () {}
-        // SAFETY: the line above keeps other names from the tag, and a library has one transport: see `ffi::init`.
+        // SAFETY: the line above keeps other names from the tag, and `ffi::init` has a promise on transports.
         unsafe impl<T: Transport> Kind for $name<T> {
             const TAG: DAT_HANDLE_TYPE = $tag;
+            const HAS_RAILS: bool = T::HAS_RAILS;
             const INVALID: DAT_RETURN_SUBTYPE = $invalid;
         }
     };
@@ -103,7 +107,11 @@ pub(crate) use kind;
 
 impl Entry {
     pub fn tag(&self) -> DAT_HANDLE_TYPE {
-        ((self.key - self.handle.0) / KEY_SPACING - 1) as DAT_HANDLE_TYPE
+        (((self.key - self.handle.0) / KEY_SPACING - 1) % TAGS) as DAT_HANDLE_TYPE
+    }
+
+    pub fn has_rails(&self) -> bool {
+        (self.key - self.handle.0) / KEY_SPACING > TAGS
     }
 }
 

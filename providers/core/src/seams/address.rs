@@ -53,9 +53,9 @@ impl Address {
         }
     }
 
-    /// Marks an IPv4 address as belonging to this provider.
+    /// Marks an IPv4 address as belonging to this provider, unless its connector has a use for those bytes.
     pub(crate) fn labelled(mut self, provider: &str) -> Self {
-        if self.family() == DAT_AF_INET {
+        if self.family() == DAT_AF_INET && self.0[LABEL.start] == 0 {
             let label = LABEL_PREFIX.iter().chain(provider.as_bytes());
             self.0[LABEL].iter_mut().zip(label).for_each(|(place, byte)| *place = *byte);
         }

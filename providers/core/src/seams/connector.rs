@@ -25,6 +25,15 @@ pub struct LocalEnd<T: Transport> {
     pub service: Service,
     pub max_reads_in: u32,
     pub max_reads_out: u32,
+    /// The request is to say that we have several rails.
+    pub offers_rails: bool,
+    /// Other links can take this one's place, so its failure is no news for the user.
+    pub is_spare: bool,
+}
+
+/// The bits for tracing why a link failed, which are `usual` unless it is a spare one.
+pub fn failure_bits(is_spare: bool, usual: u32) -> u32 {
+    if is_spare { dat_api::trace::CM_WARN } else { usual }
 }
 
 /// Why a link ended. The connector traces the cause, with the peer and what the user can do.
@@ -42,7 +51,7 @@ pub enum Ending {
 
 pub enum Report<T: Transport> {
     /// The core answers with `accept`, `reject` or `release`, perhaps much later.
-    Request { link: LinkId, qualifier: u64, service: Service, peer: Address, private_data: Vec<u8> },
+    Request { link: LinkId, qualifier: u64, service: Service, peer: Address, offers_rails: bool, private_data: Vec<u8> },
     /// The private data is the reply's on the active side, and empty on the passive side.
     Established { link: LinkId, private_data: Vec<u8> },
     /// A datagram peer is known, and the link is gone. On the passive side the core supplies the private data.
@@ -168,4 +177,14 @@ pub trait Provider: 'static {
 
     /// `params` is the entry's `ia_params`, and `query_only` is as in [`Opening`].
     fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Self::Transport>, OpenFailure>;
+}
+
+/// A provider whose entries may name several rails.
+pub trait RailProvider: Provider {
+    /// Opens one of the rails that the entry's `params` name, even if its link is down.
+    fn open_rail(
+        rail: &str,
+        params: &str,
+        query_only: bool,
+    ) -> std::result::Result<Opened<Self::Transport>, OpenFailure>;
 }

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use dapl_os::{Ready, Watcher};
+pub use dat_api::status::MAX_RAILS;
 use dat_api::*;
 
 use super::error::Result;
@@ -81,9 +82,11 @@ pub struct DeviceInfo {
     pub unacknowledged: bool,
     /// Whether a queue pair can fail with no other sign than that its work is flushed.
     pub fails_silently: bool,
+    /// Whether what was posted just before a halt still reaches the peer.
+    pub sends_after_halt: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Keys {
     pub local: u32,
     pub remote: u32,
@@ -213,6 +216,9 @@ pub trait Transport: Send + Sync + Sized + 'static {
     type QueuePair: Send + Sync;
     /// The way to one datagram peer.
     type Route: Send + Sync;
+
+    /// Whether it is made of other transports. A library has at most one that is, and one that is not.
+    const HAS_RAILS: bool = false;
 
     /// How long a waiter polls before it sleeps.
     const SPIN: Duration;

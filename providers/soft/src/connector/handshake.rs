@@ -11,7 +11,7 @@ use std::time::Instant;
 use dapl_cm::Refusal;
 use dapl_cm::soft::{self, Action, Key, KeyFault, Nonce, Phase, Session, Terms, Trouble};
 use dapl_core::Address;
-use dapl_core::connector::{Ending, LinkId, Report, Reports};
+use dapl_core::connector::{Ending, LinkId, Report, Reports, failure_bits};
 use dapl_core::counters::AdapterCounters;
 use dapl_core::transport::Service;
 use dapl_os::net::{self, Stream};
@@ -74,6 +74,7 @@ pub struct Handshake {
     pub session: Session,
     pub timer: Option<Instant>,
     pub end: Option<End>,
+    pub is_spare: bool,
     pub socket: Option<Stream>,
     /// These five are only for a local socket.
     pub process: Option<Process>,
@@ -108,6 +109,7 @@ impl Handshake {
             session,
             timer,
             end,
+            is_spare: false,
             socket,
             process,
             descriptors,
@@ -240,7 +242,9 @@ impl Handshake {
                 self.meet(&terms)?;
                 self.count(&[DCNT_IA_CM_REQ_RX]);
                 let service = terms.datagram_queue.map_or(Service::Connected, |_| Service::Datagram);
-                Report::Request { link, qualifier, service, peer: self.peer.into(), private_data: terms.private_data }
+                // No rail is as quick as shared memory.
+                let (peer, offers_rails) = (self.peer.into(), terms.rails && self.process.is_none());
+                Report::Request { link, qualifier, service, peer, offers_rails, private_data: terms.private_data }
             }
             Action::Replied(terms) => {
                 self.meet(&terms)?;
@@ -261,7 +265,7 @@ impl Handshake {
                 self.count(&[DCNT_IA_CM_ERR_REJ_RX]);
                 let peer = self.peer.ip();
                 trace!(
-                    trace::WARN,
+                    failure_bits(self.is_spare, trace::WARN),
                     "{peer} refused qualifier {qualifier}: nothing listens there, or its backlog is full"
                 );
                 ended(Ending::NonPeerRejected, Vec::new())
@@ -279,6 +283,7 @@ impl Handshake {
             if self.peer_has_credits {
                 end.channel().use_credits();
             }
+            end.channel().set_spare(self.is_spare);
             match self.segment.take().zip(self.other.take()) {
                 Some((segment, other)) => {
                     self.host.engine.attach_shared(end.channel(), SharedPipe::new(segment, side, other, socket), peer)
@@ -327,9 +332,10 @@ impl Handshake {
             ),
             Trouble::Os(error) => dapl_os::explain(error),
         };
+        let bits = failure_bits(self.is_spare, trace::WARN);
         match phase {
             Phase::Calling => {
-                trace!(trace::WARN, "cannot connect to {peer}, qualifier {qualifier}: {cause}");
+                trace!(bits, "cannot connect to {peer}, qualifier {qualifier}: {cause}");
                 return match error.map(io::Error::kind) {
                     Some(TimedOut | HostUnreachable | NetworkUnreachable | AddrNotAvailable | InvalidInput) => {
                         Ending::Unreachable
@@ -337,7 +343,7 @@ impl Handshake {
                     _ => Ending::NonPeerRejected,
                 };
             }
-            Phase::Accepted => trace!(trace::WARN, "{peer} did not confirm the connection that we accepted: {cause}"),
+            Phase::Accepted => trace!(bits, "{peer} did not confirm the connection that we accepted: {cause}"),
             Phase::Called => {
                 // A port scan is not worth a line; a lack on our side, a newer peer or a first wrong key is.
                 let is_short = error.is_some_and(dapl_os::is_shortage);

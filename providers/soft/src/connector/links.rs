@@ -56,6 +56,7 @@ impl SoftConnector {
                 address,
                 datagram_queue,
                 credits: datagram_queue.is_none(),
+                rails: local.offers_rails,
                 private_data: private_data.into(),
             },
         ))
@@ -156,7 +157,7 @@ impl Connector<Device> for SoftConnector {
         let ((end, terms), link) = (self.end_and_terms(&local, private_data)?, self.acceptor.new_link());
         let session = Session::dial(qualifier, terms, self.host.key.clone());
         let mut handshake = Handshake::new(self.host.clone(), link, session, address);
-        handshake.end = Some(end);
+        (handshake.end, handshake.is_spare) = (Some(end), local.is_spare);
         let step = handshake.dial().map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
         self.handshakes.insert(link, handshake);
         self.step(link, reports, |_| step);
@@ -171,7 +172,7 @@ impl Connector<Device> for SoftConnector {
         };
         self.host.counters.count(DCNT_IA_CM_REP_TX);
         self.step(link, reports, |handshake| {
-            handshake.end = Some(end);
+            (handshake.end, handshake.is_spare) = (Some(end), local.is_spare);
             let reply = handshake.session.accept(&terms);
             Ok(reply.map_or(Ok(()), |reply| handshake.send(&reply, true)).map(|()| None)?)
         });

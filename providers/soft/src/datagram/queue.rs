@@ -5,13 +5,11 @@ use std::sync::{Arc, Weak};
 
 use dapl_core::Status;
 use dapl_core::transport::{Access, Received, Segment};
+use dapl_emulation::completions::CompletionQueue;
+use dapl_emulation::keys::{KeyCache, inline_source};
+use dapl_emulation::receives::{ReceiveQueue, Receives};
 use dapl_os::{Lock, Target};
 use dat_api::*;
-
-use crate::completions::CompletionQueue;
-use crate::keys::KeyCache;
-use crate::protocol::inline_source;
-use crate::receives::{ReceiveQueue, Receives};
 
 pub const MTU: usize = 4096;
 /// A receive starts with room for InfiniBand's route header, which is zeros here.

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use dapl_core::Status;
 use dapl_core::transport::Received;
+use dapl_emulation::completions::CompletionQueue;
+use dapl_emulation::keys::KeyCache;
+use dapl_emulation::receives::Receives;
 use dat_api::*;
 
 use super::credits::Credits;
 use super::requests::Requests;
-use crate::completions::CompletionQueue;
 use crate::frame::{Header, MAX_RESPONSES, NO_ACCESS, OPERANDS, kind};
-use crate::keys::KeyCache;
 use crate::pipe::Fault;
-use crate::receives::Receives;
 
 pub(super) const READ_REVOKED: &str = "a read's region was freed before the read was answered";
 

@@ -1,6 +1,6 @@
 //! Credits: each frame says how many messages its sender has receives for. All counts are from the start, and wrap.
 
-use crate::receives::Receives;
+use dapl_emulation::receives::Receives;
 
 /// Half of what a count can tell apart.
 const MAX_WINDOW: usize = i16::MAX as usize;

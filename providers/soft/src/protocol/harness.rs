@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use dapl_core::transport::{Access, Completion, Owner, Segment};
+use dapl_emulation::completions::Consumer;
+use dapl_emulation::keys::{Grant, KeyCache, KeyTable, Registration};
+use dapl_emulation::receives::{ReceiveQueue, Receives};
 use dapl_os::net::Stream;
 use dapl_os::{Mapping, PollSet, Process, local};
 
 use super::connection::Connection;
 use super::requests::{NewRequest, Requests};
-use crate::completions::Consumer;
 use crate::datagram::Carrier;
 use crate::frame::{ACK_WANTED, Header, kind};
-use crate::keys::{Grant, KeyCache, KeyTable, Registration};
 use crate::pipe::{Outcome, Pipe};
-use crate::receives::{ReceiveQueue, Receives};
 use crate::shm::{Peer, SharedPipe, Side};
 use crate::tcp::TcpPipe;
 
@@ -72,14 +72,7 @@ impl<P: TestPipe> End<P> {
     pub fn new(pipe: P, size: usize, seed: u8) -> Self {
         let mut memory: Vec<u8> = (0..size + 2 * GUARD).map(|index| (index % 251) as u8 ^ seed).collect();
         let (table, start) = (Arc::<KeyTable>::default(), memory.as_mut_ptr() as u64 + GUARD as u64);
-        let grant = Grant {
-            range: start..start + size as u64,
-            access: Access::all(),
-            is_read_only: false,
-            domain: 1,
-            is_window: false,
-            only_for: None,
-        };
+        let grant = Grant::region(1, start..start + size as u64, Access::all());
         // SAFETY: the memory outlives the region, and is never resized.
         let region = unsafe { table.register(grant) }.unwrap();
         let [requests, receives] = [(); 2].map(|()| RefCell::new(Consumer::new(Owner(0), Arc::default())));

@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use dapl_core::transport::{Access, Received, Segment};
+use dapl_emulation::keys::locate;
 use dapl_os::Target;
 use dat_api::*;
 
 use super::connection::{Arriving, Connection, Intake, Response, Sink};
 use super::head::lands_in_pieces;
 use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, MAX_RESPONSES, NO_ACCESS, NOT_TAKEN, OPERANDS, kind};
-use crate::keys::locate;
 use crate::pipe::{Fault, Outcome, Pipe, Turn};
 
 /// Steps in one turn, after which other connections get theirs.

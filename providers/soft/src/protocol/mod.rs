@@ -16,4 +16,4 @@ mod requests;
 mod tests;
 
 pub use connection::Connection;
-pub use requests::{NewRequest, Requests, inline_source};
+pub use requests::{NewRequest, Requests};

@@ -1,12 +1,13 @@
 //! Frames on their way out: news for the peer first, then responses, then our own requests.
 
 use dapl_core::transport::Access;
+use dapl_emulation::keys::inline_source;
 use dapl_os::Source;
 use dat_api::*;
 
 use super::connection::{Connection, Intake, READ_REVOKED};
 use super::payload::{Payload, Sent};
-use super::requests::{NewRequest, inline_source};
+use super::requests::NewRequest;
 use crate::frame::{ACK_WANTED, Header, MAX_RESPONSES, kind};
 use crate::pipe::{Fault, Outcome, Pipe};
 

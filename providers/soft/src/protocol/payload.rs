@@ -1,10 +1,10 @@
 //! Putting one piece of a payload into a pipe.
 
 use dapl_core::transport::{Access, Segment};
+use dapl_emulation::keys::{KeyCache, locate};
 use dapl_os::Source;
 
 use crate::frame::{Header, RENDEZVOUS};
-use crate::keys::{KeyCache, locate};
 use crate::pipe::{Outcome, Pipe};
 
 #[derive(Clone, Copy)]

@@ -2,20 +2,11 @@
 
 use dapl_core::Result;
 use dapl_core::transport::Segment;
+use dapl_emulation::keys::inline_source;
+use dapl_os::Target;
 use dapl_os::memory::filled;
-use dapl_os::{Source, Target};
 
 use crate::frame::{ACK_WANTED, Header, OPERANDS, kind};
-
-/// The memory of an inline request. The core has kept it off the first page, and no key is checked, as on a device.
-///
-/// # Safety
-/// The segment is of a post that is in progress, during which the consumer vouches for it.
-#[inline(always)]
-pub unsafe fn inline_source<'a>(segment: &Segment) -> Source<'a> {
-    // SAFETY: the caller's promise.
-    unsafe { Source::new(segment.virtual_address as *mut u8, segment.segment_length as usize) }
-}
 
 #[derive(Clone, Copy)]
 pub struct NewRequest<'a> {

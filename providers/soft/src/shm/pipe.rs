@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering::*, fence};
 use std::time::Instant;
 
 use dapl_core::transport;
+use dapl_emulation::keys::{Exposure, KeyCache};
 use dapl_os::net::{self, Stream};
 use dapl_os::{Backoff, Mapping, Process, Source, Target};
 use dat_api::{settings, trace};
@@ -14,7 +15,6 @@ use super::doorbell::Doorbell;
 use super::rendezvous::{self, Fetched, Rendezvous};
 use super::segment::{DATA, Ring, Rings, SLOT_PAYLOAD, SLOTS, Segment, Side, Slot};
 use crate::frame::Header;
-use crate::keys::{Exposure, KeyCache};
 use crate::pipe::{Fault, Outcome, Pipe};
 
 /// From here on, one copy by the kernel may beat two of ours. Anything shorter fits the ring at once.

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::{Duration, Instant};
 
 use dapl_core::transport::{Access, Segment};
+use dapl_emulation::keys::{Exposure, KeyCache};
 use dapl_os::{Backoff, Lock, Process, Target};
 
 use super::segment::{Rings, SLOTS, Share};
-use crate::keys::{Exposure, KeyCache};
 use crate::pipe::{Fault, Outcome};
 
 const IDLE: u32 = 0;

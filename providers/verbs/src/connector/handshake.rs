@@ -52,12 +52,18 @@ impl Handshake {
         self.local.service == Service::Datagram
     }
 
+    /// Whether a link with this handshake is a spare one.
+    pub fn is_spare(this: &Option<Self>) -> bool {
+        this.as_ref().is_some_and(|it| it.local.is_spare)
+    }
+
     /// What a request says of us.
     pub fn terms(&self, port: &Port, gid: Gid, offer: Option<Gid>) -> Terms {
         let queue_type = if self.is_datagram() { QueueType::Datagram } else { QueueType::Connected };
         let queue =
             IbAddress { lid: port.lid, gid, queue_number: self.local.queue_pair.number(), queue_type, incarnation: 0 };
-        Terms { queue, reads_in: self.local.max_reads_in as u8, mtu: Some(port.mtu()), offer }
+        let (reads_in, rails) = (self.local.max_reads_in as u8, self.local.offers_rails);
+        Terms { queue, reads_in, mtu: Some(port.mtu()), offer, rails }
     }
 
     /// Joins the requester, and gives the terms of our reply. It carries an offer only if it took the request's.

@@ -48,7 +48,7 @@ fn ended(link: u64, ending: Ending) -> Report<Verbs> {
 }
 
 /// Traces why a link ended, and makes the report.
-fn explain_end(link: u64, end: End, peer: impl Display) -> Report<Verbs> {
+fn explain_end(link: u64, end: End, peer: impl Display, is_spare: bool) -> Report<Verbs> {
     let (bits, ending, cause) = match end {
         End::Rejected(private_data) => {
             trace!(trace::CM, "{peer} rejected the request");
@@ -77,7 +77,7 @@ fn explain_end(link: u64, end: End, peer: impl Display) -> Report<Verbs> {
             "has lost the connection; its process, its node or its device has started afresh or failed",
         ),
     };
-    trace!(bits, "{peer} {cause}");
+    trace!(failure_bits(is_spare, bits), "{peer} {cause}");
     ended(link, ending)
 }
 

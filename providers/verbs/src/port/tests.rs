@@ -49,7 +49,7 @@ fn roce(addresses: &[&str], tuning: Tuning) -> Port {
 fn peer(lid: u16, address: &str, offer: Option<&str>) -> Terms {
     let queue =
         IbAddress { lid, gid: gid(address), queue_number: 0x1c, queue_type: QueueType::Connected, incarnation: 0 };
-    Terms { queue, reads_in: 2, mtu: Mtu::from_bytes(1024), offer: offer.map(gid) }
+    Terms { queue, reads_in: 2, mtu: Mtu::from_bytes(1024), offer: offer.map(gid), rails: false }
 }
 
 fn connect(port: &Port, peer: &Terms) -> [Transition; 2] {

@@ -66,6 +66,11 @@ impl Verbs {
         })
     }
 
+    /// For one of several rails. It has no cache, which would give two live regions one key.
+    pub(crate) fn for_rail(device: &Arc<Device>, inline_size: u32) -> std::result::Result<Self, OpenFailure> {
+        Self::new(device, inline_size, true).map(|it| Self { info: describe(device), ..it })
+    }
+
     /// What the cache holds counts against the locked-memory limit, so it is given back before anything fails for that.
     fn make<V>(&self, make: impl Fn() -> io::Result<V>) -> io::Result<V> {
         make().or_else(|error| self.cache.as_ref().map(Cache::clear).ok_or(error).and_then(|()| make()))
@@ -161,6 +166,7 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         unacknowledged: device.iwarp,
         keeps_freed_keys: false,
         fails_silently: device.is_software() && !device.iwarp,
+        sends_after_halt: false,
     }
 }
 

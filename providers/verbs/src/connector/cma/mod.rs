@@ -99,6 +99,7 @@ impl Ids {
         self.counters.count(DCNT_IA_CM_REQ_RX);
         let (peer, private_data) = (with_port(peer, 0).into(), event.private_data);
         reports.push(Report::Request {
+            offers_rails: false,
             link: LinkId(token),
             qualifier,
             service: Service::Connected,
@@ -157,10 +158,10 @@ impl Ids {
         match outcome {
             Ok(None) => drop(self.links.insert(token, link)),
             Ok(Some(_)) if matches!(link.state, State::Closing) => {}
-            Ok(Some(end)) => reports.push(explain_end(token, end, link)),
+            Ok(Some(end)) => reports.push(explain_end(token, end, link, false)),
             // The kernel has already seen the peer take its reply back.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) && matches!(link.state, State::Requested(_)) => {
-                reports.push(explain_end(token, End::Refused, link));
+                reports.push(explain_end(token, End::Refused, link, false));
             }
             Err(error) => reports.push(self.unreachable(token, &link, &error)),
         }
@@ -198,7 +199,7 @@ impl Ids {
                 (link.state, link.id) = (State::Resolving { tries: 1, call: call.clone() }, id);
                 self.resolve(token, link, reports);
             }
-            _ => reports.push(explain_end(token, End::Refused, link)),
+            _ => reports.push(explain_end(token, End::Refused, link, false)),
         }
     }
 

@@ -29,6 +29,13 @@ impl Provider for Cma {
     const NAME: &'static str = "CMA";
 
     fn open(params: &str, query_only: bool) -> Result<Opened<Verbs>, OpenFailure> {
+        if os::place::names_rails(params) {
+            let cause = format!(
+                "\"{params}\" names several rails, and cma takes one; use scm (libdaploscm.so.2) or ucm \
+                 (libdaploucm.so.2) with \"mlx5_0 1, mlx5_1 1\", or soft (libdaplsoft.so.2) with \"eth0, eth1\""
+            );
+            return Err(fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause));
+        }
         let attempts = LocalAddress::find(params)?.into_iter().map(|local| Self::open_at(local, query_only));
         let mut failures = Vec::new();
         let opened = attempts.filter_map(|attempt| attempt.map_err(|failure| failures.push(failure)).ok()).next();

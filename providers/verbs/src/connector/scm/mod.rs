@@ -39,7 +39,17 @@ impl Provider for Scm {
 
     fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
         let device = Device::from_params(params, DAT_INTERNAL_ERROR, query_only)?;
-        let (local, transport) = (LocalAddress::choose()?, Verbs::new(&device, INLINE_SIZE, query_only)?);
+        let (local, transport) = (LocalAddress::choose(None)?, Verbs::new(&device, INLINE_SIZE, query_only)?);
+        Ok(Opened { transport, connectors: Box::new(Self { local, device }) })
+    }
+}
+
+impl RailProvider for Scm {
+    /// On RoCE it connects over the rail's own interface, so that no other rail's failure reaches it.
+    fn open_rail(rail: &str, _: &str, _: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
+        let device = Device::from_params(rail, DAT_INTERNAL_ERROR, true)?;
+        let own = device.port().routable_gid().and_then(|entry| entry.gid.to_ipv4_mapped());
+        let (local, transport) = (LocalAddress::choose(own)?, Verbs::for_rail(&device, INLINE_SIZE)?);
         Ok(Opened { transport, connectors: Box::new(Self { local, device }) })
     }
 }
@@ -101,6 +111,10 @@ impl Link {
             dialled_at: Instant::now(),
             redial_at: None,
         }
+    }
+
+    fn is_spare(&self) -> bool {
+        Handshake::is_spare(&self.handshake)
     }
 }
 
@@ -181,7 +195,7 @@ impl Sockets {
         }
         self.counters.count(if refused { DCNT_IA_CM_ERR_REFUSED } else { DCNT_IA_CM_ERR_TIMEOUT });
         link.session.release();
-        reports.push(explain_end(id, if refused { End::Refused } else { End::Unanswered }, link));
+        reports.push(explain_end(id, if refused { End::Refused } else { End::Unanswered }, &link, link.is_spare()));
     }
 
     fn redial(&mut self, id: u64, link: &mut Link, reports: &mut Reports<Verbs>) {
@@ -211,7 +225,7 @@ impl Sockets {
                 link.session.release();
                 let time = settings::SCM_TIMEOUT_MS.value();
                 trace!(
-                    trace::ERROR,
+                    failure_bits(link.is_spare(), trace::ERROR),
                     "the host of {link} has not answered for {time} ms (DAPL_SCM_TIMEOUT_MS): it is down, or the link is"
                 );
                 reports.push(ended(id, Ending::Broken));
@@ -246,6 +260,7 @@ impl Sockets {
                     qualifier: link.qualifier,
                     service: handshake::service(&request.terms),
                     peer: link.peer_adapter,
+                    offers_rails: request.terms.rails,
                     private_data: request.private_data,
                 });
             }
@@ -263,7 +278,7 @@ impl Sockets {
                     End::Disconnected => DCNT_IA_CM_DREQ_RX,
                     _ => DCNT_IA_CM_ERR_RESET,
                 });
-                reports.push(explain_end(id, end, link));
+                reports.push(explain_end(id, end, &link, link.is_spare()));
             }
             Some(Action::Stranger(what)) => {
                 self.counters.count(DCNT_IA_CM_ERR_UNEXPECTED);
@@ -285,7 +300,7 @@ impl Sockets {
                 say(link, Session::confirm);
             }
             Err(why) => {
-                trace!(trace::ERROR, "{}: cannot connect to {link}: {why}", self.device);
+                trace!(failure_bits(link.is_spare(), trace::ERROR), "{}: cannot connect to {link}: {why}", self.device);
                 say(link, Session::release);
                 reports.push(ended(id, Ending::Unreachable));
             }
@@ -366,7 +381,7 @@ impl Connector<Verbs> for Sockets {
                     replied = true;
                 }
                 Err(why) => {
-                    trace!(trace::ERROR, "{}: cannot accept {link}: {why}", this.device);
+                    trace!(failure_bits(link.is_spare(), trace::ERROR), "{}: cannot accept {link}: {why}", this.device);
                     say(link, Session::release);
                 }
             }

@@ -23,20 +23,23 @@ pub struct LocalAddress {
 }
 
 impl LocalAddress {
-    pub fn choose() -> Result<Self, OpenFailure> {
+    /// It takes `preferred` unless the user has named an interface.
+    pub fn choose(preferred: Option<Ipv4Addr>) -> Result<Self, OpenFailure> {
         let table = Ipv4Table::read().map_err(|error| failed("list the network interfaces", &error))?;
         let wanted_interface = settings::SCM_NETDEV.text();
-        let (interface, address) = best_address(&table, wanted_interface.as_deref()).ok_or_else(|| {
-            let cause = match &wanted_interface {
-                Some(name) => {
-                    format!("DAPL_SCM_NETDEV is {name}, but no interface of that name is up with an IPv4 address")
-                }
-                None => {
-                    "scm connects over TCP, but no interface is up with an IPv4 address; add one, or use ucm".into()
-                }
-            };
-            fault(DAT_INVALID_ADDRESS, cause)
-        })?;
+        let own = table.addresses.iter().find(|it| wanted_interface.is_none() && Some(it.1) == preferred).cloned();
+        let (interface, address) =
+            own.or_else(|| best_address(&table, wanted_interface.as_deref())).ok_or_else(|| {
+                let cause = match &wanted_interface {
+                    Some(name) => {
+                        format!("DAPL_SCM_NETDEV is {name}, but no interface of that name is up with an IPv4 address")
+                    }
+                    None => {
+                        "scm connects over TCP, but no interface is up with an IPv4 address; add one, or use ucm".into()
+                    }
+                };
+                fault(DAT_INVALID_ADDRESS, cause)
+            })?;
         Ok(Self { address, interface, table })
     }
 

@@ -41,6 +41,13 @@ impl Provider for Ucm {
     }
 }
 
+impl RailProvider for Ucm {
+    fn open_rail(rail: &str, _: &str, _: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
+        let device = Device::from_params(rail, DAT_PROVIDER_NOT_FOUND, true)?;
+        Ok(Opened { transport: Verbs::for_rail(&device, INLINE_SIZE)?, connectors: Box::new(Self { device }) })
+    }
+}
+
 impl Connectors<Verbs> for Ucm {
     fn make(&mut self, opening: Opening) -> std::result::Result<Box<dyn Connector<Verbs>>, OpenFailure> {
         let (device, port) = (self.device.clone(), self.device.port());
@@ -97,6 +104,12 @@ struct Link {
     warned: bool,
 }
 
+impl Link {
+    fn is_spare(&self) -> bool {
+        Handshake::is_spare(&self.handshake)
+    }
+}
+
 impl std::fmt::Display for Link {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{} (qualifier {})", self.peer, self.qualifier)
@@ -137,6 +150,7 @@ impl Datagrams {
                         qualifier,
                         service: handshake::service(&request.terms),
                         peer: Address(peer.ia_address()),
+                        offers_rails: request.terms.rails,
                         private_data: request.private_data,
                     });
                 }
@@ -146,14 +160,14 @@ impl Datagrams {
                     if matches!(end, End::Unanswered | End::Lost) {
                         self.counters.count(DCNT_IA_CM_ERR_TIMEOUT);
                     }
-                    reports.extend(self.links.remove(&id).map(|link| explain_end(id.0, end, link)));
+                    reports.extend(self.links.remove(&id).map(|link| explain_end(id.0, end, &link, link.is_spare())));
                 }
                 Output::Silent { link, established: true } => reports.push(Report::Silent { link: LinkId(link.0) }),
                 Output::Silent { link, .. } => {
                     if let Some(link) = self.links.get_mut(&link).filter(|link| !link.warned) {
                         link.warned = true;
                         trace!(
-                            trace::WARN,
+                            failure_bits(link.is_spare(), trace::WARN),
                             "{link} is slow to connect: its process is stopped or gone, or the link is down; \
                              DAPL_UCM_RETRY says how long to go on trying"
                         );
@@ -233,7 +247,7 @@ impl Datagrams {
 
     fn give_up(&mut self, id: protocol::LinkId, why: &str, ending: Ending, now: Instant, reports: &mut Reports<Verbs>) {
         if let Some(link) = self.links.remove(&id) {
-            trace!(trace::ERROR, "{}: no connection with {link}: {why}", self.device);
+            trace!(failure_bits(link.is_spare(), trace::ERROR), "{}: no connection with {link}: {why}", self.device);
         }
         self.manager.release(id, now);
         reports.push(ended(id.0, ending));
@@ -280,9 +294,10 @@ impl Connector<Verbs> for Datagrams {
             );
             return Err(BAD_ADDRESS);
         };
-        let (port, handshake) = (self.device.port(), Handshake::new(local));
+        let (bits, port) = (failure_bits(local.is_spare, trace::ERROR), self.device.port());
+        let handshake = Handshake::new(local);
         let Some(path) = port.path(peer.lid, peer.gid) else {
-            trace!(trace::ERROR, "{}: cannot connect to {peer}: {}", self.device, handshake::no_path(peer.gid));
+            trace!(bits, "{}: cannot connect to {peer}: {}", self.device, handshake::no_path(peer.gid));
             return Err(Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE));
         };
         let route = self.mailbox.reach(Station::at(&peer));

@@ -1,4 +1,4 @@
-//! Memory keys. Each is 32 random bits, and is checked at the moment of every access.
+//! Memory keys. Each is 32 random bits unless it is given, and is checked at the moment of every access.
 
 use std::collections::{HashMap, TryReserveError};
 use std::hash::{BuildHasherDefault, Hasher};
@@ -6,13 +6,29 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
-use dapl_core::transport::{Access, Segment};
+use dapl_core::Error;
+use dapl_core::transport::{Access, Keys, MAX_RAILS, Segment};
 use dapl_os::{Backoff, Guard, Lock, Mappings, Protection, Source, Span, Target};
+use dat_api::trace;
 use siphasher::sip::SipHasher13;
 
 const REVOKED: u32 = 1 << 31;
 
+/// Each request has this much room for a copy at most, whatever `DAPL_MAX_INLINE` says.
+pub const MOST_INLINE: usize = 1024;
+
+/// The memory of an inline request. The core has kept it off the first page, and no key is checked, as on a device.
+///
+/// # Safety
+/// The segment is of a post that is in progress, during which the consumer vouches for it.
+#[inline(always)]
+pub unsafe fn inline_source<'a>(segment: &Segment) -> Source<'a> {
+    // SAFETY: the caller's promise.
+    unsafe { Source::new(segment.virtual_address as *mut u8, segment.segment_length as usize) }
+}
+
 /// What a key allows.
+#[derive(Clone)]
 pub struct Grant {
     pub range: Range<u64>,
     pub access: Access,
@@ -23,6 +39,34 @@ pub struct Grant {
     pub is_window: bool,
     /// The one queue pair that may use it from outside.
     pub only_for: Option<u32>,
+    /// The same memory's keys on each rail, in an adapter that has several.
+    pub rail_keys: [Keys; MAX_RAILS],
+}
+
+impl Grant {
+    pub fn region(domain: u32, range: Range<u64>, access: Access) -> Self {
+        let rail_keys = Default::default();
+        Self { range, access, is_read_only: false, domain, is_window: false, only_for: None, rail_keys }
+    }
+
+    pub fn window(domain: u32, range: Range<u64>, mut access: Access, only_for: Option<u32>) -> Self {
+        // A read may land where the peer could write.
+        if access.contains(Access::REMOTE_WRITE) {
+            access |= Access::LOCAL_WRITE;
+        }
+        Self { is_window: true, only_for, ..Self::region(domain, range, access) }
+    }
+
+    /// The same, if all of its range is mapped, and as that is.
+    pub fn checked(self, mappings: &Mappings) -> dapl_core::Result<Self> {
+        let protection = mappings.protection(self.range.clone());
+        if protection == Protection::None {
+            let (address, length) = (self.range.start, self.range.end - self.range.start);
+            trace!(trace::ERROR, "cannot register {length} bytes at {address:#x}: not all of it is readable memory");
+            return Err(Error::argument(3));
+        }
+        Ok(Self { is_read_only: protection == Protection::Read, ..self })
+    }
 }
 
 struct Region {
@@ -111,16 +155,34 @@ impl KeyTable {
     /// # Safety
     /// The range stays mapped, and writable unless the grant says that it is not, until the registration is dropped.
     pub unsafe fn register(self: &Arc<Self>, grant: Grant) -> Result<Registration, TryReserveError> {
-        let region =
-            Arc::new(Region { is_writable: (!grant.is_read_only).into(), grant, users: 0.into(), exposed: 0.into() });
         loop {
             let key = self.secret.hash(&self.count.fetch_add(1, Relaxed).to_ne_bytes()) as u32;
-            let mut regions = with_room(&self.regions)?;
-            if key != 0 && !regions.contains_key(&key) {
-                regions.insert(key, region.clone());
-                return Ok(Registration { key, region, table: self.clone() });
+            // SAFETY: the caller's promise.
+            if key != 0
+                && let Some(registration) = unsafe { self.register_as(key, grant.clone()) }?
+            {
+                return Ok(registration);
             }
         }
+    }
+
+    /// Gives nothing if the key is taken.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn register_as(
+        self: &Arc<Self>,
+        key: u32,
+        grant: Grant,
+    ) -> Result<Option<Registration>, TryReserveError> {
+        let region =
+            Arc::new(Region { is_writable: (!grant.is_read_only).into(), grant, users: 0.into(), exposed: 0.into() });
+        let mut regions = with_room(&self.regions)?;
+        if regions.contains_key(&key) {
+            return Ok(None);
+        }
+        regions.insert(key, region.clone());
+        Ok(Some(Registration { key, region, table: self.clone() }))
     }
 }
 
@@ -237,6 +299,10 @@ impl KeyCache {
         piece.segment_length == 0 || self.permitted(piece, access).is_some()
     }
 
+    pub fn rail_keys(&mut self, piece: Segment, access: Access) -> Option<[Keys; MAX_RAILS]> {
+        self.permitted(piece, access).map(|region| region.grant.rail_keys)
+    }
+
     /// Runs `use_it` on the memory if the key allows it. That must not free anything: see [`Registration`].
     #[inline(always)]
     pub fn read<R>(&mut self, piece: Segment, access: Access, use_it: impl FnOnce(Source) -> R) -> Option<R> {
@@ -341,12 +407,9 @@ mod tests {
 
     fn register(table: &Arc<KeyTable>, domain: u32, only_for: Option<u32>) -> Registration {
         let grant = Grant {
-            range: 5000..6000,
-            access: Access::REMOTE_WRITE,
-            is_read_only: false,
-            domain,
             is_window: only_for.is_some(),
             only_for,
+            ..Grant::region(domain, 5000..6000, Access::REMOTE_WRITE)
         };
         // SAFETY: these tests only ask what is allowed.
         unsafe { table.register(grant) }.unwrap()
@@ -391,8 +454,7 @@ mod tests {
         let (table, mut variable) = (Arc::<KeyTable>::default(), 0u64);
         let mut cache = KeyCache::new(table.clone(), 1, 7);
         let allowed = [&raw const CONSTANT as u64, &raw mut variable as u64].map(|start| {
-            let (range, access) = (start..start + 8, Access::all());
-            let grant = Grant { range, access, is_read_only: true, domain: 1, is_window: false, only_for: None };
+            let grant = Grant { is_read_only: true, ..Grant::region(1, start..start + 8, Access::all()) };
             // SAFETY: the test only asks what is allowed.
             let region = unsafe { table.register(grant) }.unwrap();
             [Access::REMOTE_READ, Access::LOCAL_WRITE].map(|access| cache.allows(piece(region.key, start, 8), access))

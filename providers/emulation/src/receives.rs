@@ -44,6 +44,10 @@ impl ReceiveQueue {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.receives.is_empty()
+    }
+
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.receives.len()
@@ -119,7 +123,7 @@ impl SharedQueue {
         state.queue.push(id, segments);
         self.length.store(state.queue.len(), Relaxed);
         // A busy member may take it first. The starved one then joins the list again, and waits for the next.
-        while state.queue.len() > 0
+        while !state.queue.is_empty()
             && let Some(starved) = state.starved.pop_front()
         {
             drop(state);

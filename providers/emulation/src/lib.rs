@@ -1,0 +1,6 @@
+//! What a transport needs when the processor does a device's work: memory keys, and queues of receives and completions.
+
+pub mod completions;
+pub mod keys;
+pub mod notices;
+pub mod receives;

@@ -1,0 +1,211 @@
+//! The rails' own connectors, and whose each of their links is.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dapl_core::connector::*;
+use dapl_core::transport::{Service, Transport};
+use dapl_core::{Address, Result};
+use dapl_os::{Ready, Watcher};
+use dat_api::*;
+
+use crate::engine::Engine;
+use crate::fabric::{Fabric, PerRail, each};
+
+/// Where lanes are taken. As TCP ports these lie below those of outgoing connections.
+const LANE_QUALIFIERS: Range<u16> = 20_000..30_000;
+/// A call that takes this long has waited for a RoCE neighbour that is gone. The rail then rests for ten times as long.
+const SLOW_CALL: Duration = Duration::from_millis(500);
+
+struct Port<T: Transport> {
+    connector: Box<dyn Connector<T>>,
+    address: Address,
+    lane_qualifier: Option<u16>,
+    rests_until: Option<Instant>,
+    /// Connections that are without this rail, and whose user has been told.
+    missing: u32,
+}
+
+pub struct Hub<T: Transport> {
+    ports: PerRail<Port<T>>,
+    owners: BTreeMap<(usize, LinkId), LinkId>,
+    /// What the rails have reported, and nobody has acted on yet.
+    pub inbox: VecDeque<(usize, Report<T>)>,
+    pub engine: Arc<Engine<T>>,
+}
+
+impl<T: Transport> Hub<T> {
+    pub fn new(connectors: PerRail<Box<dyn Connector<T>>>, engine: Arc<Engine<T>>) -> Self {
+        let port = |connector: Box<dyn Connector<T>>| {
+            let address = connector.info().address;
+            Port { connector, address, lane_qualifier: None, rests_until: None, missing: 0 }
+        };
+        Self { ports: connectors.map(|it| it.map(port)), owners: BTreeMap::new(), inbox: VecDeque::new(), engine }
+    }
+
+    pub fn fabric(&self) -> &Fabric<T> {
+        &self.engine.fabric
+    }
+
+    fn port(&mut self, rail: usize) -> &mut Port<T> {
+        self.ports[rail].as_mut().expect("only a rail that opened is used")
+    }
+
+    pub fn has(&self, rail: usize) -> bool {
+        self.ports[rail].is_some()
+    }
+
+    pub fn home_info(&mut self) -> ConnectorInfo {
+        self.port(self.fabric().home).connector.info()
+    }
+
+    pub fn addresses(&self) -> PerRail<Address> {
+        self.ports.each_ref().map(|port| port.as_ref().map(|port| port.address))
+    }
+
+    pub fn places(&self) -> PerRail<(Address, u16)> {
+        self.ports.each_ref().map(|port| port.as_ref().and_then(|port| Some((port.address, port.lane_qualifier?))))
+    }
+
+    pub fn takes_lanes_at(&self, rail: usize, qualifier: u64) -> bool {
+        self.places()[rail].is_some_and(|(_, own)| u64::from(own) == qualifier)
+    }
+
+    /// The home rail first, and of the rails that share an address only one.
+    fn listening_rails(&self) -> Vec<usize> {
+        let (addresses, mut rails) = (self.addresses(), vec![self.fabric().home]);
+        for (rail, _) in each(&addresses) {
+            if rails.iter().all(|other| addresses[*other] != addresses[rail]) {
+                rails.push(rail);
+            }
+        }
+        rails
+    }
+
+    pub fn listen(&mut self, qualifier: u64) -> Result<()> {
+        let rails = self.listening_rails();
+        for (count, rail) in rails.iter().enumerate() {
+            if let Err(error) = self.port(*rail).connector.listen(qualifier) {
+                rails[..count].iter().for_each(|rail| self.port(*rail).connector.unlisten(qualifier));
+                return Err(error);
+            }
+        }
+        self.listen_for_lanes().inspect_err(|_| self.unlisten(qualifier))
+    }
+
+    /// From the first service point on, since a connection may need a new lane at any time.
+    fn listen_for_lanes(&mut self) -> Result<()> {
+        for port in self.ports.iter_mut().flatten().filter(|port| port.lane_qualifier.is_none()) {
+            let (start, count) = (dapl_os::random().map_or(0, u16::from_ne_bytes), LANE_QUALIFIERS.len());
+            let candidates = LANE_QUALIFIERS.cycle().skip(usize::from(start) % count).take(count);
+            let mut outcomes = candidates.map(|it| port.connector.listen(it.into()).map(|()| it));
+            let outcome = outcomes.find(|it| !it.is_err_and(|error| error.is(DAT_CONN_QUAL_IN_USE)));
+            port.lane_qualifier = Some(outcome.unwrap_or(Err(dapl_core::Error::resources(DAT_RESOURCE_DEVICE)))?);
+        }
+        Ok(())
+    }
+
+    pub fn unlisten(&mut self, qualifier: u64) {
+        self.listening_rails().into_iter().for_each(|rail| self.port(rail).connector.unlisten(qualifier));
+    }
+
+    fn call<R>(&mut self, rail: usize, call: impl FnOnce(&mut dyn Connector<T>, &mut Reports<T>) -> R) -> R {
+        let (began, mut reports, port) = (Instant::now(), Vec::new(), self.port(rail));
+        let outcome = call(&mut *port.connector, &mut reports);
+        let has_failed = reports.iter().any(|report| matches!(report, Report::Ended { .. }));
+        if has_failed && began.elapsed() > SLOW_CALL {
+            port.rests_until = Some(began + 10 * began.elapsed());
+        }
+        self.inbox.extend(reports.into_iter().map(|report| (rail, report)));
+        outcome
+    }
+
+    pub fn rests(&self, rail: usize) -> bool {
+        self.ports[rail].as_ref().and_then(|port| port.rests_until).is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn connect(
+        &mut self,
+        (session, rail): (LinkId, usize),
+        local: LocalEnd<T>,
+        (peer, qualifier): (&Address, u64),
+        private_data: &[u8],
+    ) -> Result<LinkId> {
+        let link = self.call(rail, |it, reports| it.connect(local, peer, qualifier, private_data, reports))?;
+        self.adopt(session, rail, link);
+        Ok(link)
+    }
+
+    pub fn adopt(&mut self, session: LinkId, rail: usize, link: LinkId) {
+        self.owners.insert((rail, link), session);
+    }
+
+    pub fn owner(&self, rail: usize, link: LinkId) -> Option<LinkId> {
+        self.owners.get(&(rail, link)).copied()
+    }
+
+    pub fn accept(&mut self, rail: usize, link: LinkId, local: LocalEnd<T>, private_data: &[u8]) {
+        self.call(rail, |it, reports| it.accept(link, local, private_data, reports));
+    }
+
+    pub fn reject(&mut self, rail: usize, link: LinkId, by: Rejection, private_data: &[u8]) {
+        self.forget(rail, link);
+        self.port(rail).connector.reject(link, by, private_data);
+    }
+
+    pub fn release(&mut self, rail: usize, link: LinkId) {
+        if self.forget(rail, link) {
+            self.port(rail).connector.release(link);
+        }
+    }
+
+    /// For a link that its rail is done with. Returns whether it was known.
+    pub fn forget(&mut self, rail: usize, link: LinkId) -> bool {
+        self.owners.remove(&(rail, link)).is_some()
+    }
+
+    pub fn service(&mut self, ready: &[Ready], now: Instant) {
+        for (rail, _) in each(&self.addresses()) {
+            let own: Vec<Ready> = Watcher::of_part(ready, rail).collect();
+            if !own.is_empty() || self.port(rail).connector.deadline().is_some_and(|due| due <= now) {
+                self.call(rail, |it, reports| it.service(&own, now, reports));
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.ports.iter().flatten().filter_map(|port| port.connector.deadline()).min()
+    }
+
+    pub fn is_missed(&self, rail: usize) -> bool {
+        self.ports[rail].as_ref().is_some_and(|port| port.missing > 0)
+    }
+
+    /// Only the first connection to miss a rail says so.
+    pub fn miss(&mut self, rail: usize, peer: &Address) {
+        self.port(rail).missing += 1;
+        if self.port(rail).missing == 1 {
+            let name = &self.fabric().names[rail];
+            trace!(
+                trace::WARN,
+                "rail {name} is lost on the way to {peer}, and the others carry its traffic; check its link"
+            );
+        }
+    }
+
+    /// A connection has the rail again, or has ended. Only the last to regain it says so.
+    pub fn stop_missing(&mut self, rail: usize, is_regained: bool) {
+        self.port(rail).missing -= 1;
+        if self.port(rail).missing == 0 && is_regained {
+            trace!(trace::WARN, "rail {} is regained", self.fabric().names[rail]);
+        }
+    }
+}
+
+/// For a link of our own.
+pub fn local_end<T: Transport>(pair: &Arc<T::QueuePair>, [max_reads_in, max_reads_out]: [u32; 2]) -> LocalEnd<T> {
+    let (queue_pair, service) = (pair.clone(), Service::Connected);
+    LocalEnd { queue_pair, service, max_reads_in, max_reads_out, offers_rails: false, is_spare: true }
+}

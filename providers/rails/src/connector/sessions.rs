@@ -1,0 +1,373 @@
+//! The core's links, each of which has one or several of the rails' links.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use dapl_core::connector::*;
+use dapl_core::transport::{Service, Transport};
+use dapl_core::{Address, Error, Result};
+use dapl_os::Ready;
+use dat_api::trace;
+
+use super::bundle::{self, Bundle};
+use super::call::{self, Call};
+use super::hub::Hub;
+use super::message::{Directory, Join, mark};
+use crate::device::Device;
+use crate::engine::Engine;
+use crate::fabric::{PerRail, each};
+
+/// Requests that have their directory and have yet to bring a lane. The oldest makes room.
+const MAX_TICKETS: usize = 16_384;
+
+enum Session<T: Transport> {
+    /// With the home rail's link.
+    Plain(LinkId),
+    Call(Box<Call<T>>),
+    Bundle(Box<Bundle<T>>),
+}
+
+struct Offer {
+    qualifier: u64,
+    peer: Address,
+    private_data: Vec<u8>,
+}
+
+/// The ways to a session other than by a rail's link.
+#[derive(Default)]
+struct Index {
+    by_ticket: BTreeMap<u64, LinkId>,
+    by_channel: BTreeMap<u32, LinkId>,
+    timers: BTreeSet<(Instant, LinkId)>,
+}
+
+pub struct RailsConnector<T: Transport> {
+    sessions: BTreeMap<LinkId, Session<T>>,
+    index: Index,
+    offers: BTreeMap<u64, Offer>,
+    tickets: VecDeque<u64>,
+    last_id: u64,
+    info: ConnectorInfo,
+    /// A deadline that has always passed.
+    began: Instant,
+    hub: Hub<T>,
+}
+
+type Out<T> = Reports<Device<T>>;
+
+fn ended<T: Transport>(link: LinkId, ending: Ending, private_data: Vec<u8>) -> Report<Device<T>> {
+    Report::Ended { link, ending, private_data }
+}
+
+impl<T: Transport> Session<T> {
+    fn deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Plain(_) => None,
+            Self::Call(call) => call.due,
+            Self::Bundle(bundle) => bundle.deadline(),
+        }
+    }
+
+    fn release(&mut self, hub: &mut Hub<T>) {
+        match self {
+            Self::Plain(link) => hub.release(hub.fabric().home, *link),
+            Self::Call(call) => call.release(hub),
+            Self::Bundle(bundle) => bundle.release(hub),
+        }
+    }
+}
+
+impl<T: Transport> RailsConnector<T> {
+    /// The error says what is wrong with the entry.
+    pub fn new(
+        connectors: PerRail<Box<dyn Connector<T>>>,
+        engine: Arc<Engine<T>>,
+    ) -> std::result::Result<Self, String> {
+        let mut hub = Hub::new(connectors, engine);
+        let (home, addresses, count) = (hub.home_info(), hub.addresses(), hub.fabric().names.len());
+        if each(&addresses).any(|(_, it)| it.family() != home.address.family()) {
+            return Err("some of its rails have IPv4 addresses, and some only IPv6; give them all the same kind".into());
+        }
+        let most = (1..=count).take_while(|it| Directory::length(*it, &home.address) <= home.max_reject_data).count();
+        if most < count {
+            return Err(format!("it names {count} rails, and this provider's limit is {most}; scm takes more"));
+        }
+        let info = ConnectorInfo { address: mark(&addresses, hub.fabric().home), ..home };
+        let (sessions, index, offers, tickets) = Default::default();
+        Ok(Self { sessions, index, offers, tickets, last_id: 0, info, began: Instant::now(), hub })
+    }
+
+    fn new_id(&mut self) -> LinkId {
+        self.last_id += 1;
+        LinkId(self.last_id)
+    }
+
+    fn put(&mut self, id: LinkId, session: Session<T>) {
+        self.index.timers.extend(session.deadline().map(|due| (due, id)));
+        if let Session::Bundle(bundle) = &session {
+            self.index.by_ticket.extend(bundle.takes_lanes().then_some((bundle.ticket, id)));
+            self.index.by_channel.extend(bundle.channel().map(|channel| (channel.number, id)));
+        }
+        self.sessions.insert(id, session);
+    }
+
+    fn take(&mut self, id: LinkId) -> Option<Session<T>> {
+        let session = self.sessions.remove(&id)?;
+        session.deadline().inspect(|due| _ = self.index.timers.remove(&(*due, id)));
+        if let Session::Bundle(bundle) = &session {
+            bundle.takes_lanes().then(|| self.index.by_ticket.remove(&bundle.ticket));
+            bundle.channel().inspect(|channel| _ = self.index.by_channel.remove(&channel.number));
+        }
+        Some(session)
+    }
+
+    fn after_call(&mut self, id: LinkId, mut call: Box<Call<T>>, outcome: call::Outcome, out: &mut Out<T>) {
+        if !matches!(outcome, call::Outcome::Pending) {
+            call.release(&mut self.hub);
+        }
+        match outcome {
+            call::Outcome::Pending => self.put(id, Session::Call(call)),
+            call::Outcome::Plain(link, private_data) => {
+                self.put(id, Session::Plain(link));
+                out.push(Report::Established { link: id, private_data });
+            }
+            call::Outcome::Rails(directory) => {
+                match Bundle::dial(id, call.peer, directory, call.channel, &mut self.hub) {
+                    Ok(bundle) => self.after_bundle(id, Box::new(bundle), None, out),
+                    Err(_) => out.push(ended(id, Ending::Broken, Vec::new())),
+                }
+            }
+            call::Outcome::Ended(ending, private_data) => out.push(ended(id, ending, private_data)),
+        }
+    }
+
+    fn after_bundle(
+        &mut self,
+        id: LinkId,
+        mut bundle: Box<Bundle<T>>,
+        mut first: Option<bundle::Outcome>,
+        out: &mut Out<T>,
+    ) {
+        while let Some(outcome) = first.take().or_else(|| bundle.review(&mut self.hub)) {
+            match outcome {
+                bundle::Outcome::Established(private_data) => out.push(Report::Established { link: id, private_data }),
+                bundle::Outcome::Ended(ending, private_data) => {
+                    bundle.release(&mut self.hub);
+                    return out.push(ended(id, ending, private_data));
+                }
+            }
+        }
+        self.put(id, Session::Bundle(bundle));
+    }
+
+    /// Its time has come, or its channel has news.
+    fn revisit(&mut self, id: LinkId, out: &mut Out<T>) {
+        match self.take(id) {
+            Some(Session::Call(mut call)) => {
+                let outcome = call.expire(&mut self.hub);
+                self.after_call(id, call, outcome, out);
+            }
+            Some(Session::Bundle(bundle)) => self.after_bundle(id, bundle, None, out),
+            other => other.into_iter().for_each(|session| self.put(id, session)),
+        }
+    }
+
+    /// Acts on all that the rails have reported.
+    fn settle(&mut self, out: &mut Out<T>) {
+        while let Some((rail, report)) = self.hub.inbox.pop_front() {
+            let (link, is_gone) = match report {
+                Report::Request { link, qualifier, service, peer, offers_rails, private_data } => {
+                    let offer = Offer { qualifier, peer, private_data };
+                    match offers_rails && service == Service::Connected {
+                        _ if self.hub.takes_lanes_at(rail, qualifier) => {
+                            self.hear_join(rail, link, &offer.private_data, out)
+                        }
+                        true => self.hear_offer(rail, link, offer),
+                        false => self.hear_plain(rail, link, service, offer, out),
+                    }
+                    continue;
+                }
+                Report::Established { link, .. } | Report::Silent { link } => (link, false),
+                Report::Resolved { link, .. } | Report::Ended { link, .. } => (link, true),
+            };
+            let Some(id) = self.hub.owner(rail, link) else { continue };
+            is_gone.then(|| self.hub.forget(rail, link));
+            match self.take(id) {
+                Some(Session::Call(mut call)) => {
+                    let outcome = call.hear(rail, report, &mut self.hub);
+                    self.after_call(id, call, outcome, out);
+                }
+                Some(Session::Bundle(mut bundle)) => {
+                    let outcome = bundle.hear(rail, report, &mut self.hub);
+                    self.after_bundle(id, bundle, outcome, out);
+                }
+                plain => {
+                    plain.filter(|_| !is_gone).into_iter().for_each(|session| self.put(id, session));
+                    out.extend(pass_on(id, report));
+                }
+            }
+        }
+    }
+
+    fn hear_plain(&mut self, rail: usize, link: LinkId, service: Service, offer: Offer, out: &mut Out<T>) {
+        let (Offer { qualifier, peer, private_data }, fabric) = (offer, self.hub.fabric());
+        if rail != fabric.home {
+            let (called, home) = (&fabric.names[rail], &fabric.names[fabric.home]);
+            trace!(
+                trace::WARN,
+                "{peer} called on rail {called} with a single rail of its own; such a peer must call {home}, at {}",
+                self.info.address
+            );
+            return self.hub.reject(rail, link, Rejection::Provider, &[]);
+        }
+        let id = self.new_id();
+        self.hub.adopt(id, rail, link);
+        self.put(id, Session::Plain(link));
+        out.push(Report::Request { link: id, qualifier, service, peer, offers_rails: false, private_data });
+    }
+
+    fn hear_offer(&mut self, rail: usize, link: LinkId, offer: Offer) {
+        let Ok(ticket) = dapl_os::random().map(u64::from_ne_bytes) else {
+            return self.hub.reject(rail, link, Rejection::Provider, &[]);
+        };
+        while let Some(old) = self.tickets.front().copied()
+            && (self.tickets.len() == MAX_TICKETS || !self.offers.contains_key(&old))
+        {
+            self.offers.remove(&old);
+            self.tickets.pop_front();
+        }
+        self.tickets.push_back(ticket);
+        self.offers.insert(ticket, offer);
+        let directory =
+            Directory { ticket, places: self.hub.places() }.encode(self.hub.fabric().names.len(), &self.info.address);
+        self.hub.reject(rail, link, Rejection::Consumer, &directory);
+    }
+
+    /// The consumer hears of a request when its first lane comes.
+    fn hear_join(&mut self, rail: usize, link: LinkId, private_data: &[u8], out: &mut Out<T>) {
+        let join = Join::decode(private_data).filter(|join| usize::from(join.rail) == rail);
+        let found = join.and_then(|join| match self.offers.remove(&join.ticket.get()) {
+            Some(Offer { qualifier, peer, private_data }) => {
+                let (id, service) = (self.new_id(), Service::Connected);
+                out.push(Report::Request { link: id, qualifier, service, peer, offers_rails: true, private_data });
+                Some((id, Session::Bundle(Box::new(Bundle::answer(id, peer, &join, &self.hub))), join))
+            }
+            None => {
+                self.index.by_ticket.get(&join.ticket.get()).copied().and_then(|id| Some((id, self.take(id)?, join)))
+            }
+        });
+        let Some((id, Session::Bundle(mut bundle), join)) = found else {
+            return self.hub.reject(rail, link, Rejection::Provider, &[]);
+        };
+        bundle.admit(rail, link, &join, &mut self.hub);
+        self.after_bundle(id, bundle, None, out);
+    }
+
+    /// The core's end, on the home rail's own queue pair.
+    fn plain_end(&self, local: &LocalEnd<Device<T>>) -> Result<LocalEnd<T>> {
+        let channel = &local.queue_pair.channel;
+        if local.service == Service::Connected {
+            let part =
+                self.hub.engine.make_part(channel, self.hub.fabric().home, channel.shape, channel.status.clone())?;
+            channel.become_plain(part)?;
+        }
+        let LocalEnd { service, max_reads_in, max_reads_out, .. } = *local;
+        let queue_pair = channel.plain_pair().ok_or(Error::NOT_SUPPORTED)?;
+        Ok(LocalEnd { queue_pair, service, max_reads_in, max_reads_out, offers_rails: false, is_spare: false })
+    }
+}
+
+fn pass_on<T: Transport>(link: LinkId, report: Report<T>) -> Option<Report<Device<T>>> {
+    Some(match report {
+        Report::Request { .. } => return None,
+        Report::Established { private_data, .. } => Report::Established { link, private_data },
+        Report::Resolved { route, queue_number, peer, private_data, .. } => {
+            Report::Resolved { link, route, queue_number, peer, private_data }
+        }
+        Report::Silent { .. } => Report::Silent { link },
+        Report::Ended { ending, private_data, .. } => ended(link, ending, private_data),
+    })
+}
+
+impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
+    fn info(&self) -> ConnectorInfo {
+        self.info
+    }
+
+    fn listen(&mut self, qualifier: u64) -> Result<()> {
+        self.hub.listen(qualifier)
+    }
+
+    fn unlisten(&mut self, qualifier: u64) {
+        self.hub.unlisten(qualifier);
+    }
+
+    fn connect(
+        &mut self,
+        local: LocalEnd<Device<T>>,
+        peer: &Address,
+        qualifier: u64,
+        private_data: &[u8],
+        reports: &mut Out<T>,
+    ) -> Result<LinkId> {
+        let (id, home) = (self.new_id(), self.hub.fabric().home);
+        let session = if local.service == Service::Datagram {
+            Session::Plain(self.hub.connect((id, home), self.plain_end(&local)?, (peer, qualifier), private_data)?)
+        } else {
+            let end = (local.queue_pair.channel.clone(), [local.max_reads_in, local.max_reads_out]);
+            Session::Call(Box::new(Call::start(id, end, (*peer, qualifier), private_data, &mut self.hub)?))
+        };
+        self.put(id, session);
+        self.settle(reports);
+        Ok(id)
+    }
+
+    fn accept(&mut self, id: LinkId, local: LocalEnd<Device<T>>, private_data: &[u8], reports: &mut Out<T>) {
+        let (mut session, channel) = (self.take(id), local.queue_pair.channel.clone());
+        let accepted = match &mut session {
+            Some(Session::Plain(link)) => {
+                self.plain_end(&local).map(|local| self.hub.accept(self.hub.fabric().home, *link, local, private_data))
+            }
+            Some(Session::Bundle(bundle)) => bundle.accept(channel, private_data, &mut self.hub),
+            _ => Err(Error::NOT_SUPPORTED),
+        };
+        session.into_iter().for_each(|session| self.put(id, session));
+        if accepted.is_ok() {
+            self.revisit(id, reports);
+        } else {
+            self.reject(id, Rejection::Provider, &[]);
+            reports.push(ended(id, Ending::AcceptFailed, Vec::new()));
+        }
+        self.settle(reports);
+    }
+
+    fn reject(&mut self, id: LinkId, by: Rejection, private_data: &[u8]) {
+        match self.take(id) {
+            Some(Session::Plain(link)) => self.hub.reject(self.hub.fabric().home, link, by, private_data),
+            Some(Session::Bundle(mut bundle)) => bundle.reject(by, private_data, &mut self.hub),
+            _ => {}
+        }
+    }
+
+    fn release(&mut self, id: LinkId) {
+        self.take(id).iter_mut().for_each(|session| session.release(&mut self.hub));
+    }
+
+    fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Out<T>) {
+        self.hub.service(ready, now);
+        self.settle(reports);
+        for channel in self.hub.fabric().take_news() {
+            self.index.by_channel.get(&channel).copied().into_iter().for_each(|id| self.revisit(id, reports));
+        }
+        while let Some(&(_, id)) = self.index.timers.first().filter(|(due, _)| *due <= now) {
+            self.revisit(id, reports);
+        }
+        self.settle(reports);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let news = self.hub.fabric().has_news().then_some(self.began);
+        news.into_iter().chain(self.index.timers.first().map(|timer| timer.0)).chain(self.hub.deadline()).min()
+    }
+}
