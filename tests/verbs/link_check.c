@@ -1,10 +1,11 @@
 /* One of two processes that trade checked data while a test script spoils the link between them.
  *
- *   link_check ENTRY FILE active|passive ROUNDS|stream|idle
+ *   link_check ENTRY FILE active|passive ROUNDS|stream|idle|replay
  *
  * The two find each other through FILE.*, and each makes FILE.ROLE.running once it is connected. With a number they
  * trade that many rounds. With `stream` they trade until the connection breaks, and with `idle` they only wait for that;
  * the active side's port must be the one that went down.
+ * With `replay` the active side waits for FILE.cut, posts a read and an empty write, and makes FILE.active.posted.
  * A wrong byte fails, and so does an operation that does not complete exactly once. */
 #include "side.h"
 
@@ -106,13 +107,26 @@ static void trade(unsigned round)
 			post_write(0, 0);
 }
 
+static void read_then_write_nothing(const char *file)
+{
+	DAT_LMR_TRIPLET sink = segment(&side, 0, NOTE);
+	while (access(path(file, "cut", ""), F_OK))
+		usleep(100000);
+	OK(dat_ep_post_rdma_read(side.ep, 1, &sink, cookie(REQUEST), &peer.memory, 0));
+	post_write(0, 0);
+	publish(path(file, "active", ".posted"));
+	while (outstanding[REQUEST] && take_completion(WAIT_US))
+		;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc != 5)
-		FAIL("usage: link_check ENTRY FILE active|passive ROUNDS|stream|idle");
+		FAIL("usage: link_check ENTRY FILE active|passive ROUNDS|stream|idle|replay");
 	const char *file = argv[2], *role = argv[3];
 	int active = !strcmp(role, "active");
-	unsigned wanted = atoi(argv[4]), rounds = strcmp(argv[4], "stream") ? wanted : -1u;
+	int replays = !strcmp(argv[4], "replay");
+	unsigned wanted = replays ? 1 : atoi(argv[4]), rounds = strcmp(argv[4], "stream") ? wanted : -1u;
 	DAT_EVENT event;
 	DAT_COUNT more;
 
@@ -131,6 +145,8 @@ int main(int argc, char **argv)
 		/* Several streams share one emulated processor with those that are still connecting. */
 		usleep(wanted ? 0 : QUIET_US);
 	}
+	if (replays && active)
+		read_then_write_nothing(file);
 	if (wanted) {
 		if (failures)
 			FAIL("the connection broke after %u rounds", received);

@@ -268,6 +268,10 @@ impl Device {
         self.iwarp || self.attributes.vendor_id == INTEL
     }
 
+    pub fn is_soft_roce(&self) -> bool {
+        !self.iwarp && self.is_software()
+    }
+
     pub fn is_soft_iwarp(&self) -> bool {
         self.iwarp && self.is_software()
     }

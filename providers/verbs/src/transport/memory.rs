@@ -70,7 +70,7 @@ fn access_flags(access: Access) -> ibv_access_flags {
 pub(super) fn has_tied_windows(device: &Arc<Device>) -> bool {
     let attributes = &device.attributes;
     let announced = attributes.max_mw > 0 && attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0;
-    announced && (device.is_software() && !device.iwarp || Domain::new(device).is_ok_and(|it| it.window().is_ok()))
+    announced && (device.is_soft_roce() || Domain::new(device).is_ok_and(|it| it.window().is_ok()))
 }
 
 impl Domain {

@@ -165,7 +165,7 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         read_needs_remote_write: device.iwarp,
         unacknowledged: device.iwarp,
         keeps_freed_keys: false,
-        fails_silently: device.is_software() && !device.iwarp,
+        fails_silently: device.is_soft_roce(),
         sends_after_halt: false,
     }
 }

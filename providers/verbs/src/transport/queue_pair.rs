@@ -222,6 +222,10 @@ impl QueuePair {
         unsafe {
             let kept = list.keep(segments_of(work));
             ((*work).sg_list, (*work).num_sge) = (kept.as_mut_ptr(), kept.len() as c_int);
+            // Once Soft-RoCE has taken an empty write or read, it refuses to answer an earlier read again.
+            if kept.is_empty() && self.domain.device.is_soft_roce() {
+                (*work).send_flags |= IBV_SEND_FENCE;
+            }
         }
         post(&self.raw, self.post_send, work)
     }
