@@ -1,6 +1,6 @@
 # The benchmarks. `make bench BENCHES=host` runs one part; docs/performance.md describes them.
 
-BENCHES ?= host curve guest
+BENCHES ?= host curve rails guest
 HOST_BENCHES := target/bench/dat_bench target/bench/mpi_by_distance target/bench/no_pause.so
 
 .PHONY: bench

@@ -121,8 +121,9 @@ pub struct Record {
     /// On shared memory a process and its channel, on RDMA a queue number. On TCP the local one is the socket's inode.
     pub local_end: Word,
     pub remote_end: Word,
-    /// If it uses several rails: a bit for each that works, and the payload that it has moved on each, either way.
-    pub has_rails: Word,
+    /// If it uses several rails: a bit for each that its peer has too, a bit for each that works, and the payload that it
+    /// has moved on each.
+    pub shared_rails: Word,
     pub working_rails: Word,
     pub rail_bytes: [Word; MAX_RAILS],
     pub address: Text<46>,

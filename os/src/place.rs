@@ -89,6 +89,28 @@ fn is_host_name(word: &str, this_host: &str, hosts_file: &str) -> bool {
     has_domain || ours || listed.any(|name| name.eq_ignore_ascii_case(word))
 }
 
+/// The bridges of container and virtual machine managers have the same address on every host.
+fn is_host_only(interface: &Interface) -> bool {
+    ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"]
+        .iter()
+        .any(|prefix| interface.name.starts_with(prefix))
+}
+
+/// The IPv4 subnets that could be rails, each of another interface. That of `first` leads.
+pub fn rail_subnets(interfaces: &[Interface], first: Option<&Interface>) -> Vec<String> {
+    let mut found: Vec<(&str, IpNet)> = Vec::new();
+    let is_usable = |it: &&Interface| it.running && !it.loopback && !is_host_only(it) && family_rank(it) == 0;
+    for interface in first.into_iter().chain(interfaces).filter(is_usable) {
+        let subnet = interface.ip().zip(interface.netmask).and_then(|(ip, mask)| IpNet::with_netmask(ip, mask).ok());
+        // An alias, as eth0:1, is the same cable.
+        let name = interface.name.split(':').next().unwrap_or_default();
+        let is_new = |subnet: &IpNet| found.iter().all(|it| it.0 != name && it.1 != *subnet);
+        let subnet = subnet.map(|it| it.trunc()).filter(|it| it.prefix_len() < it.max_prefix_len() && is_new(it));
+        found.extend(subnet.map(|subnet| (name, subnet)));
+    }
+    found.iter().map(|(_, subnet)| subnet.to_string()).collect()
+}
+
 /// The address for [`AUTO`]. None on a node that has only loopback.
 pub fn outward(interfaces: &[Interface]) -> Option<&Interface> {
     let own_addresses = || {
@@ -105,16 +127,13 @@ fn choose_outward<'a>(
     own_addresses: impl FnOnce() -> Vec<IpAddr>,
     routed: &[String],
 ) -> Option<&'a Interface> {
-    /// The bridges of container and virtual machine managers have the same address on every host.
-    const HOST_ONLY: [&str; 7] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"];
     let usable = interfaces.iter().filter(|it| it.running && !it.loopback && family_rank(it) < 3);
     let is_choice = usable.clone().any(|one| usable.clone().next().is_some_and(|first| first.name != one.name));
     // A lookup may wait for a name server, so it is made only when it can matter.
     let own = if is_choice { own_addresses() } else { Vec::new() };
     usable.min_by_key(|it| {
         let is_own = it.ip().is_some_and(|ip| own.contains(&ip));
-        let host_only = HOST_ONLY.iter().any(|prefix| it.name.starts_with(prefix));
-        (!is_own, !routed.contains(&it.name), host_only, family_rank(it))
+        (!is_own, !routed.contains(&it.name), is_host_only(it), family_rank(it))
     })
 }
 
@@ -126,6 +145,7 @@ mod tests {
         let interface = |(name, address): &(&str, &str)| Interface {
             name: name.to_string(),
             address: Some((address.parse::<IpAddr>().unwrap(), 0).into()),
+            netmask: Some([255, 255, 0, 0].into()),
             up: *name != "down",
             running: *name != "down",
             loopback: *name == "lo",
@@ -151,6 +171,21 @@ mod tests {
         for word in ["10.77.0.0/33", "10.77.0/24", "10.77.0.0/", "10.77.0.0/255.0.255.0", "eth0/24"] {
             assert_eq!(best(word), Err(format!("{word} is not a subnet, such as 10.77.0.0/24")));
         }
+    }
+
+    #[test]
+    fn rails_are_the_subnets_of_different_cables() {
+        let node = node(&[
+            ("lo", "127.0.0.1"),
+            ("down", "10.0.0.1"),
+            ("docker0", "172.17.0.1"),
+            ("a", "10.1.0.1"),
+            ("a:1", "10.3.0.1"),
+            ("b", "10.2.0.1"),
+            ("c", "10.2.0.2"),
+            ("d", "2001:db8::2"),
+        ]);
+        assert_eq!(rail_subnets(&node, Some(&node[5])), ["10.2.0.0/16", "10.1.0.0/16"]);
     }
 
     #[test]

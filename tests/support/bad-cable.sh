@@ -20,13 +20,30 @@ mpi_across() {
 # ask_cable ORDER...: sets answer.
 ask_cable() { { echo "$*" >&"$orders" && read -r answer <&"$answers"; } || give_up 'the cable is gone'; }
 
+cable_ends=() cable_subnets=()
+
+# choose_cable NUMBER: the functions below then act on that one.
+choose_cable() { interface=cable$1 && read -r orders answers <<<"${cable_ends[$1]}"; }
+
+# lay_rails: cables 2 and 1, as the rails 0 and 1 of the entry `rails`.
+lay_rails() {
+    lay_cable 2 && lay_cable 1
+    echo "rails u2.0 nonthreadsafe default libdaplsoft.so.2 dapl.2.0 \"${cable_subnets[0]}, ${cable_subnets[1]}\" \"\"" >>"$DAT_OVERRIDE"
+}
+
+# spoil_rail RAIL cut|down, and mend_rail RAIL.
+spoil_rail() { choose_cable $((2 - $1)) && spoil_link "$2"; }
+mend_rail() { choose_cable $((2 - $1)) && mend_link && choose_cable 1; }
+rail_device() { echo "cable$((2 - $1))"; }
+
 # lay_cable NUMBER: the entry `cable` then uses it, and the functions below act on it.
 lay_cable() {
     local files=$TEST_SCRATCH/cable$1 answer
-    interface=cable$1
+    interface=cable$1 cable_subnets+=("10.78.$1.0/24")
     mkfifo "$files".{orders,answers}
     target/test-bin/cable "$interface" "far$1" "$seed" <"$files.orders" >"$files.answers" 2>"$files.log" &
     exec {orders}>"$files.orders" {answers}<"$files.answers"
+    cable_ends[$1]="$orders $answers"
     (trap '' PIPE && ask_cable count) || give_up "$(<"$files.log")"
     {
         ip link set "far$1" netns far &&
@@ -34,7 +51,7 @@ lay_cable() {
             ip -n far address add "10.78.$1.2/24" dev "far$1" && ip -n far link set "far$1" mtu 9000 up
     } || give_up 'cannot lay a cable'
     {
-        cat "$DAT_OVERRIDE"
+        grep -v '^cable ' "$DAT_OVERRIDE"
         echo "cable u2.0 nonthreadsafe default libdaplsoft.so.2 dapl.2.0 \"10.78.$1.0/24\" \"\""
     } >"$files.conf"
     export DAT_OVERRIDE=$files.conf

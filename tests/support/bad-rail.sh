@@ -31,8 +31,8 @@ netem() {
 }
 
 # It stays from start to end. A packet that is sent while a qdisc is swapped is fatal to Soft-RoCE's queue pair.
-netem add || exit
-trap 'netem del' EXIT
+netem add && tc qdisc add dev rdma0 root netem limit 100000 || exit
+trap 'netem del; tc qdisc del dev rdma0 root' EXIT
 
 # Sets count, to netem's counter for the present fault.
 count_packets() {
@@ -62,3 +62,17 @@ link_has_bitten() {
 }
 
 mend_link() { netem change || give_up 'cannot mend the link'; }
+
+# spoil_rail RAIL cut|down, and mend_rail RAIL. Meanwhile lab2 may be out of reach, so they act on this guest alone.
+spoil_rail() {
+    case $2 in
+    cut) tc qdisc change dev "rdma$1" root netem loss 100% ;;
+    down) ip link set "rdma$1" down ;;
+    esac || give_up "cannot spoil rail $1"
+}
+
+mend_rail() {
+    { ip link set "rdma$1" up && tc qdisc change dev "rdma$1" root netem limit 100000; } || give_up "cannot mend rail $1"
+}
+
+rail_device() { echo "rdma$1"; }

@@ -1,10 +1,13 @@
 # shellcheck shell=bash
 # A seeded run of stops and link faults. Source bad-cable.sh or bad-rail.sh first, and define `start_jobs`, which calls
-# `vary` before each job.
+# `vary` before each job, and `rail_jobs`, those of them that have two rails. The link that misbehaves is their second.
 #
 #   CHAOS_SEED      fixes the faults, their order and lengths, and the messages; not how they interleave (1)
 #   CHAOS_SECONDS   go on for this long, and with longer faults. Without it, each kind of fault happens once, briefly
 # shellcheck disable=SC2034,SC2154 # it shares variables with traffic.sh
+
+# shellcheck source=tests/support/rails.sh
+source tests/support/rails.sh
 
 chaos_seed=${CHAOS_SEED:-1} chaos_seconds=${CHAOS_SECONDS:-0}
 [[ $chaos_seed$chaos_seconds =~ ^[0-9]+$ ]] || { echo 'CHAOS_SEED and CHAOS_SECONDS are whole numbers'; exit 2; }
@@ -147,6 +150,8 @@ strike_with_each() {
         delay) bad_spell delay one "$brief_stop" ;;
         esac
     done
+    say 'cut the first rail until it is given up'
+    lose_rail 0 cut "${rail_jobs[@]}"
 }
 
 chaos() {

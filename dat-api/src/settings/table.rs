@@ -45,6 +45,7 @@ settings! {
     "" "Set by `datctl run`" {
         DAT_RUN: Values::Text, "If set, the libraries beside the preload and the registry come before any others.";
         DAT_RUN_FABRICS: Values::Text, "The value that the launcher gave to `I_MPI_FABRICS`, which a later choice overrules.";
+        DAT_RUN_RAILS: Values::Text, "With `--rails`: the provider and the parameters of the entry `ofa-v2-rails`.";
         DAT_STAND_IN: Values::Text,
             "What serves names whose hardware is gone: the first of these entries or providers that the node has.";
     }

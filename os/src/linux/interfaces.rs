@@ -14,6 +14,7 @@ pub struct Interface {
     pub name: String,
     /// The port is 0. An interface with no IP address is listed once, with none.
     pub address: Option<SocketAddr>,
+    pub netmask: Option<IpAddr>,
     pub up: bool,
     /// It is up, and has a carrier.
     pub running: bool,
@@ -56,6 +57,7 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
             found.push(Interface {
                 name: CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned(),
                 address: socket_address(entry.ifa_addr),
+                netmask: socket_address(entry.ifa_netmask).map(|mask| mask.ip()),
                 up: has(libc::IFF_UP),
                 // `IFF_RUNNING` follows the carrier up to a second later, which a new container would notice.
                 running: has(libc::IFF_LOWER_UP),

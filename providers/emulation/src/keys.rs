@@ -158,9 +158,8 @@ impl KeyTable {
         loop {
             let key = self.secret.hash(&self.count.fetch_add(1, Relaxed).to_ne_bytes()) as u32;
             // SAFETY: the caller's promise.
-            if key != 0
-                && let Some(registration) = unsafe { self.register_as(key, grant.clone()) }?
-            {
+            let registered = (key != 0).then(|| unsafe { self.register_as(key, grant.clone()) }).transpose()?;
+            if let Some(registration) = registered.flatten() {
                 return Ok(registration);
             }
         }

@@ -162,18 +162,22 @@ impl<T: Transport> Channel<T> {
         self.settle(state);
     }
 
-    pub fn complete(&self, rail: usize, completion: Completion) {
-        let (mut state, (tag, is_receive, number)) = (self.state.lock(), Tag::of(completion.id));
-        match &mut *state {
-            State { mode: Mode::Plain(plain), local, .. } if plain.part.tag == tag => {
-                plain.complete(is_receive, number, completion, local)
+    /// Takes this completion and all that `more` gives, and answers them together.
+    pub fn complete(&self, rail: usize, first: Completion, more: impl Iterator<Item = Completion>) {
+        let mut state = self.state.lock();
+        for completion in std::iter::once(first).chain(more) {
+            let (tag, is_receive, number) = Tag::of(completion.id);
+            match &mut *state {
+                State { mode: Mode::Plain(plain), local, .. } if plain.part.tag == tag => {
+                    plain.complete(is_receive, number, completion, local)
+                }
+                State { mode: Mode::Striped(it), local, .. }
+                    if it.wire.lanes[rail].as_ref().is_some_and(|it| it.part.tag == tag) =>
+                {
+                    it.complete(rail, (is_receive, number), completion, local)
+                }
+                _ => {}
             }
-            State { mode: Mode::Striped(it), local, .. }
-                if it.wire.lanes[rail].as_ref().is_some_and(|it| it.part.tag == tag) =>
-            {
-                it.complete(rail, (is_receive, number), completion, local)
-            }
-            _ => return,
         }
         self.settle(state);
     }
@@ -259,7 +263,6 @@ impl<T: Transport> Channel<T> {
         let (frames, wire) =
             (connection.frames().clone(), Lanes { lanes: PerRail::default(), has_refused: false, has_cut: false });
         self.state.lock().mode = Mode::Striped(Box::new(Striped { connection, wire, has_ended: false }));
-        self.status.has_rails.set(1);
         Ok(frames)
     }
 

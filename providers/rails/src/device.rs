@@ -193,7 +193,10 @@ impl<T: Transport> Transport for Device<T> {
         };
         let (number, mut own) = (self.engine.next_serial(), ReceiveQueue::default());
         own.reserve(receives, receive_segments)?;
-        [&spec.status.path, &spec.status.has_rails].into_iter().chain(&spec.status.rail_bytes).for_each(|it| it.set(0));
+        [&spec.status.path, &spec.status.shared_rails]
+            .into_iter()
+            .chain(&spec.status.rail_bytes)
+            .for_each(|it| it.set(0));
         let channel = self.engine.add_channel(|place| {
             Arc::new_cyclic(|channel: &Weak<Channel<T>>| {
                 let local = Local {

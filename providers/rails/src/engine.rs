@@ -144,12 +144,17 @@ impl<T: Transport> Engine<T> {
     /// Returns whether it stopped only at the limit.
     fn take(&self, pump: &mut Pump<T>, rail: usize, limit: u32) -> bool {
         let (Some(source), transport) = (&mut pump.sources[rail], self.fabric.transport(rail)) else { return false };
-        for _ in 0..limit {
-            let Some(completion) = transport.poll(&mut source.consumer, |it| it) else { return false };
+        let (mut taken, place) = (0, |completion: &Completion| Tag::of(completion.id).0.place());
+        let poll = || (taken < limit).then(|| transport.poll(&mut source.consumer, |it| it))?.inspect(|_| taken += 1);
+        let mut completions = std::iter::from_fn(poll).peekable();
+        while let Some(first) = completions.next() {
             (pump.busiest, pump.idle_looks) = (rail, 0);
-            self.channel(Tag::of(completion.id).0.place()).inspect(|channel| channel.complete(rail, completion));
+            let more = std::iter::from_fn(|| completions.next_if(|it| place(it) == place(&first)));
+            if let Some(channel) = self.channel(place(&first)) {
+                channel.complete(rail, first, more);
+            }
         }
-        true
+        taken == limit
     }
 
     /// Takes all that the rail has brought so far.

@@ -83,6 +83,7 @@ mod tests {
         let interface = |name: &str, address: &str| Interface {
             name: name.into(),
             address: address.parse().ok(),
+            netmask: None,
             up: true,
             running: true,
             loopback: false,

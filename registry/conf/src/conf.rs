@@ -8,6 +8,7 @@ use crate::file;
 use crate::intel::Job;
 use crate::node::Node;
 use crate::parse::{BadLine, parse};
+use crate::rails;
 use crate::stand_in::StandIn;
 
 #[derive(Debug, Default)]
@@ -30,9 +31,17 @@ impl Conf {
         if let Some(wanted) =
             std::env::var("DAT_STAND_IN").ok().filter(|it| !it.is_empty() && conf.unreadable.is_none())
         {
+            conf.take_rails(&wanted, std::env::var(rails::SETTING).ok().as_deref());
             conf.admit_stand_in(wanted, &Node::inspect(), &Job::from_environment());
         }
         conf
+    }
+
+    /// If the stand-in is the entry of rails, that is all there is, so that it serves under every name.
+    pub fn take_rails(&mut self, stand_in: &str, setting: Option<&str>) {
+        if let Some(entries) = setting.filter(|_| stand_in == rails::NAME).and_then(rails::entries) {
+            *self = Conf { entries, ..Conf::default() };
+        }
     }
 
     /// The same with no stand-in.

@@ -50,6 +50,10 @@ impl Provider {
         self != Provider::Cma
     }
 
+    pub fn named(name: &str) -> Option<Provider> {
+        Provider::ALL.into_iter().find(|provider| provider.name() == name)
+    }
+
     /// Its library for this major version of DAT. DAT 1.2 has no ucm.
     pub fn library(self, major: u32) -> Option<&'static str> {
         match (self, major) {

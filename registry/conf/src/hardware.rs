@@ -1,16 +1,23 @@
 //! What an entry's parameters name on a node.
 
-use dapl_os::place::{AUTO, Place, may_be_own_host_name};
+use dapl_os::place::{AUTO, Place, may_be_own_host_name, names_rails, rails};
 
 use crate::entry::{Entry, Provider};
 use crate::node::{Interface, Node, Port};
 
 impl Entry {
+    /// An entry for each of its rails, if it names several. Those of cma, which refuses them, are looked at all the same.
+    pub fn rails(&self) -> Vec<Entry> {
+        let named = rails(&self.params)
+            .filter(|rail| !rail.is_empty() && names_rails(&self.params) && self.provider().is_some());
+        named.map(|rail| Entry { params: rail.into(), ..self.clone() }).collect()
+    }
+
     /// The first parameter, which for soft may be left out.
     fn place(&self) -> &str {
         let is_option = |word: &&str| word.is_empty() || word.eq_ignore_ascii_case("tcp");
         let default = if self.provider() == Some(Provider::Soft) { "127.0.0.1" } else { "" };
-        self.params.split(' ').find(|word| !is_option(word)).unwrap_or(default)
+        self.params.split([' ', ',']).find(|word| !is_option(word)).unwrap_or(default)
     }
 
     /// Whether it is a soft entry that no other host can reach.
@@ -19,8 +26,14 @@ impl Entry {
             && (self.place().starts_with("127.") || ["lo", "::1"].contains(&self.place()))
     }
 
-    /// The interface and the port that it names, where the node has them.
+    /// The interface and the port that it names, where the node has them. Of several rails, the best one's.
     pub fn hardware<'a>(&self, node: &'a Node) -> (Option<&'a Interface>, Option<&'a Port>) {
+        let rank = |(interface, port): &(Option<&Interface>, Option<&Port>)| {
+            std::cmp::Reverse((port.map(Port::is_active), interface.map(Interface::is_usable)))
+        };
+        if let Some(best) = self.rails().iter().map(|rail| rail.hardware(node)).min_by_key(rank) {
+            return best;
+        }
         if matches!(self.provider(), Some(Provider::Scm | Provider::Ucm)) {
             let number = self.params.split(' ').nth(1).and_then(|word| word.parse().ok()).unwrap_or(1);
             return (None, node.ports.iter().find(|port| port.device == self.place() && port.number == number));

@@ -8,6 +8,7 @@ mod hardware;
 pub mod intel;
 pub mod node;
 mod parse;
+pub mod rails;
 mod stand_in;
 
 pub use conf::{Conf, nearest};

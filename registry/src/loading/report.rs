@@ -145,7 +145,12 @@ pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
     HAS_OPENED.store(true, Relaxed);
     if let Some(stand_in) = conf.stand_in_for(key).and(conf.stand_in_name()) {
         if !std::mem::replace(&mut history.told_of_stand_in, true) && intel::rank().is_none_or(|rank| rank == "0") {
-            tell(format_args!("DAT: this node has no hardware for {}, so {stand_in} serves under that name", key.name));
+            let why = if stand_in == dat_conf::rails::NAME {
+                "several rails are wanted in place of"
+            } else {
+                "this node has no hardware for"
+            };
+            tell(format_args!("DAT: {why} {}, so {stand_in} serves under that name", key.name));
         }
         return;
     }

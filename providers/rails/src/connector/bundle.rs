@@ -115,6 +115,7 @@ impl<T: Transport> Bundle<T> {
         // By these `datctl status` finds the other end, if that is on this node.
         let [ours, theirs] =
             [self.places.is_some(), self.places.is_none()].map(|it| self.ticket << 33 >> 1 | u64::from(it));
+        channel.status.shared_rails.set(self.shared.into());
         channel.status.local_end.set(ours);
         channel.status.remote_end.set(theirs);
         self.attached = Some((channel, frames));

@@ -134,14 +134,23 @@ impl QueuePair {
         };
         spec.status.path.set(dat_api::status::path::RDMA);
         spec.status.local_end.set(queue_pair.number().into());
-        let atomics = device.attributes.atomic_cap != IBV_ATOMIC_NONE;
-        let mut steps = device.port().starting(spec.service, atomics);
-        if spec.owner == Verbs::NO_OWNER && settings::UCM_FIRST_PKEY.value() != 0 {
-            steps[0].0.pkey_index = 0;
-        }
-        steps.into_iter().try_for_each(|step| queue_pair.modify(step))?;
+        queue_pair.start(spec.service, spec.owner == Verbs::NO_OWNER)?;
         trace!(trace::EP, "{device}: made QP {:#x}, which inlines {inline_size} bytes", queue_pair.number());
         Ok(queue_pair)
+    }
+
+    fn start(&self, service: Service, is_mailbox: bool) -> io::Result<()> {
+        let device = &self.domain.device;
+        let mut steps = device.port().starting(service, device.attributes.atomic_cap != IBV_ATOMIC_NONE);
+        if is_mailbox && settings::UCM_FIRST_PKEY.value() != 0 {
+            steps[0].0.pkey_index = 0;
+        }
+        steps.into_iter().try_for_each(|step| self.modify(step))
+    }
+
+    /// Empties ucm's own queue pair and readies it again, under the same number.
+    pub(crate) fn restart_mailbox(&self) -> io::Result<()> {
+        self.modify((port::state(IBV_QPS_RESET), IBV_QP_STATE)).and_then(|()| self.start(Service::Datagram, true))
     }
 
     pub(crate) fn number(&self) -> u32 {

@@ -109,6 +109,31 @@ fn fix_for(entry: &Entry, cause: &str) -> String {
     }
 }
 
+/// For an entry that works. A rail that does not is no fault, since the job runs on the others.
+fn try_rails(entry: &Entry, node: &Node, registry: Option<&str>, patience: Duration) -> Finding {
+    const WORKS: &str = "opens, connects and moves data";
+    let fault = |rail: &Entry| {
+        let by_trial = || match probe::entry_alone(rail, registry, patience) {
+            Ok(Trial::Works) => None,
+            Ok(Trial::CannotOpen { cause, .. } | Trial::CannotTransfer { cause }) | Err(cause) => {
+                Some(Finding::fault(&cause, fix_for(rail, &cause)))
+            }
+        };
+        let found = absence(rail, node).or_else(|| obstacle(rail, node)).or_else(by_trial)?;
+        Some((format!("rail {}: {}", rail.params, found.text), found.fix))
+    };
+    let rails = entry.rails();
+    let (faults, fixes): (Vec<_>, Vec<_>) = rails.iter().filter_map(fault).unzip();
+    match (rails.len(), faults.len()) {
+        (0, _) => Finding::ok(WORKS),
+        (count, 0) => Finding::ok(format!("{WORKS}, on each of its {count} rails")),
+        (count, bad) => Finding::warning(
+            format!("{WORKS}, but on only {} of its {count} rails\n{}", count - bad, faults.join("\n")),
+            fixes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        ),
+    }
+}
+
 /// `registry` is a library to use for the entries of its own version.
 fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Duration) -> Verdict {
     let api = crate::list::api(entry);
@@ -128,7 +153,7 @@ fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Du
     let registry = registry.filter(|(_, major)| *major == entry.key.major).map(|(name, _)| name);
     let (trial, remarks) = probe::entry(&entry.key, registry, &Default::default(), patience);
     let (opens, said_absent, mut cause) = match trial {
-        Ok(Trial::Works) => return verdict(Outcome::Works, true, Finding::ok("opens, connects and moves data")),
+        Ok(Trial::Works) => return verdict(Outcome::Works, true, try_rails(entry, node, registry, patience)),
         Ok(Trial::CannotOpen { absent, cause }) => (false, absent, cause),
         Ok(Trial::CannotTransfer { cause }) => (true, false, format!("it opens, but {cause}")),
         Err(death) => {

@@ -5,12 +5,13 @@ mod transfer;
 
 use crate::run::{Environment, set_environment};
 use anyhow::Result;
+use dat_api::settings::{DAT_OVERRIDE, DAT_STAND_IN};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
-use std::io::{Read, Seek};
-use std::os::fd::AsFd;
+use std::io::{Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -59,6 +60,15 @@ pub fn entry(
     let [major, minor, thread_safe] = [key.major, key.minor, key.thread_safe.into()].map(|number| number.to_string());
     let registry = registry.unwrap_or(registry_name(key.major));
     ask(&["entry", "--", &major, &minor, &thread_safe, &key.name, registry], environment, patience)
+}
+
+/// The same for an entry that is in no file.
+pub fn entry_alone(alone: &dat_conf::Entry, registry: Option<&str>, patience: Duration) -> Result<Trial, String> {
+    let file = memory_file().and_then(|mut file| writeln!(file, "{alone}").map(|()| file));
+    let file = file.map_err(|error| format!("could not be tried: {error}"))?;
+    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    let environment = [(DAT_OVERRIDE.name, Some(path.into())), (DAT_STAND_IN.name, None)];
+    entry(&alone.key, registry, &environment.into(), patience).0
 }
 
 /// Whether a process lives through asking a DAT 2.0 entry for its attributes, as MPI does when it has no name.

@@ -3,12 +3,13 @@
 mod print;
 mod tuning;
 
-use crate::output::show;
+use crate::output::{plain, show};
 use crate::probe::{self, Trial};
 use anyhow::{Context, Result, bail};
+use dapl_os::place;
 use dat_api::settings::{DAT_RUN, DAT_RUN_TUNE, DAT_STAND_IN, SOFT_KEY};
 use dat_conf::node::Node;
-use dat_conf::{Conf, Provider, intel};
+use dat_conf::{Conf, Key, Provider, intel, rails};
 use std::collections::{BTreeMap, BTreeSet};
 use std::env::var_os;
 use std::ffi::{OsStr, OsString};
@@ -28,6 +29,9 @@ pub struct Options {
     /// Let a name whose hardware is gone fail, instead of serving it with the best entry that works
     #[arg(long)]
     strict: bool,
+    /// Use all suitable ports of the node at once, under whichever name the job asks for
+    #[arg(long, conflicts_with = "strict")]
+    rails: bool,
     /// Print the settings instead, for ranks that a scheduler starts
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "sh", conflicts_with = "command")]
     print: Option<print::Format>,
@@ -108,6 +112,24 @@ pub fn choose_stand_in(environment: &Environment) -> Option<String> {
     })
 }
 
+/// The rails of the provider that would stand in, if they work together.
+fn choose_rails(stand_in: Option<&str>, mut environment: Environment) -> Option<String> {
+    let best = stand_in.and_then(|it| it.rsplit(',').next()).and_then(Provider::named).unwrap_or(Provider::Soft);
+    let interfaces = dapl_os::interfaces().unwrap_or_default();
+    let setting = rails::choose(best, &Node::inspect(), place::rail_subnets(&interfaces, place::outward(&interfaces)));
+    let Some(setting) = setting else {
+        eprintln!("datctl: this node has no two ports that {} can use as rails, so the job takes one", best.name());
+        return None;
+    };
+    environment.extend([(DAT_STAND_IN.name, Some(rails::NAME.into())), (rails::SETTING, Some(setting.clone().into()))]);
+    let works = matches!(probe::entry(&Key::usual(rails::NAME, 2), None, &environment, PATIENCE).0, Ok(Trial::Works));
+    if !works {
+        let setting = plain(&setting);
+        eprintln!("datctl: the rails ({setting}) do not work together, so the job takes one; run `datctl doctor`");
+    }
+    works.then_some(setting)
+}
+
 /// Variables and their new values.
 pub type Environment = BTreeMap<&'static str, Option<OsString>>;
 
@@ -147,10 +169,18 @@ pub fn set_environment(command: &mut Command, environment: &Environment) {
 
 pub fn run(options: &Options, json: bool) -> Result<bool> {
     let mut changes = Vec::from(library_changes()?);
-    let stand_in =
+    let mut stand_in =
         (!options.strict).then(|| DAT_STAND_IN.text().or_else(|| choose_stand_in(&apply(&changes)))).flatten();
+    let mut chosen_rails = std::env::var(rails::SETTING).ok();
+    if options.rails
+        && stand_in.as_deref() != Some(rails::NAME)
+        && let Some(setting) = choose_rails(stand_in.as_deref(), apply(&changes))
+    {
+        changes.push(Change::Set(rails::SETTING, setting.clone().into()));
+        (stand_in, chosen_rails) = (Some(rails::NAME.into()), Some(setting));
+    }
     if DAT_RUN_TUNE.value() != 0 {
-        let tuning = tuning::settings(stand_in.as_deref());
+        let tuning = tuning::settings(stand_in.as_deref(), chosen_rails.as_deref());
         changes.extend(tuning.into_iter().map(|(name, value)| Change::Suggest(name, value)));
     }
     if options.strict {

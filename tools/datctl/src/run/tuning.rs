@@ -32,9 +32,10 @@ const FOR_TCP: &[Choice] = &[
 ];
 
 /// Names and values for the job that this environment describes.
-pub fn settings(stand_in: Option<&str>) -> Vec<(&'static str, &'static str)> {
+pub fn settings(stand_in: Option<&str>, rails: Option<&str>) -> Vec<(&'static str, &'static str)> {
     let (mut conf, job, node) = (Conf::load_plainly(), intel::Job::from_environment(), Node::inspect());
     if let Some(wanted) = stand_in.filter(|it| !it.is_empty()) {
+        conf.take_rails(wanted, rails);
         conf.admit_stand_in(wanted.into(), &node, &job);
     }
     let is_taken =
@@ -45,7 +46,7 @@ pub fn settings(stand_in: Option<&str>) -> Vec<(&'static str, &'static str)> {
 }
 
 fn choose(entry: &Entry, is_set: impl Fn(&str) -> bool) -> Vec<(&'static str, &'static str)> {
-    let is_local = entry.is_loopback() && !entry.params.split_whitespace().any(|word| word.eq_ignore_ascii_case("tcp"));
+    let is_local = entry.is_loopback() && !entry.params.split([' ', ',']).any(|word| word.eq_ignore_ascii_case("tcp"));
     let choices = if is_local { FOR_SHARED_MEMORY } else { FOR_TCP };
     choices.iter().filter(|(.., rivals)| !rivals.iter().any(|name| is_set(name))).map(|it| (it.0, it.1)).collect()
 }

@@ -1,6 +1,6 @@
 //! The report in Prometheus's text format.
 
-use super::report::{Connection, Process, Report};
+use super::report::{Connection, Process, Rail, Report};
 use crate::output::plain;
 
 /// A name, which ends in `_total` for a counter; its help; and its value, if there is one.
@@ -24,6 +24,11 @@ const OF_CONNECTIONS: [Metric<Connection>; 8] = [
     ("retries", "Unanswered TCP retransmissions or probes in a row", |it| it.retries.map(|it| it as f64)),
 ];
 
+const OF_RAILS: [Metric<Rail>; 2] = [
+    ("up", "1 if the connection can use this rail", |it| Some(f64::from(it.up))),
+    ("bytes_total", "Bytes that the connection has moved on this rail", |it| Some(it.bytes as f64)),
+];
+
 fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", plain(value).replace('\\', r"\\").replace('"', "\\\""))
 }
@@ -41,7 +46,7 @@ fn family<T>(prefix: &str, metrics: &[Metric<T>], subjects: &[(String, &T)]) -> 
 }
 
 pub fn render(report: &Report) -> String {
-    let (mut processes, mut connections) = (Vec::new(), Vec::new());
+    let (mut processes, mut connections, mut rails) = (Vec::new(), Vec::new(), Vec::new());
     for process in &report.processes {
         let rank = process.rank.map(|rank| rank.to_string()).unwrap_or_default();
         let whose = [label("pid", &process.pid.to_string()), label("rank", &rank)].join(",");
@@ -56,8 +61,13 @@ pub fn render(report: &Report) -> String {
                 ("peer", &it.peer),
                 ("path", it.path.unwrap_or_default()),
             ];
-            connections.push((format!("{whose},{}", labels.map(|(name, value)| label(name, value)).join(",")), it));
+            let labels = format!("{whose},{}", labels.map(|(name, value)| label(name, value)).join(","));
+            rails.extend(it.rails.iter().map(|rail| (format!("{labels},{}", label("rail", &rail.name)), rail)));
+            connections.push((labels, it));
         }
     }
-    family("udapl_process", &OF_PROCESSES, &processes) + &family("udapl_connection", &OF_CONNECTIONS, &connections)
+    let rails = if rails.is_empty() { String::new() } else { family("udapl_rail", &OF_RAILS, &rails) };
+    family("udapl_process", &OF_PROCESSES, &processes)
+        + &family("udapl_connection", &OF_CONNECTIONS, &connections)
+        + &rails
 }

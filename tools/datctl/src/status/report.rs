@@ -67,10 +67,22 @@ pub struct Connection {
     pub awaits_receive: bool,
     pub retries: Option<u64>,
     pub last_error: Option<String>,
+    /// Only if it uses several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<Rail>,
     #[serde(skip)]
     pub peer_is_stopped: bool,
     #[serde(skip)]
     pub peer_takes_nothing: bool,
+}
+
+#[derive(Serialize)]
+pub struct Rail {
+    pub name: String,
+    pub up: bool,
+    /// Either way, but for the long transfers that the peer made.
+    pub bytes: u64,
+    pub share: f64,
 }
 
 /// A record, and where it was found.
@@ -123,8 +135,23 @@ fn state(record: &Record) -> &'static str {
     }
 }
 
+fn rails(End { record, board, .. }: &End) -> Vec<Rail> {
+    let (names, bytes) = (board.header().device.get(), record.rail_bytes.each_ref().map(status::Word::get));
+    let total = bytes.into_iter().fold(0, u64::saturating_add).max(1);
+    let rail = |(rail, (name, bytes)): (usize, (&str, u64))| Rail {
+        name: name.into(),
+        up: record.working_rails.get() >> rail & 1 != 0,
+        bytes,
+        share: (bytes as f64 / total as f64 * 1e3).round() / 1e3,
+    };
+    let is_shared = |(rail, _): &(usize, _)| record.shared_rails.get() >> rail & 1 != 0;
+    dapl_os::place::rails(&names).zip(bytes).enumerate().filter(is_shared).map(rail).collect()
+}
+
 fn describe(end: &End, other: Option<&End>, (now, rate): (u64, f64)) -> Connection {
-    let (record, is_rdma) = (end.record, end.record.path.get() == path::RDMA);
+    // With several rails the processor sees every request, as on soft.
+    let (record, rails) = (end.record, rails(end));
+    let is_rdma = record.path.get() == path::RDMA && rails.is_empty();
     // Each counter of operations is followed by that of their bytes.
     let totals = |offset: u32| {
         let own = |counters: &[u32]| record.sum(counters.iter().map(|counter| counter + offset));
@@ -171,6 +198,7 @@ fn describe(end: &End, other: Option<&End>, (now, rate): (u64, f64)) -> Connecti
             || is_rdma && queued_requests > 0 && other.is_some_and(is_ahead),
         retries: end.socket.as_ref().map(|socket| socket.unanswered),
         last_error: Some(record.last_error.get()).filter(|error| !error.is_empty()),
+        rails,
         peer_is_stopped: other.is_some_and(|other| other.process.is_stopped),
         peer_takes_nothing: end.socket.as_ref().is_some_and(|socket| socket.is_held_back),
     }

@@ -25,6 +25,21 @@ fn queued(it: &Connection) -> String {
     if parts.is_empty() { "-".into() } else { parts.join(", ") }
 }
 
+/// A line for each rail, over all connections that use it.
+fn rails(process: &Process) -> String {
+    let all = || process.connections.iter().flat_map(|it| it.rails.iter().map(move |rail| (it, rail)));
+    let (total, mut names) = (all().map(|(_, rail)| rail.bytes as f64).sum::<f64>().max(1.0), Vec::new());
+    all().for_each(|(_, rail)| names.extend(Some(&rail.name).filter(|name| !names.contains(name))));
+    let line = |name: &String| {
+        let its = || all().filter(|(_, rail)| rail.name == *name);
+        let carried: f64 = its().map(|(_, rail)| rail.bytes as f64).sum();
+        let lost = its().filter(|(it, rail)| it.state == "connected" && !rail.up).count() as u64;
+        let state = if lost == 0 { "up".into() } else { format!("lost on {}", counted(lost, "connection")) };
+        format!("  rail {}: {state}, {}, {:.0}% of the traffic\n", plain(name), bytes(carried), 100.0 * carried / total)
+    };
+    names.into_iter().map(line).collect()
+}
+
 fn section(process: &Process, earlier: Option<(&Process, f64)>, has_rates: bool) -> String {
     let before: HashMap<_, _> = earlier.iter().flat_map(|it| &it.0.connections).map(|it| (&it.endpoint, it)).collect();
     let rates = |it: &Connection| match before.get(&it.endpoint).zip(earlier) {
@@ -61,7 +76,7 @@ fn section(process: &Process, earlier: Option<(&Process, f64)>, has_rates: bool)
     let (command, entry, registered) =
         (plain(&process.command), plain(&process.entry), bytes(process.registered_bytes as f64));
     let heading = format!("{HEADING}{name}{HEADING:#}: {command} on {entry}, {registered} registered in {regions}\n");
-    heading + &if rows.len() > 1 { table(&rows) } else { "  no connections\n".into() }
+    heading + &if rows.len() > 1 { table(&rows) + &rails(process) } else { "  no connections\n".into() }
 }
 
 /// With an earlier report and the time since, it has rates.

@@ -42,7 +42,9 @@ pub fn add(report: &mut Report) {
         process.verdicts.extend(process.stopped.then(|| format!("{name} is stopped")));
         let mut alike: BTreeMap<_, Vec<String>> = BTreeMap::new();
         for connection in process.connections.iter().chain(&process.attempts) {
-            if let Some(words) = judge(connection) {
+            let lost = connection.rails.iter().filter(|rail| connection.state == "connected" && !rail.up);
+            let lost = lost.map(|rail| ("has lost a rail to", format!(": {}. Check its link", rail.name)));
+            for words in judge(connection).into_iter().chain(lost) {
                 alike.entry(words).or_default().push(connection.peer_name());
             }
         }

@@ -54,6 +54,8 @@ pub struct Mailbox {
     posted: u64,
     done: u64,
     backlog: VecDeque<(Station, Vec<u8>)>,
+    /// The device has stopped the queue pair, as Soft-RoCE does when its interface is down.
+    is_stopped: bool,
     device: Arc<Device>,
 }
 
@@ -98,6 +100,7 @@ impl Mailbox {
             posted: 0,
             done: 0,
             backlog: VecDeque::new(),
+            is_stopped: false,
             device: device.clone(),
         };
         mailbox.receives.queue.arm();
@@ -133,7 +136,8 @@ impl Mailbox {
     /// All that has come, which is at most one queue's worth: the slots are posted again only afterwards.
     pub fn receive(&mut self) -> Vec<Vec<u8>> {
         let completions = std::iter::from_fn(|| self.receives.poll());
-        let arrived: Vec<_> = completions.filter(|completion| completion.status != DAT_DTO_ERR_FLUSHED).collect();
+        let (flushed, arrived): (Vec<_>, Vec<_>) = completions.partition(|it| it.status == DAT_DTO_ERR_FLUSHED);
+        self.is_stopped |= !flushed.is_empty();
         let take = |completion: &dapl_core::transport::Completion| {
             let datagram =
                 self.slots[completion.id as usize].get(GRH_LENGTH..completion.length as usize).map(<[u8]>::to_vec);
@@ -175,10 +179,24 @@ impl Mailbox {
         !self.backlog.is_empty()
     }
 
+    /// What was on its way is lost, as the network might have lost it. The port's addresses may be new.
+    fn restart(&mut self) {
+        let restarted = self.queue_pair.restart_mailbox();
+        trace!(trace::CM_WARN, "{}: ucm's own queue had stopped, and starts again: {restarted:?}", self.device);
+        while self.sends.poll().or_else(|| self.receives.poll()).is_some() {}
+        self.done = self.posted;
+        self.routes.clear();
+        (0..self.depth).filter(|_| restarted.is_ok()).for_each(|slot| _ = self.post_receive(slot));
+    }
+
     /// Posts what there is room for. The last of a batch is signalled, so that every slot comes back.
     pub fn flush(&mut self) {
         while let Some(completion) = self.sends.poll() {
             self.done = self.done.max(completion.id);
+            self.is_stopped |= completion.status != DAT_DTO_SUCCESS;
+        }
+        if std::mem::take(&mut self.is_stopped) {
+            self.restart();
         }
         while self.posted - self.done < self.depth
             && let Some((to, message)) = self.backlog.pop_front()
