@@ -154,6 +154,10 @@ impl Receives {
         Self { own, shared: shared.map(|queue| (queue.clone(), member)), is_waiting: false }
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
     /// Receives that the shared queue has now, for whichever of its members comes first.
     #[inline(always)]
     pub fn unclaimed(&self) -> usize {

@@ -30,6 +30,7 @@ struct Told {
     credit: u32,
     wanted: u32,
     answers: u32,
+    is_shared: bool,
 }
 
 pub struct Connection {
@@ -41,6 +42,7 @@ pub struct Connection {
     told: Told,
     is_ack_urgent: bool,
     wanted_by_peer: u32,
+    peer_is_shared: bool,
     /// The peer has closed after making so many frames, and we have waited so many ticks for them.
     closing: Option<(u32, u32)>,
     /// Since the last tick, and since [`Self::peer_has_run`].
@@ -60,6 +62,7 @@ impl Connection {
             told: Told::default(),
             is_ack_urgent: false,
             wanted_by_peer: 0,
+            peer_is_shared: false,
             closing: None,
             has_advanced: false,
             was_heard: false,
@@ -101,6 +104,7 @@ impl Connection {
         }
         wire.cut(rail, generation);
         if self.lanes.fence(rail, generation) {
+            self.speeds.forget(rail);
             self.outbox.take_back(rail);
             self.requester.stripes.take_back(rail);
             self.lanes.tell();
@@ -196,6 +200,7 @@ impl Connection {
     }
 
     fn hear(&mut self, rail: usize, state: &State, local: &mut Local, wire: &mut impl Wire) {
+        self.peer_is_shared = state.prefix.flags & SHARED != 0;
         if is_after(state.wanted.get(), self.wanted_by_peer) {
             self.wanted_by_peer = state.wanted.get();
         }
@@ -203,7 +208,13 @@ impl Connection {
             lane.owes.get_or_insert(false);
         }
         self.heed(&state.fences, wire);
-        self.requester.hear_answer(state.answers.get(), state.answer, self.outbox.made, &self.lanes, local);
+        self.requester.hear_answer(
+            state.answers.get(),
+            state.answer,
+            self.outbox.made,
+            (&self.lanes, &mut self.speeds),
+            local,
+        );
         let status = match state.prefix.verdict {
             verdict::OPEN => return,
             verdict::CLOSED => return self.closing = self.closing.or(Some((state.prefix.number.get(), 0))),
@@ -224,6 +235,7 @@ impl Connection {
     }
 
     fn state(&self, flags: u8, verdict: u8, local: &Local) -> State {
+        let flags = flags | if local.receives.is_shared() { SHARED } else { 0 };
         let prefix =
             Prefix { kind: kind::STATE, flags, verdict, number: self.outbox.made.into(), ..self.prefix(local) };
         let Responder { answers, answer, .. } = self.responder;
@@ -273,7 +285,8 @@ impl Connection {
         self.is_ack_urgent
             || self.responder.applied.wrapping_sub(told.applied) >= WINDOW as u32 / 2
             || self.responder.answers != told.answers
-            || self.requester.wanted != told.wanted
+            || self.peer_is_shared && self.requester.wanted != told.wanted
+            || local.receives.is_shared() != told.is_shared
             || is_short
     }
 
@@ -291,8 +304,9 @@ impl Connection {
             };
             let state = self.state(if is_urgent { URGENT } else { 0 }, verdict::OPEN, local);
             wire.send_state(self.lanes.post(rail, false), &state);
-            let (applied, credit) = (self.responder.applied, self.credit(local));
-            self.told = Told { applied, credit, wanted: self.requester.wanted, answers: self.responder.answers };
+            let (applied, credit, is_shared) = (self.responder.applied, self.credit(local), local.receives.is_shared());
+            self.told =
+                Told { applied, credit, wanted: self.requester.wanted, answers: self.responder.answers, is_shared };
             self.is_ack_urgent = false;
         }
     }

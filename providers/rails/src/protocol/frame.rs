@@ -34,6 +34,8 @@ pub mod kind {
 pub const URGENT: u8 = 1;
 /// The write's middle has come by RDMA, and the payload is a [`Commit`].
 pub const COMMIT: u8 = 2;
+/// On a state: the sender has a shared queue, and so gives credit only to a message that waits for it.
+pub const SHARED: u8 = 4;
 
 pub mod verdict {
     pub const OPEN: u8 = 0;

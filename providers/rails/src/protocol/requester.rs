@@ -267,7 +267,14 @@ impl Requester {
     }
 
     /// The peer has answered so many questions, and this is its latest answer.
-    pub fn hear_answer(&mut self, answers: u32, answer: Answer, frames: u32, lanes: &Lanes, local: &mut Local) {
+    pub fn hear_answer(
+        &mut self,
+        answers: u32,
+        answer: Answer,
+        frames: u32,
+        (lanes, speeds): (&Lanes, &mut Speeds),
+        local: &mut Local,
+    ) {
         let Some(&(request, _)) = self.waiting.front() else { return };
         if self.phase != Phase::Asked || answers != self.questions {
             return;
@@ -283,6 +290,7 @@ impl Requester {
         }
         let keys: [U32; transport::MAX_RAILS] = transmute!(answer);
         let middle = if request.fetches() { 0..request.total } else { EDGE..request.total - EDGE };
+        speeds.start_transfer(lanes);
         self.stripes.start(request.fetches(), middle, request.remote.address, keys.map(U32::get), lanes);
         self.phase = Phase::Moving;
     }

@@ -249,17 +249,16 @@ impl World {
             return self.random.choice(moves).copied();
         };
         // Only a write's data takes time, and it leaves when its rail has carried it.
-        let (net, free_at) = (&self.net, self.free_at);
+        let net = &self.net;
         let due = |&(way, stage): &(Way, usize)| match net.pipes[&way].posted.front().filter(|_| stage == 2) {
-            Some((_, Work::Write(from, _))) => free_at[way.0] + paces[way.0] * from.segment_length,
-            _ => net.now,
+            Some((_, Work::Write(from, _))) => Some(self.free_at[way.0] + paces[way.0] * from.segment_length),
+            _ => None,
         };
         let chosen = *moves.iter().min_by_key(|it| due(it))?;
-        let (time, is_waiting) = (due(&chosen), |rail| moves.iter().any(|it| it.0.0 == rail && due(it) > net.now));
-        let has_carried = |rail| chosen.0.0 == rail && time > net.now;
-        self.free_at =
-            [0, 1].map(|rail| if is_waiting(rail) && !has_carried(rail) { free_at[rail] } else { time.max(net.now) });
-        self.net.now = time.max(self.net.now);
+        let now = due(&chosen).unwrap_or(net.now);
+        let is_busy = |rail| moves.iter().any(|it| it.0.0 == rail && *it != chosen && due(it).is_some());
+        self.free_at = [0, 1].map(|rail| if is_busy(rail) { self.free_at[rail] } else { now });
+        self.net.now = now;
         Some(chosen)
     }
 }

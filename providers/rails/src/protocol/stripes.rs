@@ -18,14 +18,15 @@ const LEAST_PIECE: u32 = 4096;
 const MEMORY: f32 = 15.0 / 16.0;
 /// A longer wait is a stop or an outage, and says nothing of the rail.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(100);
-/// Each lane counts as quicker by this much of all lanes' speed, so that one which was slow is tried again.
-const BENEFIT: f32 = 0.05;
+/// Each lane counts as quicker by this much of the mean speed, but at most of twice its own. That draws equal rails
+/// back to equal shares, when it is the processor that limits both.
+const BENEFIT: f32 = 0.1;
 
 #[derive(Clone, Copy, Default)]
 struct Speed {
     bytes: f32,
     seconds: f32,
-    /// Of the last completion, or of the post that ended its rest.
+    /// Of the last completion, or of the post that ended its rest, in the present transfer.
     since: Option<Instant>,
 }
 
@@ -44,8 +45,8 @@ impl Speeds {
         let best = self.0.iter().filter_map(Speed::known).fold(1.0, f32::max);
         let mut shares = [0.0; MAX_RAILS];
         lanes.rails().for_each(|rail| shares[rail] = self.0[rail].known().unwrap_or(best));
-        let benefit = BENEFIT * shares.iter().sum::<f32>();
-        lanes.rails().for_each(|rail| shares[rail] += benefit);
+        let mean = shares.iter().sum::<f32>() / lanes.rails().count() as f32;
+        lanes.rails().for_each(|rail| shares[rail] += BENEFIT * mean.min(2.0 * shares[rail]));
         let total: f32 = shares.iter().sum();
         shares.map(|share| share / total)
     }
@@ -55,6 +56,18 @@ impl Speeds {
         let shares = self.shares(lanes);
         let time = |rail: &usize| bytes[*rail] as f32 / shares[*rail];
         lanes.rails().filter(|rail| lanes.has_room(*rail)).min_by(|one, other| time(one).total_cmp(&time(other)))
+    }
+
+    /// A lane that the last transfer did without looks a little quicker each time, until it is tried again.
+    pub fn start_transfer(&mut self, lanes: &Lanes) {
+        for rail in lanes.rails() {
+            let speed = &mut self.0[rail];
+            speed.seconds *= if speed.since.take().is_none() { MEMORY } else { 1.0 };
+        }
+    }
+
+    pub fn forget(&mut self, rail: usize) {
+        self.0[rail] = Speed::default();
     }
 
     fn piece_size(&self, rail: usize) -> u32 {
@@ -124,7 +137,7 @@ impl Stripes {
             if !lanes.has_room(rail) || self.on(rail).count() == PIECES {
                 continue;
             }
-            let Some((index, offset, most)) = self.next_piece(rail, shares[rail], speeds.piece_size(rail)) else {
+            let Some((index, offset, most)) = self.next_piece(rail, &shares, speeds.piece_size(rail)) else {
                 continue;
             };
             let access = if self.reads { Access::LOCAL_WRITE } else { Access::empty() };
@@ -144,15 +157,18 @@ impl Stripes {
     }
 
     /// Its place among the pieces, its offset, and the most that it may take.
-    fn next_piece(&self, rail: usize, share: f32, size: u32) -> Option<(usize, u32, u32)> {
+    fn next_piece(&self, rail: usize, shares: &[f32], size: u32) -> Option<(usize, u32, u32)> {
         let lost = |(index, piece): (usize, &Option<Piece>)| {
             piece.filter(|it| it.post.is_none()).map(|it| (index, it.offset, it.length))
         };
         self.pieces.iter().enumerate().find_map(lost).or_else(|| {
             let (rest, length) = (self.rest.len() as u32, |piece: &Piece| piece.length);
             let unfinished = rest + self.pieces.iter().flatten().map(length).sum::<u32>();
-            let due = ((unfinished as f32 * share).ceil() as u32).checked_sub(self.on(rail).map(length).sum())?;
-            let index = self.pieces.iter().position(Option::is_none).filter(|_| due > 0 && rest > 0)?;
+            let due =
+                ((unfinished as f32 * shares[rail]).ceil() as u32).checked_sub(self.on(rail).map(length).sum())?;
+            // A slow lane would hold the end up with the least piece.
+            let least = if shares.iter().all(|other| *other <= shares[rail]) { 1 } else { LEAST_PIECE };
+            let index = self.pieces.iter().position(Option::is_none).filter(|_| due >= least && rest > 0)?;
             Some((index, self.rest.start, due.clamp(LEAST_PIECE, size).min(rest)))
         })
     }
