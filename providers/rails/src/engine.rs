@@ -152,6 +152,8 @@ impl<T: Transport> Engine<T> {
             let more = std::iter::from_fn(|| completions.next_if(|it| place(it) == place(&first)));
             if let Some(channel) = self.channel(place(&first)) {
                 channel.complete(rail, first, more);
+                // If its endpoint has just been freed, that destroys a queue pair, which has cancellation points.
+                dapl_os::cancel::hold(|| drop(channel));
             }
         }
         taken == limit

@@ -83,7 +83,8 @@ impl<T: Transport> Lane<T> {
 
     pub fn cut(&mut self) -> bool {
         let is_new = std::mem::replace(&mut self.stage, Stage::Cut) != Stage::Cut;
-        is_new.then(|| self.part.transport().halt(&self.part.pair)).is_some()
+        // A post may lead here, and a driver has cancellation points.
+        is_new.then(|| dapl_os::cancel::hold(|| self.part.transport().halt(&self.part.pair))).is_some()
     }
 }
 
