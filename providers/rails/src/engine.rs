@@ -23,7 +23,7 @@ const STRIDE: u32 = 8;
 const BATCH: u32 = 64;
 /// How long a halt waits for a device to have sent the goodbye.
 const PARTING: Duration = Duration::from_millis(100);
-pub const FIRST_ENTRIES: u32 = 511;
+pub const FIRST_ENTRIES: u32 = 4095;
 
 pub struct Source<T: Transport> {
     consumer: T::Consumer,

@@ -1,6 +1,6 @@
 //! The core's links, each of which has one or several of the rails' links.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -45,8 +45,9 @@ struct Index {
 pub struct RailsConnector<T: Transport> {
     sessions: BTreeMap<LinkId, Session<T>>,
     index: Index,
-    offers: BTreeMap<u64, Offer>,
-    tickets: VecDeque<u64>,
+    /// By ticket, each with the id that it is to have, and the same by age.
+    offers: BTreeMap<u64, (LinkId, Offer)>,
+    tickets: BTreeMap<LinkId, u64>,
     last_id: u64,
     info: ConnectorInfo,
     /// A deadline that has always passed.
@@ -231,14 +232,12 @@ impl<T: Transport> RailsConnector<T> {
         let Ok(ticket) = dapl_os::random().map(u64::from_ne_bytes) else {
             return self.hub.reject(rail, link, Rejection::Provider, &[]);
         };
-        while let Some(old) = self.tickets.front().copied()
-            && (self.tickets.len() == MAX_TICKETS || !self.offers.contains_key(&old))
-        {
-            self.offers.remove(&old);
-            self.tickets.pop_front();
+        if self.tickets.len() == MAX_TICKETS {
+            self.tickets.pop_first().inspect(|(_, oldest)| _ = self.offers.remove(oldest));
         }
-        self.tickets.push_back(ticket);
-        self.offers.insert(ticket, offer);
+        let id = self.new_id();
+        self.tickets.insert(id, ticket);
+        self.offers.insert(ticket, (id, offer));
         let directory =
             Directory { ticket, places: self.hub.places() }.encode(self.hub.fabric().names.len(), &self.info.address);
         self.hub.reject(rail, link, Rejection::Consumer, &directory);
@@ -248,8 +247,9 @@ impl<T: Transport> RailsConnector<T> {
     fn hear_join(&mut self, rail: usize, link: LinkId, private_data: &[u8], out: &mut Out<T>) {
         let join = Join::decode(private_data).filter(|join| usize::from(join.rail) == rail);
         let found = join.and_then(|join| match self.offers.remove(&join.ticket.get()) {
-            Some(Offer { qualifier, peer, private_data }) => {
-                let (id, service) = (self.new_id(), Service::Connected);
+            Some((id, Offer { qualifier, peer, private_data })) => {
+                self.tickets.remove(&id);
+                let service = Service::Connected;
                 out.push(Report::Request { link: id, qualifier, service, peer, offers_rails: true, private_data });
                 Some((id, Session::Bundle(Box::new(Bundle::answer(id, peer, &join, &self.hub))), join))
             }

@@ -23,6 +23,8 @@ fn burst_of_callers_all_connect() -> Outcome {
     // A device is slower to make queue pairs, and may be emulated.
     let total = if provider() == "soft" { 10_000 } else { 400 };
     set_limit(libc::RLIMIT_NOFILE, 2 * total as u64);
+    // Each rail takes a descriptor.
+    let total = total / PROCESSES / attributes().adapter_name().split(',').count() * PROCESSES;
     let peers = (0..PROCESSES).map(|_| Peer::start(|line| call(line, total / PROCESSES)));
     let (peers, zone) = (peers.collect::<std::io::Result<Vec<_>>>()?, zone()?);
     let (service, attributes) = (Service::at(&zone.adapter, None, total)?, endpoint_attributes(1, 1));
