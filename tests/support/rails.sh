@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Jobs of checked traffic on two rails that fail. Source bad-cable.sh or bad-rail.sh first.
-# shellcheck disable=SC2154 # it shares variables with traffic.sh
+# shellcheck disable=SC2034,SC2154 # it shares variables with traffic.sh
 
 # The bytes that this host has sent and received on a rail.
 carried() { sed 's/:/ /' /proc/net/dev | awk -v device="$(rail_device "$1")" '$1 == device { printf "%.0f\n", $2 + $10 }'; }
