@@ -4,7 +4,9 @@
  *   ./hello ofa-v2-soft                         prints the qualifier that it listens on
  *   ./hello ofa-v2-soft 127.0.0.1 QUALIFIER
  */
+#ifndef _WIN32
 #include <arpa/inet.h>
+#endif
 #include <dat2/udat.h>
 #include <stdlib.h>
 #include <string.h>

@@ -14,6 +14,8 @@ pub mod settings;
 pub mod status;
 pub mod trace;
 pub mod v12;
+#[cfg_attr(unix, path = "va_list/linux.rs")]
+#[cfg_attr(windows, path = "va_list/windows.rs")]
 mod va_list;
 
 pub use abi::*;
@@ -21,3 +23,9 @@ pub use describe::{Description, describe, error};
 pub use guard::guard;
 pub use provider::*;
 pub use va_list::VaList;
+
+/// The name by which programs load the registry for this major version of DAT.
+pub const fn registry_file(major: u32) -> &'static str {
+    let [old, new] = if cfg!(windows) { ["dat.dll", "dat2.dll"] } else { ["libdat.so.1", "libdat2.so.2"] };
+    if major == 1 { old } else { new }
+}

@@ -118,7 +118,7 @@ pub struct Record {
     pub flushed_receives: Word,
     /// The next request waits for the peer to post a receive.
     pub awaits_receive: Word,
-    /// On shared memory a process and its channel, on RDMA a queue number. On TCP the local one is the socket's inode.
+    /// On shared memory a process and its channel, on RDMA a queue number. On TCP, what `net::ends` gives.
     pub local_end: Word,
     pub remote_end: Word,
     /// If it uses several rails: a bit for each that its peer has too, a bit for each that works, and the payload that it

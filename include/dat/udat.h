@@ -3,11 +3,16 @@
 #define _UDAT_H_
 
 /* Programs rely on this header to bring these in. */
+#ifdef _WIN32
+#include <winsock2.h>
+#include <ws2tcpip.h>
+#else
 #include <netinet/in.h>
+#include <sys/socket.h>
+#endif
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/types.h>
 
 #ifndef UINT64_C
@@ -559,7 +564,11 @@ typedef uint32_t DAT_UINT32;
 
 typedef uint64_t DAT_UINT64;
 
+#ifdef _WIN32
+typedef unsigned long DAT_UVERYLONG;
+#else
 typedef unsigned long long DAT_UVERYLONG;
+#endif
 
 typedef void *DAT_PVOID;
 
@@ -1178,8 +1187,8 @@ DAT_RETURN dat_strerror(DAT_RETURN status, const char **type, const char **subty
 #define DAT_EVD_ASYNC_EXISTS ((DAT_EVD_HANDLE)1)
 #define DAT_EVD_OUT_OF_SCOPE ((DAT_EVD_HANDLE)2)
 #define DAT_OS_WAIT_PROXY_AGENT_NULL (DAT_OS_WAIT_PROXY_AGENT){NULL, NULL}
-#define DAT_IA_HANDLE_TO_UL(handle) ((unsigned long)(handle))
-#define DAT_UL_TO_IA_HANDLE(number) ((DAT_IA_HANDLE)(number))
+#define DAT_IA_HANDLE_TO_UL(handle) ((unsigned long)(uintptr_t)(handle))
+#define DAT_UL_TO_IA_HANDLE(number) ((DAT_IA_HANDLE)(uintptr_t)(number))
 
 #define DAT_TIMEOUT_INFINITE ((DAT_TIMEOUT)0xffffffff)
 #define DAT_WATERMARK_INFINITE (-1)

@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
 use std::time::Duration;
 
-use crate::linux::futex::Signal;
+use crate::signal::Signal;
 
 /// Zeroed memory is an unlocked lock.
 #[derive(Default)]

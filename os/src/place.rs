@@ -4,7 +4,8 @@ use std::net::{IpAddr, ToSocketAddrs};
 
 use ipnet::IpNet;
 
-use crate::linux::{Interface, default_route_interfaces, host_name, hosts_file};
+use crate::system::{default_route_interfaces, host_name, hosts_file};
+use crate::terms::Interface;
 
 /// The parameter for the address that other hosts are most likely to reach.
 pub const AUTO: &str = "auto";
@@ -91,7 +92,7 @@ fn is_host_name(word: &str, this_host: &str, hosts_file: &str) -> bool {
 
 /// The bridges of container and virtual machine managers have the same address on every host.
 fn is_host_only(interface: &Interface) -> bool {
-    ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"]
+    ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr", "vEthernet"]
         .iter()
         .any(|prefix| interface.name.starts_with(prefix))
 }

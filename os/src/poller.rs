@@ -1,11 +1,11 @@
 //! What the event thread sleeps on, and a way to wake it.
 
 use std::io;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::linux::{EventFd, Interest, PollSet, Ready};
+use crate::system::{PollSet, Waker, Watchable};
+use crate::terms::{Interest, Ready};
 
 /// The top bits of a token say whose it is.
 const OWNER_SHIFT: u32 = 48;
@@ -14,14 +14,13 @@ const PART_SHIFT: u32 = 44;
 
 pub struct Poller {
     set: PollSet,
-    waker: EventFd,
+    waker: Waker,
 }
 
 impl Poller {
     pub fn new() -> io::Result<Arc<Self>> {
-        let poller = Self { set: PollSet::new()?, waker: EventFd::new()? };
-        poller.set.add(&poller.waker.0, 0, Interest::Arrivals)?;
-        Ok(Arc::new(poller))
+        let set = PollSet::new()?;
+        Ok(Arc::new(Self { waker: Waker::new(&set)?, set }))
     }
 
     /// Owner 0 is the waker.
@@ -30,7 +29,7 @@ impl Poller {
     }
 
     pub fn wake(&self) {
-        self.waker.set();
+        self.waker.wake();
     }
 
     /// Sleeps, then replaces the list with what is ready, and whose each is.
@@ -62,15 +61,15 @@ impl Watcher {
         its.map(|it| Ready { token: it.token % (1 << PART_SHIFT), ..*it })
     }
 
-    pub fn add(&self, source: &impl AsRawFd, token: u64, interest: Interest) -> io::Result<()> {
+    pub fn add(&self, source: &impl Watchable, token: u64, interest: Interest) -> io::Result<()> {
         self.poller.set.add(source, self.owner | token, interest)
     }
 
-    pub fn change(&self, source: &impl AsRawFd, token: u64, interest: Interest) -> io::Result<()> {
+    pub fn change(&self, source: &impl Watchable, token: u64, interest: Interest) -> io::Result<()> {
         self.poller.set.change(source, self.owner | token, interest)
     }
 
-    pub fn remove(&self, source: &impl AsRawFd) {
+    pub fn remove(&self, source: &impl Watchable) {
         self.poller.set.remove(source);
     }
 

@@ -4,14 +4,14 @@ use super::*;
 
 pub type DAT_UINT32 = u32;
 pub type DAT_UINT64 = u64;
-pub type DAT_UVERYLONG = c_ulonglong;
+pub type DAT_UVERYLONG = c_ulong;
 pub type DAT_PVOID = *mut c_void;
 pub type DAT_COUNT = c_int;
 pub type DAT_FD = c_int;
 pub type DAT_PADDR = DAT_UINT64;
 pub type DAT_NAME_PTR = *mut c_char;
-pub type DAT_SOCK_ADDR = libc::sockaddr;
-pub type DAT_SOCK_ADDR6 = libc::sockaddr_in6;
+pub type DAT_SOCK_ADDR = net::sockaddr;
+pub type DAT_SOCK_ADDR6 = net::sockaddr_in6;
 pub type DAT_IA_ADDRESS_PTR = *mut DAT_SOCK_ADDR;
 /// Microseconds.
 pub type DAT_TIMEOUT = DAT_UINT32;

@@ -8,8 +8,8 @@ pub const DAT_VERSION_MAJOR: DAT_UINT32 = 2;
 pub const DAT_VERSION_MINOR: DAT_UINT32 = 0;
 pub const DAT_THREADSAFE: DAT_BOOLEAN = DAT_FALSE;
 pub const DAT_OPTIMAL_ALIGNMENT: DAT_UINT32 = 256;
-pub const DAT_AF_INET: c_int = libc::AF_INET;
-pub const DAT_AF_INET6: c_int = libc::AF_INET6;
+pub const DAT_AF_INET: c_int = net::AF_INET;
+pub const DAT_AF_INET6: c_int = net::AF_INET6;
 
 pub const DAT_HANDLE_NULL: DAT_HANDLE = std::ptr::null_mut();
 pub const DAT_EVD_ASYNC_EXISTS: DAT_EVD_HANDLE = std::ptr::without_provenance_mut(1);

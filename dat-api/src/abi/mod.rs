@@ -1,6 +1,8 @@
 //! The types and constants of DAT 2.0. The C headers are generated from these files.
 
-use std::ffi::{CStr, c_char, c_int, c_ulonglong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+
+use dapl_os::net;
 
 /// Declares each C enum as a `u32` and constants, and lists their names for printing.
 macro_rules! c_enums {

@@ -4,7 +4,7 @@ mod table;
 pub use table::*;
 
 use crate::trace;
-use std::ffi::{CStr, c_char};
+use dapl_os::each_variable;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -37,7 +37,7 @@ impl Setting {
     pub fn text(&self) -> Option<String> {
         let mut found = None;
         each_variable(self.name, |variable| {
-            let value = variable.to_bytes()[self.name.len()..].strip_prefix(b"=").filter(|_| found.is_none());
+            let value = variable[self.name.len()..].strip_prefix(b"=").filter(|_| found.is_none());
             if let Some(value) = value {
                 found = Some(String::from_utf8_lossy(value).trim().to_owned());
             }
@@ -81,26 +81,8 @@ pub struct Snapshot(Vec<u8>);
 impl Snapshot {
     pub fn take() -> Self {
         let mut bytes = Vec::new();
-        each_variable("DAPL_", |variable| bytes.extend_from_slice(variable.to_bytes_with_nul()));
+        each_variable("DAPL_", |variable| bytes.extend(variable.iter().chain(&[0])));
         Self(bytes)
-    }
-}
-
-/// Visits each `NAME=VALUE` that has this prefix, which holds no NUL.
-fn each_variable(prefix: &str, mut visit: impl FnMut(&CStr)) {
-    unsafe extern "C" {
-        static environ: *const *const c_char;
-    }
-    // SAFETY: as for `getenv`: the list is null or ends with null, and no thread may change it meanwhile. A text is
-    // read only up to its first byte that differs from the prefix.
-    unsafe {
-        let mut next = environ;
-        while let Some(&text) = next.as_ref().filter(|text| !text.is_null()) {
-            if prefix.bytes().enumerate().all(|(index, byte)| *text.add(index) as u8 == byte) {
-                visit(CStr::from_ptr(text));
-            }
-            next = next.add(1);
-        }
     }
 }
 

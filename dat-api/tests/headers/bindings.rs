@@ -74,6 +74,10 @@ fn in_dat_style(text: &str) -> String {
     text = replace(&text, r"// (.*)", |found| format!("/* {} */", &found[1]));
     [
         (",\n}", "\n}"),
+        (
+            "typedef unsigned long DAT_UVERYLONG;",
+            "#ifdef _WIN32\ntypedef unsigned long DAT_UVERYLONG;\n#else\ntypedef unsigned long long DAT_UVERYLONG;\n#endif",
+        ),
         ("typedef sockaddr", "typedef struct sockaddr"),
         (" type_;", " type;"),
         ("void *ah;", "struct ibv_ah *ah;"),

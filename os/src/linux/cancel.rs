@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::*};
 
-use super::futex::Sleep;
+use crate::signal::Sleep;
 
 const ENABLE: c_int = 0;
 const DISABLE: c_int = 1;

@@ -2,30 +2,12 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
 
 use super::error::check;
 use super::net::{self, Stream};
-
-/// One address of a network interface.
-#[derive(Clone, Debug)]
-pub struct Interface {
-    pub name: String,
-    /// The port is 0. An interface with no IP address is listed once, with none.
-    pub address: Option<SocketAddr>,
-    pub netmask: Option<IpAddr>,
-    pub up: bool,
-    /// It is up, and has a carrier.
-    pub running: bool,
-    pub loopback: bool,
-}
-
-impl Interface {
-    pub fn ip(&self) -> Option<IpAddr> {
-        self.address.map(|address| address.ip())
-    }
-}
+use crate::terms::Interface;
 
 /// # Safety
 /// `address` is null or a socket address of the size that its family implies.

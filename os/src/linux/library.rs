@@ -3,7 +3,7 @@
 use std::ffi::{CStr, OsStr};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 
@@ -23,6 +23,15 @@ impl Library {
         unsafe { Self::open(path, RTLD_NOW | RTLD_LOCAL) }
     }
 
+    /// As [`Self::load`], and later libraries may use its symbols.
+    ///
+    /// # Safety
+    /// Its initialisers run.
+    pub unsafe fn load_globally(path: &Path) -> Result<Self, String> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::open(path, RTLD_NOW | RTLD_GLOBAL) }
+    }
+
     pub fn already_loaded(name: &str) -> Option<Self> {
         // SAFETY: nothing is loaded, so nothing runs.
         unsafe { Self::open(name.as_ref(), RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
@@ -36,19 +45,24 @@ impl Library {
     }
 
     /// The file that this code is in.
-    pub fn own_path() -> Option<&'static Path> {
-        // SAFETY: a record may be all zeros, and `dladdr` fills it with the name of this library, which stays loaded.
+    pub fn own_path() -> Option<PathBuf> {
+        Self::path_of(Self::own_path as *const () as usize)
+    }
+
+    /// The file that is loaded at this address, and that stays so.
+    pub fn path_of(address: usize) -> Option<PathBuf> {
+        // SAFETY: a record may be all zeros, and `dladdr` fills it with a name that lives as long as its library.
         unsafe {
             let mut found: libc::Dl_info = std::mem::zeroed();
-            let is_known = libc::dladdr(Self::own_path as *const _, &mut found) != 0;
-            is_known.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).as_ref())
+            let is_known = libc::dladdr(address as _, &mut found) != 0;
+            is_known.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
         }
     }
 
     /// Offers this library's symbols to those that use them without naming it as a dependency.
     pub fn join_global_scope() {
         // SAFETY: nothing is loaded, so nothing runs.
-        Self::own_path().map(|path| unsafe { Self::open(path, RTLD_NOW | libc::RTLD_NOLOAD | RTLD_GLOBAL) });
+        Self::own_path().map(|path| unsafe { Self::open(&path, RTLD_NOW | libc::RTLD_NOLOAD | RTLD_GLOBAL) });
     }
 }
 

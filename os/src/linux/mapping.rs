@@ -10,12 +10,17 @@ use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use super::fork::PrivateFd;
 use super::memory_file::{can_seal, memory_file};
+use crate::terms::Shared;
 
-/// Addresses that read as zeros for the life of the process, and cost no memory until they are committed.
+/// What a [`Mapping`] is shared by.
+pub type Descriptor = PrivateFd;
+
+/// Addresses that are ours for the life of the process, and cost no memory until they are committed.
 pub struct Reserved(pub std::ops::Range<usize>);
 
 impl Reserved {
-    pub fn new(length: usize) -> io::Result<Self> {
+    /// At least the first `_readable` bytes read as zeros at once.
+    pub fn new(length: usize, _readable: usize) -> io::Result<Self> {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: a new anonymous mapping touches nothing else.
         let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), length, ProtFlags::READ, flags) }? as usize;
@@ -29,12 +34,6 @@ impl Reserved {
         Ok(unsafe { mm::mprotect(address as _, length, MprotectFlags::READ | MprotectFlags::WRITE) }?)
     }
 }
-
-/// A layout that can live in memory which a peer may write at any time.
-///
-/// # Safety
-/// Any bits are a valid value, and every field is an atomic or in an `UnsafeCell`.
-pub unsafe trait Shared: Sync {}
 
 /// Anonymous shared memory. It has no name, goes only over a socket, and vanishes with its last user.
 pub struct Mapping<V: Shared>(MmapRaw, std::marker::PhantomData<V>);

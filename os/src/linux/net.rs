@@ -13,8 +13,11 @@ use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use super::error::check;
 use super::fork::PrivateFd;
 use crate::span::{Source, Target};
+use crate::terms::TcpState;
 
 pub type Stream = PrivateFd<Socket>;
+
+pub use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in6};
 
 /// The socket type and the protocol of TCP.
 pub const TCP: (i32, i32) = (libc::SOCK_STREAM, libc::IPPROTO_TCP);
@@ -39,34 +42,35 @@ pub fn tcp(address: SocketAddr, outage: Duration) -> io::Result<Stream> {
     socket.set_tcp_keepalive(&keepalive).map(|()| socket)
 }
 
-/// What the kernel knows of a TCP connection.
-#[derive(Clone, Copy)]
-pub struct TcpState {
-    /// Retransmissions and probes in a row.
-    pub unanswered: u32,
-    pub since_answer: Duration,
-    /// Or since the connection was made, if we have sent no data.
-    pub since_sending: Duration,
+/// Data that has no answer for this long ends the connection. With `None`, [`tcp_state`] shows when to end it.
+pub fn limit_silence(socket: &Stream, limit: Option<Duration>) -> io::Result<()> {
+    socket.set_tcp_user_timeout(limit)
 }
 
-pub fn tcp_state(socket: &Stream) -> io::Result<TcpState> {
+fn tcp_info(socket: &Stream) -> io::Result<libc::tcp_info> {
     // SAFETY: zeros are a valid record, and the kernel writes no more of it than `length` says.
-    let info = unsafe {
+    unsafe {
         let (mut info, mut length) = (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as _);
-        check(libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &mut length,
-        ))?;
-        info
-    };
-    Ok(TcpState {
+        let place = (&raw mut info).cast();
+        check(libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut length)).map(|_| info)
+    }
+}
+
+pub fn tcp_state(socket: &Stream) -> Option<TcpState> {
+    tcp_info(socket).ok().map(|info| TcpState {
         unanswered: u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes),
         since_answer: Duration::from_millis(info.tcpi_last_ack_recv.into()),
-        since_sending: Duration::from_millis(info.tcpi_last_data_sent.into()),
     })
+}
+
+/// Of a TCP connection on which we have sent nothing.
+pub fn age(socket: &Stream) -> Option<Duration> {
+    tcp_info(socket).ok().map(|info| Duration::from_millis(info.tcpi_last_data_sent.into()))
+}
+
+/// Numbers for the two ends, by which `datctl status` finds the other. The inode leads to both.
+pub fn ends(socket: &Stream) -> (u64, u64) {
+    (socket.inode(), 0)
 }
 
 pub fn listen(socket: Stream, address: impl Into<SockAddr>) -> io::Result<Stream> {
@@ -94,6 +98,10 @@ pub fn dial(socket: &Stream, peer: SocketAddr) -> io::Result<()> {
     socket
         .connect(&peer.into())
         .or_else(|it| if it.raw_os_error() == Some(libc::EINPROGRESS) { Ok(()) } else { Err(it) })
+}
+
+pub fn is_connected(socket: &Stream) -> bool {
+    socket.peer_addr().is_ok()
 }
 
 /// `None` where the call would have to wait.

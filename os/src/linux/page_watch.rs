@@ -12,10 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::error::check;
 use super::fork::PrivateFd;
-use super::poll::{EventFd, Interest, PollSet};
+use super::poll::{EventFd, PollSet};
 use super::protection::Mappings;
 use super::thread::Thread;
 use crate::lock::{Backoff, Lock};
+use crate::terms::Interest;
 
 /// Needs no privilege. It came with Linux 5.11, by when `fork` had stopped taking pinned pages from the parent.
 const USER_MODE_ONLY: i32 = 1;
@@ -172,7 +173,7 @@ fn losses_are_heard_of_however_many_and_only_private_memory_is_watched() {
 
     struct Word(#[expect(dead_code)] AtomicBool);
     // SAFETY: it is never read.
-    unsafe impl super::mapping::Shared for Word {}
+    unsafe impl crate::terms::Shared for Word {}
     let (shared, _) = super::mapping::Mapping::<Word>::create().unwrap();
     let start = std::ptr::from_ref::<Word>(&shared) as u64;
     assert!(!watch.watch(&PageWatch::pages(start..start + 1)));

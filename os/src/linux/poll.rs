@@ -9,19 +9,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::fork::PrivateFd;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Interest {
-    Read,
-    Write,
-    ReadWrite,
-    /// Readable, reported once; `change` asks again.
-    ReadOnce,
-    /// Each new arrival, whether or not the last was read.
-    Arrivals,
-    /// Nothing, until `change`.
-    Paused,
-}
+use crate::terms::{Interest, Ready};
 
 impl From<Interest> for EventFlags {
     fn from(interest: Interest) -> Self {
@@ -34,15 +22,6 @@ impl From<Interest> for EventFlags {
             Interest::Paused => Self::ONESHOT,
         }
     }
-}
-
-/// A descriptor that may be ready. It can be stale, so use nonblocking calls and never reuse a token.
-#[derive(Clone, Copy, Debug)]
-pub struct Ready {
-    pub token: u64,
-    /// Both are set by an error or a hang-up.
-    pub readable: bool,
-    pub writable: bool,
 }
 
 fn borrow(source: &impl AsRawFd) -> BorrowedFd<'_> {
@@ -89,8 +68,22 @@ impl AsRawFd for PollSet {
     }
 }
 
+/// Ends a set's wait, or its next one. It may show there as token 0.
+pub struct Waker(EventFd);
+
+impl Waker {
+    pub fn new(set: &PollSet) -> io::Result<Self> {
+        let waker = EventFd::new()?;
+        set.add(&waker.0, 0, Interest::Arrivals).map(|()| Self(waker))
+    }
+
+    pub fn wake(&self) {
+        self.0.set();
+    }
+}
+
 /// A descriptor that is readable from `set` until `clear`.
-pub struct EventFd(pub(crate) PrivateFd);
+pub struct EventFd(pub(super) PrivateFd);
 
 impl EventFd {
     pub fn new() -> io::Result<Self> {

@@ -1,16 +1,17 @@
 //! This process, and others on its host.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use rustix::fs::{Access, Mode, OFlags};
 use rustix::process::{Pid, test_kill_process};
 
 use super::error::check;
 use crate::span::{Source, Target};
+use crate::terms::RemoteRange;
 
 /// Asks less of the kernel than [`Path::exists`].
 pub fn exists(path: &str) -> bool {
@@ -32,6 +33,32 @@ pub fn limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
+/// Visits each `NAME=VALUE` that has this prefix, which holds no NUL.
+pub fn each_variable(prefix: &str, mut visit: impl FnMut(&[u8])) {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: as for `getenv`: the list is null or ends with null, and no thread may change it meanwhile. A text is
+    // read only up to its first byte that differs from the prefix.
+    unsafe {
+        let mut next = environ;
+        while let Some(&text) = next.as_ref().filter(|text| !text.is_null()) {
+            if prefix.bytes().enumerate().all(|(index, byte)| *text.add(index) as u8 == byte) {
+                visit(CStr::from_ptr(text).to_bytes());
+            }
+            next = next.add(1);
+        }
+    }
+}
+
+/// What this process has used so far.
+pub fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid to write.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Bytes that nobody can guess.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
@@ -45,32 +72,12 @@ pub fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// Memory of another process, as an `iovec`. The kernel reads it as a copy starts, so in shared memory that process
-/// can revoke it from a thread that has yet to get there.
-#[derive(Default)]
-#[repr(C)]
-pub struct RemoteRange {
-    pub address: AtomicU64,
-    pub length: AtomicU64,
-}
-
-impl RemoteRange {
-    pub fn set(&self, address: u64, length: usize) {
-        self.address.store(address, SeqCst);
-        self.length.store(length as u64, SeqCst);
-    }
-
-    pub fn revoke(&self) {
-        self.length.store(0, SeqCst);
-    }
-}
-
 /// Its id is 0 if it is in a namespace that we cannot see.
 #[derive(Clone, Copy, Default)]
 pub struct Process(pub i32);
 
 impl Process {
-    pub fn is_visible(self) -> bool {
+    pub fn allows_copies(self) -> bool {
         self.0 != 0
     }
 

@@ -8,13 +8,7 @@ use std::sync::Once;
 use rustix::mm::{Advice, madvise};
 
 use super::fork::PrivateFd;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Protection {
-    None,
-    Read,
-    ReadWrite,
-}
+use crate::terms::Protection;
 
 /// The argument of `PROCMAP_QUERY`, as far as we use it.
 #[repr(C)]

@@ -8,9 +8,10 @@ use rustix::fs::{self, FallocateFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::fork::PrivateFd;
-use super::mapping::{Mapping, Shared};
+use super::mapping::Mapping;
 use super::memory_file::memory_file;
 use super::process::limit;
+use crate::terms::Shared;
 
 /// A file in memory that grows by parts. A process that cannot have one still works, unseen.
 #[derive(Default)]

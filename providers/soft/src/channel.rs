@@ -96,12 +96,12 @@ impl Channel {
     /// A datagram endpoint's routes share its record, which says TCP if any of them takes that.
     fn publish(&self, link: &Link, is_route: bool) {
         let end = |process: u32, channel: u16| u64::from(process) << 16 | u64::from(channel);
-        let (way, local, remote) = match link {
+        let (way, (local, remote)) = match link {
             Link::Shared(pipe) => {
                 let peer = pipe.peer();
-                (path::SHM, end(std::process::id(), self.index), end(peer.process.0 as u32, peer.channel))
+                (path::SHM, (end(std::process::id(), self.index), end(peer.process.0 as u32, peer.channel)))
             }
-            Link::Tcp(pipe) => (path::TCP, pipe.socket_inode(), 0),
+            Link::Tcp(pipe) => (path::TCP, pipe.ends()),
             Link::Unconnected | Link::Stopped => return,
         };
         self.status.path.set(if is_route { way.max(self.status.path.get()) } else { way });

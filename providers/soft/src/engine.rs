@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use dapl_core::Address;
 use dapl_core::transport::Notice;
-use dapl_os::net::{Probe, Stream};
-use dapl_os::{Interest, Lock, Mapping, PrivateFd, Ready, Watcher};
+use dapl_os::net::{self, Probe, Stream};
+use dapl_os::{Descriptor, Interest, Lock, Mapping, Ready, Watcher};
 use dat_api::{DAT_RESOURCE_TEP, settings, trace};
 
 use crate::channel::{Channel, Link};
@@ -80,7 +80,7 @@ pub struct Engine {
     was_polled: AtomicBool,
     table: Lock<Table>,
     doorbell: Mapping<Doorbell>,
-    pub doorbell_fd: PrivateFd,
+    pub doorbell_fd: Descriptor,
     pub reactor: Arc<Reactor>,
     pub datagram_queues: Arc<Directory>,
     /// The longest that a TCP connection survives.
@@ -153,7 +153,7 @@ impl Engine {
     }
 
     pub fn attach_tcp(&self, channel: &Channel, socket: Stream, peer: Address) -> io::Result<()> {
-        socket.set_tcp_user_timeout(None)?;
+        net::limit_silence(&socket, None)?;
         let pipe = TcpPipe::new(socket, self.reactor.sockets.clone(), channel.index)?;
         self.reactor.tcp_channels.fetch_add(1, Relaxed);
         channel.attach(Link::Tcp(pipe), peer)?;
@@ -411,8 +411,6 @@ impl Engine {
 
 #[cfg(test)]
 mod tests {
-    use dapl_os::net;
-
     use super::*;
     use crate::device::Route;
 

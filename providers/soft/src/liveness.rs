@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use dapl_os::net::TcpState;
+use dapl_os::TcpState;
 
 /// How often to look, for an outage of this length to be survived.
 pub fn interval(outage: Duration) -> Duration {
@@ -24,12 +24,7 @@ struct Suspicion {
 }
 
 impl Liveness {
-    pub fn is_gone(
-        &mut self,
-        TcpState { unanswered, since_answer, .. }: TcpState,
-        outage: Duration,
-        now: Instant,
-    ) -> bool {
+    pub fn is_gone(&mut self, TcpState { unanswered, since_answer }: TcpState, outage: Duration, now: Instant) -> bool {
         self.0.take_if(|it| unanswered == 0 || since_answer < now - it.since);
         if unanswered == 0 {
             return false;
@@ -59,7 +54,7 @@ fn an_outage_of_the_stated_length_is_survived_whenever_it_starts_and_a_longer_on
                 };
                 due += pause;
             }
-            let state = TcpState { unanswered, since_answer: seconds(now - answered), since_sending: Duration::ZERO };
+            let state = TcpState { unanswered, since_answer: seconds(now - answered) };
             now % interval(outage).as_secs() == 0 && liveness.is_gone(state, outage, start + seconds(now))
         })
     };

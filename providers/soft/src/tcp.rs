@@ -162,11 +162,11 @@ impl TcpPipe {
     }
 
     pub fn is_gone(&mut self, outage: Duration) -> bool {
-        net::tcp_state(&self.socket).is_ok_and(|state| self.liveness.is_gone(state, outage, Instant::now()))
+        net::tcp_state(&self.socket).is_some_and(|state| self.liveness.is_gone(state, outage, Instant::now()))
     }
 
-    pub fn socket_inode(&self) -> u64 {
-        self.socket.inode()
+    pub fn ends(&self) -> (u64, u64) {
+        net::ends(&self.socket)
     }
 
     pub fn into_socket(self) -> Stream {

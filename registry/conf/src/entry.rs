@@ -57,6 +57,9 @@ impl Provider {
     /// Its library for this major version of DAT. DAT 1.2 has no ucm.
     pub fn library(self, major: u32) -> Option<&'static str> {
         match (self, major) {
+            (Provider::Soft, 2) if cfg!(windows) => Some("dapl2-soft.dll"),
+            (Provider::Soft, 1) if cfg!(windows) => Some("dapl-soft.dll"),
+            _ if cfg!(windows) => None,
             (Provider::Ucm, 2) => Some("libdaploucm.so.2"),
             (Provider::Scm, 2) => Some("libdaploscm.so.2"),
             (Provider::Cma, 2) => Some("libdaplofa.so.2"),
@@ -77,22 +80,30 @@ impl Entry {
 
     /// The provider that the library's name stands for, in any version and folder.
     pub fn provider(&self) -> Option<Provider> {
-        const STEMS: [(&str, Provider); 6] = [
+        const STEMS: [(&str, Provider); 8] = [
             ("libdaploucm.so", Provider::Ucm),
             ("libdaploscm.so", Provider::Scm),
             ("libdaplscm.so", Provider::Scm),
             ("libdaplofa.so", Provider::Cma),
             ("libdaplcma.so", Provider::Cma),
             ("libdaplsoft.so", Provider::Soft),
+            ("dapl2-soft.dll", Provider::Soft),
+            ("dapl-soft.dll", Provider::Soft),
         ];
-        let file = self.library.as_bytes().rsplit(|byte| *byte == b'/').next()?;
-        STEMS.iter().find(|(stem, _)| file.starts_with(stem.as_bytes())).map(|(_, provider)| *provider)
+        let is_named = |stem: &str| match stem.ends_with(".dll") {
+            true => self.file().eq_ignore_ascii_case(stem),
+            false => self.file().starts_with(stem),
+        };
+        STEMS.iter().find(|(stem, _)| is_named(stem)).map(|(_, provider)| *provider)
     }
 
-    /// The library to load. Stock files give some DAT 1.2 entries a 2.0 library, which could not serve them.
+    /// The library to load. Stock files give some DAT 1.2 entries a 2.0 library, which could not serve them. And one
+    /// file may serve both Linux and Windows.
     pub fn library_to_load(&self) -> &str {
-        let misnamed = self.key.major == 1 && self.library.ends_with(".so.2") && !self.library.contains('/');
-        self.provider().filter(|_| misnamed).and_then(|provider| provider.library(1)).unwrap_or(&self.library)
+        let is_dll = self.library.to_ascii_lowercase().ends_with(".dll");
+        let misnamed = self.key.major == 1 && self.library.ends_with(".so.2") || is_dll != cfg!(windows);
+        let provider = self.provider().filter(|_| misnamed && self.file() == self.library);
+        provider.and_then(|provider| provider.library(self.key.major)).unwrap_or(&self.library)
     }
 
     /// Another maker's provider gets the benefit of the doubt.
@@ -100,9 +111,29 @@ impl Entry {
         self.key.major == 2 && self.provider().is_none_or(Provider::has_datagrams)
     }
 
-    /// Whether it is for Xeon Phi cards, as a third of OFED's stock file is.
-    pub fn is_for_xeon_phi(&self) -> bool {
-        self.library.contains("libdaplomcm.so")
+    /// What it is for, if no provider here serves that: Xeon Phi cards, as a third of OFED's stock file is, or on
+    /// Windows any adapter, unless WinOF's own library is there.
+    pub fn unserved_hardware(&self) -> Option<&'static str> {
+        #[cfg(windows)]
+        if self.is_winofs() && dapl_os::Library::search(self.library.as_ref()).is_empty()
+            || self.provider().is_some_and(|provider| provider != Provider::Soft)
+        {
+            return Some("RDMA adapters on Windows");
+        }
+        self.library.contains("libdaplomcm.so").then_some("Xeon Phi cards")
+    }
+
+    /// A `d` at the end marks a build for debugging.
+    #[cfg(windows)]
+    fn is_winofs(&self) -> bool {
+        const STEMS: [&str; 8] =
+            ["dapl", "dapl2", "dapl2-scm", "dapl2-cma", "dapl2-nd", "dapl2-ofa-scm", "dapl2-ofa-cma", "dapl2-ofa-ucm"];
+        let file = self.file().to_lowercase();
+        STEMS.iter().any(|stem| file.strip_prefix(stem).is_some_and(|rest| [".dll", "d.dll"].contains(&rest)))
+    }
+
+    fn file(&self) -> &str {
+        self.library.rsplit(std::path::is_separator).next().unwrap_or_default()
     }
 }
 

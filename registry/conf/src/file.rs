@@ -1,10 +1,14 @@
 //! Finding dat.conf and getting its bytes.
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub const STANDARD_PATHS: [&str; 3] = ["/etc/dat.conf", "/etc/rdma/dat.conf", "/usr/local/etc/dat.conf"];
+pub const STANDARD_PATHS: &[&str] = match cfg!(windows) {
+    true => &[r"C:\DAT\dat.conf"],
+    false => &["/etc/dat.conf", "/etc/rdma/dat.conf", "/usr/local/etc/dat.conf"],
+};
 pub const MAX_FILE_SIZE: u64 = 1 << 20;
 const RETRY_PAUSES_MS: [u64; 3] = [20, 80, 200];
 
@@ -14,8 +18,13 @@ pub fn locate() -> Option<PathBuf> {
     let named = std::env::var_os("DAT_OVERRIDE").filter(|path| !path.is_empty() && !dapl_os::is_privileged());
     let missing = |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
     named
-        .map(PathBuf::from)
+        .map(unquoted)
         .or_else(|| STANDARD_PATHS.iter().map(PathBuf::from).find(|path| !path.symlink_metadata().is_err_and(missing)))
+}
+
+/// cmd keeps the quotes of `set NAME="..."`, and no file there can have one in its name.
+fn unquoted(path: OsString) -> PathBuf {
+    path.to_str().filter(|_| cfg!(windows)).map_or((&path).into(), |text| text.trim().trim_matches('"').into())
 }
 
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -43,6 +52,7 @@ fn read_once(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+#[cfg(unix)]
 #[test]
 fn only_passing_errors_are_retried_and_not_for_ever() {
     let run = |errno, failures| {

@@ -53,7 +53,7 @@ impl Entry {
         let (interface, port) = self.hardware(node);
         let is_well_formed = Place::parse(self.place()).is_ok();
         match self.provider() {
-            None => self.is_for_xeon_phi(),
+            None => self.unserved_hardware().is_some(),
             Some(Provider::Scm | Provider::Ucm) => port.is_none(),
             Some(Provider::Cma) if node.ports.is_empty() => true,
             Some(Provider::Cma) => port.is_none() && is_well_formed && !may_be_own_host_name(self.place()),

@@ -72,7 +72,8 @@ impl Job {
             (None, None, _) => Fabric::Unchosen,
         };
 
-        let datagrams = is_on("I_MPI_DAPL_UD") || is_on("I_MPI_DAPL_UD_RDMA_MIXED");
+        // Its Windows build has no such mode.
+        let datagrams = cfg!(unix) && (is_on("I_MPI_DAPL_UD") || is_on("I_MPI_DAPL_UD_RDMA_MIXED"));
         let one = |name: Option<String>| name.into_iter().collect::<Vec<_>>();
         let sources = match datagrams {
             true => vec![one(get("I_MPI_DAPL_UD_PROVIDER")), one(named_by_device)],

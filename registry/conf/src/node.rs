@@ -42,7 +42,7 @@ pub struct Node {
 
 impl Node {
     pub fn inspect() -> Node {
-        let devices = children(Path::new(DEVICES));
+        let devices = if cfg!(windows) { Vec::new() } else { children(Path::new(DEVICES)) };
         let mut ports: Vec<Port> = devices.iter().flat_map(|device| ports_of(device)).collect();
         // Where a node has InfiniBand, that is the cluster's fabric, and its Ethernet ports may not even be routed.
         ports.sort_by_key(|port| port.fabric != Fabric::InfiniBand);

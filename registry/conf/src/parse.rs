@@ -146,6 +146,10 @@ fn entry(fields: &[Field], line: usize) -> Result<Option<Entry>, String> {
     if version.text.rsplitn(3, '.').enumerate().filter(|(at, part)| *at == 2 || part.parse::<u32>().is_ok()).count()
         != 3
     {
+        let rest = &fields[5..];
+        if library.text.contains('\\') && rest.iter().any(|it| it.text.to_ascii_lowercase().ends_with(".dll")) {
+            return Err(format!("the path that starts with {} has spaces, and needs quotes", shown(&library.text)));
+        }
         return Err(format!("the provider version is {}; it must be like dapl.2.0", shown(&version.text)));
     }
     if !params.quoted && platform.first().is_some_and(|next| !next.quoted) {

@@ -103,6 +103,14 @@ fn windows_paths_keep_their_backslashes() {
 }
 
 #[test]
+fn softs_dll_stands_for_its_library_and_a_path_with_spaces_needs_quotes() {
+    let with = |library| parse(MIDDLE.replace("libdaploucm.so.2", library).as_bytes());
+    assert_eq!(with("DAPL2-soft.dll").0[0].library_to_load(), "libdaplsoft.so.2");
+    assert_eq!(with("/opt/dapl2-soft.dll").0[0].library_to_load(), "/opt/dapl2-soft.dll");
+    assert!(with(r"C:\My Own Files\b.dll").1[0].cause.contains(r"`C:\My` has spaces, and needs quotes"));
+}
+
+#[test]
 fn only_default_user_entries_are_listed_and_each_key_once() {
     let long = "n".repeat(255);
     let more = [

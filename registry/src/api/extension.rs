@@ -33,7 +33,7 @@ unsafe extern "C" fn unusual(handle: DAT_HANDLE, op: DAT_EXTENDED_OP, arguments:
     // SAFETY: the caller's promise; `resolve` gives the handle's own table.
     unsafe {
         match op {
-            DAT_IB_OPEN_QUERY_OP => entry("open-query", || open_query(&mut *arguments)),
+            DAT_IB_OPEN_QUERY_OP => entry("open-query", || open_query(arguments)),
             DAT_IB_CLOSE_QUERY_OP => entry("close-query", || close_query(handle)),
             _ => match shield_lightly(|| resolve("dat_extension_op", First::AnyHandle, handle)) {
                 Ok((handle, table)) => call(table, handle, op, arguments),
@@ -60,9 +60,9 @@ unsafe fn call(
 ///
 /// # Safety
 /// `arguments` holds the name, the handle's place, and two pairs of a mask and attributes.
-unsafe fn open_query(arguments: &mut VaList) -> Result<(), DAT_RETURN> {
+unsafe fn open_query(mut arguments: *mut VaList) -> Result<(), DAT_RETURN> {
     // SAFETY: the caller's promise.
-    let words: [u64; 6] = std::array::from_fn(|_| unsafe { arguments.word() });
+    let words: [u64; 6] = std::array::from_fn(|_| unsafe { VaList::next(&mut arguments) });
     let (c_name, handle) = (words[0] as DAT_NAME_PTR, words[1] as *mut DAT_HANDLE);
     // SAFETY: the caller's promise.
     let name = unsafe { name_from_c(c_name) }.ok_or(invalid(DAT_INVALID_ARG3))?;
@@ -75,8 +75,8 @@ unsafe fn open_query(arguments: &mut VaList) -> Result<(), DAT_RETURN> {
         NOT_REGISTERED
     })?;
     // SAFETY: the lease keeps the table valid, and the words are the consumer's own.
-    let status =
-        unsafe { call(lease.table(), c_name.cast(), DAT_IB_OPEN_QUERY_OP, &mut VaList::from_words(&words[1..])) };
+    let open = |list| unsafe { call(lease.table(), c_name.cast(), DAT_IB_OPEN_QUERY_OP, list) };
+    let status = VaList::with_words(&words[1..], open);
     checked(status).inspect_err(|_| report::query_failed(&key, lease.failure(status)))?;
     report::queried();
     // SAFETY: the provider has just written the handle there.
@@ -88,5 +88,5 @@ unsafe fn open_query(arguments: &mut VaList) -> Result<(), DAT_RETURN> {
 fn close_query(handle: DAT_HANDLE) -> Result<(), DAT_RETURN> {
     let lease = QUERIES.lock().remove(&handle.addr()).ok_or(INVALID_IA)?;
     // SAFETY: the handle came from this lease's open-query, and the operation has no arguments.
-    checked(unsafe { call(lease.table(), handle, DAT_IB_CLOSE_QUERY_OP, &mut VaList::from_words(&[])) })
+    checked(VaList::with_words(&[], |list| unsafe { call(lease.table(), handle, DAT_IB_CLOSE_QUERY_OP, list) }))
 }

@@ -131,9 +131,9 @@ fn activate(conf: &Conf, key: &Key) -> Result<Active, Failure> {
 fn initialise(entry: &Entry, key: &Key) -> Result<Active, Failure> {
     let name = entry.library_to_load();
     trace!(LOADING, "DAT registry: loading {name} for {}", key.name);
-    let library = load(name).map_err(|error| match entry.is_for_xeon_phi() {
-        true => Failure::absent("there is no provider for Xeon Phi cards".into()),
-        false => Failure::fault(format!("cannot load its library: {error}")),
+    let library = load(name).map_err(|error| match entry.unserved_hardware() {
+        Some(hardware) => Failure::absent(format!("there is no provider for {hardware}")),
+        None => Failure::fault(format!("cannot load its library: {error}")),
     })?;
     // SAFETY: DAT, and our contract with our own providers, fix the types of these three exports.
     let (init, fini, describe_itself) = unsafe {
@@ -169,7 +169,11 @@ fn initialise(entry: &Entry, key: &Key) -> Result<Active, Failure> {
 fn load(name: &str) -> Result<Library, String> {
     // Under the launcher that folder comes first, whatever a job script has done to LD_LIBRARY_PATH since.
     let beside = || Some(Library::own_path()?.with_file_name(name)).filter(|it| it.exists());
-    let path = settings::DAT_RUN.text().filter(|_| !name.contains('/')).and_then(|_| beside()).unwrap_or(name.into());
+    let path = settings::DAT_RUN
+        .text()
+        .filter(|_| !name.contains(std::path::is_separator))
+        .and_then(|_| beside())
+        .unwrap_or(name.into());
     // SAFETY: dat.conf's author vouches for the library.
     let attempt = || unsafe { Library::load(&path) };
     attempt().or_else(|error| {

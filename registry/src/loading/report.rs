@@ -85,7 +85,7 @@ static HAS_OPENED: AtomicBool = AtomicBool::new(false);
 
 /// That registry's [`HAS_OPENED`], if it is loaded and ours.
 fn other_registry() -> Option<&'static AtomicBool> {
-    let library = dapl_os::Library::already_loaded(if MAJOR == 1 { "libdat2.so.2" } else { "libdat.so.1" })?;
+    let library = dapl_os::Library::already_loaded(dat_api::registry_file(3 - MAJOR))?;
     // SAFETY: the symbol has this type, and our libraries are never unloaded.
     unsafe { library.symbol::<*const AtomicBool>(c"udapl_has_opened")?.as_ref() }
 }

@@ -17,6 +17,7 @@ macro_rules! get {
 }
 
 /// Calls the C library.
+#[cfg(unix)]
 macro_rules! system {
     ($function:ident($($argument:expr),* $(,)?)) => {
         // SAFETY: each use passes descriptors and memory that this process owns, of the sizes that it states.
@@ -24,20 +25,29 @@ macro_rules! system {
     };
 }
 
+/// Calls Windows.
+#[cfg(windows)]
+macro_rules! system {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        // SAFETY: each use passes handles and memory that this process owns, of the sizes that it states.
+        unsafe { $function($($argument),*) }
+    };
+}
+
 /// A module's list of cases. One that is left out is reported as dead code.
 macro_rules! cases {
-    ($($case:ident),* $(,)?) => {
-        pub const CASES: &[(&str, fn() -> Outcome)] = &[$((stringify!($case), $case)),*];
+    ($($(#[$where:meta])* $case:ident),* $(,)?) => {
+        pub const CASES: &[(&str, fn() -> Outcome)] = &[$($(#[$where])* (stringify!($case), $case)),*];
     };
 }
 
 mod cases;
+#[cfg(unix)]
 mod coverage;
 mod fixtures;
 mod runner;
 
 use clap::Parser;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -64,7 +74,7 @@ pub struct Options {
     #[arg(long, short)]
     verbose: bool,
     /// Print one line of JSON for each case, and nothing else
-    #[arg(long, conflicts_with_all = ["list", "table"])]
+    #[arg(long, conflicts_with = "list")]
     json: bool,
     /// For the random cases
     #[arg(long, default_value_t = 1)]
@@ -72,13 +82,18 @@ pub struct Options {
     /// Connections in the soak [default: 3000 on soft, 200 on a device]
     #[arg(long)]
     soak_connections: Option<usize>,
+    /// Callers in the burst [default: 10000 on soft, 400 on a device]
+    #[arg(long)]
+    burst_callers: Option<usize>,
     /// End the soak after about this long, however few connections it has made
     #[arg(long, default_value_t = 60)]
     soak_seconds: u64,
     /// Check the entry's column in this table of functions against what the cases saw
-    #[arg(long, value_name = "FILE", conflicts_with = "filters")]
-    table: Option<PathBuf>,
+    #[cfg(unix)]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["filters", "json"])]
+    table: Option<std::path::PathBuf>,
     /// Write the column instead of checking it
+    #[cfg(unix)]
     #[arg(long, requires = "table")]
     update: bool,
 }
@@ -89,6 +104,10 @@ fn options() -> &'static Options {
 }
 
 fn main() -> ExitCode {
+    // Counted before any case can start one.
+    fixtures::alone();
+    #[cfg(windows)]
+    fixtures::be_a_child_if_asked();
     let options = options();
     let matches = |name: &str, parts: &[String]| parts.iter().any(|part| name.contains(part));
     let wanted =
@@ -99,8 +118,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    // Counted before any case can start one.
-    fixtures::alone();
+    #[cfg(unix)]
     coverage::start();
     let runner::Tally { passed, failed, left_out } = runner::run(&chosen);
     if !options.json {
@@ -110,6 +128,7 @@ fn main() -> ExitCode {
     if failed > 0 || chosen.is_empty() {
         return ExitCode::FAILURE;
     }
+    #[cfg(unix)]
     if let Some(Err(problem)) = options.table.as_deref().map(coverage::settle_table) {
         println!("{problem}");
         return ExitCode::FAILURE;

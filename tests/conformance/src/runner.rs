@@ -1,13 +1,8 @@
 //! Runs cases, each in a process group of its own with a time limit.
 
 use crate::cases::Case;
-use crate::fixtures::{LEFT_OUT, NOTE, fork, written_to};
+use crate::fixtures::{Group, LEFT_OUT, NOTE};
 use crate::options;
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 const LINES_SHOWN: usize = 25;
@@ -28,60 +23,37 @@ pub struct Tally {
 
 struct Running<'a> {
     case: &'a Case,
-    pid: libc::pid_t,
+    group: Group,
     began: Instant,
-    output: File,
-    errors: File,
-}
-
-fn capture() -> File {
-    // Not a memfd, which RHEL 7 may lack.
-    let path = std::env::temp_dir().join(format!("conformance-{:x}", fastrand::u64(..)));
-    let file = File::options().read(true).append(true).create_new(true).mode(0o600).open(&path);
-    let file = file.and_then(|file| std::fs::remove_file(&path).map(|()| file));
-    file.unwrap_or_else(|error| panic!("cannot make {}: {error}", path.display()))
 }
 
 impl<'a> Running<'a> {
     fn start(case: &'a Case) -> Self {
-        let (output, errors) = (capture(), capture());
-        let pid = fork(|| {
-            system!(setpgid(0, 0));
-            system!(dup2(output.as_raw_fd(), libc::STDOUT_FILENO));
-            system!(dup2(errors.as_raw_fd(), libc::STDERR_FILENO));
-            // Rust ignores this signal, and a C program does not.
-            system!(signal(libc::SIGPIPE, libc::SIG_DFL));
-            (case.body)()
-        });
-        Self { case, pid, began: Instant::now(), output, errors }
+        Self { case, group: Group::start(case.body), began: Instant::now() }
     }
 
     /// None while it runs.
     fn verdict(&self) -> Option<Verdict> {
-        let mut status = 0;
-        let ended = system!(waitpid(self.pid, &mut status, libc::WNOHANG)) == self.pid;
-        if !ended && self.began.elapsed().as_secs() < options().seconds {
+        let ended = self.group.leader.try_wait();
+        if ended.is_none() && self.began.elapsed().as_secs() < options().seconds {
             return None;
         }
-        system!(kill(-self.pid, libc::SIGKILL));
-        Some(if !ended {
-            system!(waitpid(self.pid, &mut status, 0));
-            Verdict::Failed("it hung".into())
-        } else if ExitStatus::from_raw(status).code() == Some(LEFT_OUT) {
-            Verdict::LeftOut
-        } else if status != 0 {
-            Verdict::Failed(ExitStatus::from_raw(status).to_string())
-        } else {
-            match written_to(self.output.as_raw_fd()) {
-                output if output.is_empty() => Verdict::Passed,
-                output => Verdict::Failed(format!("the library wrote to standard output: {output}")),
-            }
+        self.group.kill();
+        let Some(status) = ended else {
+            self.group.leader.wait();
+            return Some(Verdict::Failed("it hung".into()));
+        };
+        Some(match self.group.output() {
+            _ if status.code() == Some(LEFT_OUT) => Verdict::LeftOut,
+            _ if !status.success() => Verdict::Failed(status.to_string()),
+            output if output.is_empty() => Verdict::Passed,
+            output => Verdict::Failed(format!("the library wrote to standard output: {output}")),
         })
     }
 
     fn report(&self, verdict: &Verdict, of: usize) {
         let (entry, name, seconds) = (&options().entry, &self.case.name, self.began.elapsed().as_secs_f64());
-        let errors = written_to(self.errors.as_raw_fd());
+        let errors = self.group.errors();
         let lines: Vec<_> = errors.lines().collect();
         if options().json {
             let last = &lines[lines.len().saturating_sub(LINES_SHOWN)..];

@@ -1,6 +1,8 @@
-use dat_api::DAT_SOCK_ADDR;
+use dat_api::{DAT_AF_INET, DAT_AF_INET6, DAT_SOCK_ADDR};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+const WIRE_INET6: i32 = 10;
 
 /// An adapter's address: a `sockaddr_in`, a `sockaddr_in6`, or ucm's own form in the shape of the latter.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
@@ -15,11 +17,11 @@ impl Address {
         let family = match ip {
             IpAddr::V4(ip) => {
                 bytes[4..8].copy_from_slice(&ip.octets());
-                libc::AF_INET
+                DAT_AF_INET
             }
             IpAddr::V6(ip) => {
                 bytes[8..24].copy_from_slice(&ip.octets());
-                libc::AF_INET6
+                DAT_AF_INET6
             }
         };
         bytes[..2].copy_from_slice(&(family as u16).to_ne_bytes());
@@ -33,7 +35,7 @@ impl Address {
         // SAFETY: a provider's address has 16 bytes if its family is `AF_INET`, and 28 otherwise.
         unsafe {
             if let Some(family) = address.as_ref().map(|address| i32::from(address.sa_family)) {
-                let length = if family == libc::AF_INET { 16 } else { Self::LEN };
+                let length = if family == DAT_AF_INET { 16 } else { Self::LEN };
                 address.cast::<u8>().copy_to(bytes.as_mut_ptr(), length);
             }
         }
@@ -48,6 +50,22 @@ impl Address {
         u16::from_ne_bytes([self.0[0], self.0[1]]).into()
     }
 
+    /// As it goes to another host. `AF_INET6` differs between systems, and has Linux's number there.
+    pub fn to_wire(self) -> [u8; Self::LEN] {
+        self.replace_family(DAT_AF_INET6, WIRE_INET6).0
+    }
+
+    pub fn from_wire(bytes: [u8; Self::LEN]) -> Self {
+        Self(bytes).replace_family(WIRE_INET6, DAT_AF_INET6)
+    }
+
+    fn replace_family(mut self, old: i32, new: i32) -> Self {
+        if self.family() == old {
+            self.0[..2].copy_from_slice(&(new as u16).to_ne_bytes());
+        }
+        self
+    }
+
     pub fn with_port(mut self, port: u16) -> Self {
         self.0[2..4].copy_from_slice(&port.to_be_bytes());
         self
@@ -56,8 +74,8 @@ impl Address {
     /// None for ucm's form, which has a queue pair's number in place of the flow label and cannot be looked up.
     pub fn ip(&self) -> Option<IpAddr> {
         match self.family() {
-            libc::AF_INET => Some(Ipv4Addr::from(self.field::<4>(4)).into()),
-            libc::AF_INET6 if self.field(4) == [0; 4] => Some(Ipv6Addr::from(self.field::<16>(8)).into()),
+            DAT_AF_INET => Some(Ipv4Addr::from(self.field::<4>(4)).into()),
+            DAT_AF_INET6 if self.field(4) == [0; 4] => Some(Ipv6Addr::from(self.field::<16>(8)).into()),
             _ => None,
         }
     }

@@ -3,9 +3,9 @@
 //! A function that the library lacks, as OFED's lacks ten, returns `DAT_NOT_IMPLEMENTED`.
 
 use crate::{Error, Result};
+use dapl_os::Library;
 use dat_api::*;
-use std::ffi::{CStr, CString, OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, c_char, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -17,15 +17,11 @@ static OBSERVER: OnceLock<fn(Call, DAT_RETURN)> = OnceLock::new();
 
 fn addresses() -> &'static Result<Vec<usize>> {
     ADDRESSES.get_or_init(|| {
-        // SAFETY: the names are C strings, `dlerror` describes the failure just before it, and the library stays open.
-        unsafe {
-            let library = libc::dlopen(c"libdat2.so.2".as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
-            if library.is_null() {
-                return Err(Error::Load(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned()));
-            }
-            let find = |name: &&str| CString::new(*name).map_or(0, |name| libc::dlsym(library, name.as_ptr()) as usize);
-            Ok(FUNCTIONS.iter().map(find).collect())
-        }
+        // SAFETY: whoever put the registry where it is found vouches for it.
+        let library = unsafe { Library::load_globally(registry_file(2).as_ref()) }.map_err(Error::Load)?;
+        // SAFETY: each address is only kept as a number.
+        let find = |name: &&str| unsafe { library.symbol::<usize>(&CString::new(*name).ok()?) };
+        Ok(FUNCTIONS.iter().map(find).map(Option::unwrap_or_default).collect())
     })
 }
 
@@ -36,13 +32,7 @@ pub fn load() -> Result<()> {
 
 /// The file that libdat2 was loaded from.
 pub fn library_path() -> Option<PathBuf> {
-    let function = address_of("dat_ia_openv")?;
-    // SAFETY: zero is a valid `Dl_info`, and its file name lives as long as the library, which is never closed.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(function as *const c_void, &mut info) != 0)
-            .then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
-    }
+    Library::path_of(address_of("dat_ia_openv")?)
 }
 
 /// Where the library has the function of this name.

@@ -2,12 +2,12 @@
 //! each open, and the client's command line, which the server follows.
 
 use crate::{Failure, Result};
+use dapl_os::{Interest, PollSet};
 use dat_api::DAT_RMR_TRIPLET;
 use dat_client::{Adapter, Address, Evd};
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -21,26 +21,40 @@ const FOREIGN: &str = "OFED's test programs use a protocol of their own, so run 
 pub struct Channel(BufReader<TcpStream>);
 
 /// Where a server waits for clients.
-pub struct Door(TcpListener);
+pub struct Door {
+    /// Each is in the set, which goes first.
+    set: PollSet,
+    listeners: Vec<TcpListener>,
+}
 
 impl Door {
     pub fn open(port: u16) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
-            .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)));
-        Ok(Self(listener.map_err(|cause| format!("cannot listen on TCP port {port}: {cause}"))?))
+        // On Linux the first usually takes IPv4 too, and on Windows it does not.
+        let [six, four] =
+            [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()].map(|ip| TcpListener::bind((ip, port)));
+        let listeners = match (six, four) {
+            (Err(_), Err(cause)) => return Err(format!("cannot listen on TCP port {port}: {cause}").into()),
+            (six, four) => six.into_iter().chain(four).collect::<Vec<_>>(),
+        };
+        let set = PollSet::new()?;
+        listeners.iter().zip(0..).try_for_each(|(listener, index)| set.add(listener, index, Interest::Read))?;
+        Ok(Self { set, listeners })
     }
 
     /// The next client, and its command line. Some of OFED's clients skip TCP and arrive on `requests` instead.
     pub fn admit(&self, program: &str, adapter: &Adapter, requests: &Evd) -> Result<(Channel, Vec<String>)> {
-        let mut door = libc::pollfd { fd: self.0.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: `door` is one valid entry.
-        while unsafe { libc::poll(&mut door, 1, 200) } <= 0 {
+        let listener = loop {
+            let mut called = None;
+            self.set.wait(Some(Duration::from_millis(200)), |ready| called = Some(ready.token as usize));
+            if let Some(index) = called {
+                break &self.listeners[index];
+            }
             if let Some(event) = requests.poll()? {
                 event.into_request()?.reject(&[])?;
                 return Err(format!("refused a client that is not this {program}: {FOREIGN}").into());
             }
-        }
-        let mut channel = Channel::greet(self.0.accept()?.0, program, adapter)?;
+        };
+        let mut channel = Channel::greet(listener.accept()?.0, program, adapter)?;
         let count = channel.receive::<usize>()?.min(MOST_ARGUMENTS);
         let arguments = (0..count).map(|_| channel.receive()).collect::<Result<_>>()?;
         Ok((channel, arguments))
@@ -97,12 +111,13 @@ impl Channel {
         self.receive()
     }
 
-    pub fn trade_addresses(&mut self, mut address: Address) -> Result<Address> {
-        address.0.iter().try_for_each(|byte| self.send(byte))?;
-        for byte in &mut address.0 {
+    pub fn trade_addresses(&mut self, address: Address) -> Result<Address> {
+        let mut bytes = address.to_wire();
+        bytes.iter().try_for_each(|byte| self.send(byte))?;
+        for byte in &mut bytes {
             *byte = self.receive()?;
         }
-        Ok(address)
+        Ok(Address::from_wire(bytes))
     }
 
     pub fn trade_regions(&mut self, ours: DAT_RMR_TRIPLET) -> Result<DAT_RMR_TRIPLET> {

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 const FILE: &str = ".config/udapl/key";
@@ -33,7 +32,9 @@ pub fn get() -> Result<Option<String>> {
         return Ok(None);
     }
     let cannot_read = || format!("cannot read the key for DAPL_SOFT_KEY from {path:?}");
-    if path.metadata().with_context(cannot_read)?.permissions().mode() & 0o077 != 0 {
+    // On Windows the profile's folder keeps others out.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&path.metadata().with_context(cannot_read)?) & 0o077 != 0 {
         bail!("others may use {path:?}, the key for DAPL_SOFT_KEY; remove it to get a new one, or `chmod 600` it");
     }
     match std::fs::read_to_string(&path).with_context(cannot_read)?.trim_start_matches('\u{feff}').trim() {

@@ -1,5 +1,6 @@
 //! datctl: what this node offers to DAT programs, and why not more.
 
+#[cfg(unix)]
 mod check;
 mod diff;
 mod doctor;
@@ -10,6 +11,7 @@ mod output;
 mod ping;
 mod probe;
 mod run;
+#[cfg(unix)]
 mod selftest;
 mod status;
 
@@ -42,8 +44,10 @@ enum Command {
     /// Show this node's running DAT programs and their connections, and say what holds them up
     Status(status::Options),
     /// Turn tracing on or off in running programs
+    #[cfg(unix)]
     Trace(status::trace::Options),
     /// Examine a set of nodes, measure each pair, and name the odd node or link
+    #[cfg(unix)]
     Check(check::Options),
     /// Show what an entry can do: its device, address, limits and features
     Info {
@@ -65,11 +69,14 @@ enum Command {
     /// Check the path between two processes, with latency and bandwidth
     Ping(ping::Options),
     /// Run the conformance suite on an entry, and leave a report of the device and the results
+    #[cfg(unix)]
     Selftest(selftest::Options),
     #[command(hide = true, subcommand)]
     Probe(probe::Request),
+    #[cfg(unix)]
     #[command(hide = true)]
     CheckAgent,
+    #[cfg(unix)]
     #[command(hide = true)]
     CheckEnd,
     /// Write the manual pages and shell completions under a share folder
@@ -102,15 +109,20 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::run(&options, json),
         Command::Diff { reports } => diff::run(&reports, json),
         Command::Status(options) => status::run(&options, json),
+        #[cfg(unix)]
         Command::Trace(options) => status::trace::run(&options, json),
+        #[cfg(unix)]
         Command::Check(options) => check::run(&options, json),
+        #[cfg(unix)]
         Command::CheckAgent => check::agent::serve(std::io::stdin().lock(), std::io::stdout()).map(|()| true),
+        #[cfg(unix)]
         Command::CheckEnd => check::agent::be_an_end().map(|()| true),
         Command::Info { entry } => info::run(entry.as_deref(), json),
         Command::List => list::entries(json),
         Command::Conf => list::conf(json),
         Command::Key => key::print(),
         Command::Ping(options) => ping::run(&options, json),
+        #[cfg(unix)]
         Command::Selftest(options) => selftest::run(&options, json),
         Command::Probe(request) => probe::answer(&request).map(|()| true),
         Command::Generate { share } => generate(&share).map(|()| true),

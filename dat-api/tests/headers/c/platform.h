@@ -1,9 +1,14 @@
 /* Programs rely on this header to bring these in. */
+#ifdef _WIN32
+#include <winsock2.h>
+#include <ws2tcpip.h>
+#else
 #include <netinet/in.h>
+#include <sys/socket.h>
+#endif
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/types.h>
 
 #ifndef UINT64_C

@@ -32,8 +32,8 @@ DAT_RETURN dat_strerror(DAT_RETURN status, const char **type, const char **subty
 #define DAT_EVD_ASYNC_EXISTS ((DAT_EVD_HANDLE)1)
 #define DAT_EVD_OUT_OF_SCOPE ((DAT_EVD_HANDLE)2)
 #define DAT_OS_WAIT_PROXY_AGENT_NULL (DAT_OS_WAIT_PROXY_AGENT){NULL, NULL}
-#define DAT_IA_HANDLE_TO_UL(handle) ((unsigned long)(handle))
-#define DAT_UL_TO_IA_HANDLE(number) ((DAT_IA_HANDLE)(number))
+#define DAT_IA_HANDLE_TO_UL(handle) ((unsigned long)(uintptr_t)(handle))
+#define DAT_UL_TO_IA_HANDLE(number) ((DAT_IA_HANDLE)(uintptr_t)(number))
 
 #define DAT_TIMEOUT_INFINITE ((DAT_TIMEOUT)0xffffffff)
 #define DAT_WATERMARK_INFINITE (-1)

@@ -238,19 +238,18 @@ impl Pointer<DAT_SOCK_ADDR> {
 }
 
 /// The arguments of an extension call, which must be read as the operation defines them.
-pub(crate) struct Arguments<'a>(&'a mut VaList);
+pub(crate) struct Arguments(*mut VaList);
 
 impl Pointer<VaList> {
-    pub fn arguments<'a>(self) -> Result<Arguments<'a>> {
-        // SAFETY: it is not null, so the registry vouches for it.
-        self.checked(3).map(|list| Arguments(unsafe { &mut *list }))
+    pub fn arguments(self) -> Result<Arguments> {
+        self.checked(3).map(Arguments)
     }
 }
 
-impl Arguments<'_> {
+impl Arguments {
     pub fn word(&mut self) -> u64 {
-        // SAFETY: callers read what the operation defines, which the consumer vouches for.
-        unsafe { self.0.word() }
+        // SAFETY: the list is not null, and callers read what the operation defines, which the consumer vouches for.
+        unsafe { VaList::next(&mut self.0) }
     }
 
     pub fn int(&mut self) -> u32 {

@@ -135,7 +135,7 @@ impl Arena {
         self.memory.get().or_else(|| {
             let (alone, mut made) = (self.quarantine.lock(), false);
             if self.memory.get().is_none() {
-                let memory = Reserved::new(2 * HALF).ok()?;
+                let memory = Reserved::new(2 * HALF, HALF).ok()?;
                 self.minus_floor.store(memory.0.start.wrapping_neg(), Release);
                 made = self.memory.set(memory).is_ok();
             }

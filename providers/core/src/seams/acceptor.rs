@@ -129,8 +129,7 @@ impl Acceptor {
                     if self.watcher.add(&socket, link.0, Interest::Read).is_err() {
                         continue;
                     }
-                    let waited =
-                        net::tcp_state(&socket).ok().and_then(|it| now.checked_sub(it.since_sending.min(GRACE)));
+                    let waited = net::age(&socket).and_then(|age| now.checked_sub(age.min(GRACE)));
                     self.half_open.insert(link, waited.unwrap_or(now));
                     self.by_age.insert((waited.unwrap_or(now), link));
                     return Some(Admission::Caller { link, socket, address, qualifier });

@@ -15,7 +15,7 @@ use dapl_core::connector::{Ending, LinkId, Report, Reports, failure_bits};
 use dapl_core::counters::AdapterCounters;
 use dapl_core::transport::Service;
 use dapl_os::net::{self, Stream};
-use dapl_os::{Interest, Mapping, PrivateFd, Process, Watcher, local};
+use dapl_os::{Descriptor, Interest, Mapping, Process, Watcher, local};
 use dat_api::*;
 
 use crate::channel::Channel;
@@ -60,7 +60,7 @@ impl Host {
     pub fn tcp(&self, mut address: SocketAddr, qualifier: u64) -> io::Result<(Stream, SocketAddr)> {
         let socket = net::tcp(address, self.engine.outage)?;
         // For the handshake, whose messages even a stopped peer's kernel takes. The kernel's pauses double.
-        socket.set_tcp_user_timeout(Some(2 * self.engine.outage))?;
+        net::limit_silence(&socket, Some(2 * self.engine.outage))?;
         address.set_port(soft::tcp_port(qualifier));
         Ok((socket, address))
     }
@@ -78,9 +78,9 @@ pub struct Handshake {
     pub socket: Option<Stream>,
     /// These five are only for a local socket.
     pub process: Option<Process>,
-    descriptors: Vec<PrivateFd>,
+    descriptors: Vec<Descriptor>,
     segment: Option<Mapping<Segment>>,
-    segment_fd: Option<PrivateFd>,
+    segment_fd: Option<Descriptor>,
     other: Option<Peer>,
     /// Too many descriptors are in flight.
     tcp_only: bool,
@@ -189,7 +189,7 @@ impl Handshake {
         let Some(socket) = &self.socket else { return Ok(None) };
         if self.session.is_dialing() {
             socket.take_error()?.map_or(Ok(()), Err)?;
-            if socket.peer_addr().is_err() {
+            if !net::is_connected(socket) {
                 return Ok(None);
             }
             self.host.watcher.change(socket, self.link.0, Interest::Read)?;
@@ -217,6 +217,8 @@ impl Handshake {
             return Ok(());
         };
         let doorbell = Mapping::open(&descriptors.pop().ok_or(Trouble::Stranger)?)?;
+        // On Windows it is known only now.
+        let process = self.socket.as_ref().filter(|_| process.0 == 0).and_then(local::peer).unwrap_or(process);
         self.other = Some(Peer { doorbell, channel: terms.channel, process });
         if self.segment.is_none() {
             self.segment = Some(Mapping::open(&descriptors.pop().ok_or(Trouble::Stranger)?)?);

@@ -90,7 +90,7 @@ pub struct SharedPipe {
 impl SharedPipe {
     pub fn new(segment: Mapping<Segment>, side: Side, peer: Peer, socket: Stream) -> Self {
         let (rings, offers) =
-            (Rings::new(segment, side), settings::SOFT_CROSS_MEMORY.value() != 0 && peer.process.is_visible());
+            (Rings::new(segment, side), settings::SOFT_CROSS_MEMORY.value() != 0 && peer.process.allows_copies());
         rings.inbound().status.copies_only.store((!offers).into(), Relaxed);
         let rendezvous = Arc::new(Rendezvous::new(rings.clone(), peer.process));
         let (written, read, freed_slots, freed_bytes, has_news, published_bytes) = Default::default();

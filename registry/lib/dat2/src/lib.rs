@@ -28,8 +28,24 @@ forward!(First::Object(DAT_INVALID_HANDLE_RMR), rmr_bind_func dat_rmr_bind(
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dat_extension_op(handle: DAT_HANDLE, op: DAT_EXTENDED_OP) -> DAT_RETURN {
+    // The third and fourth arguments go to their places on the caller's stack, where the others follow them.
+    #[cfg(windows)]
+    std::arch::naked_asm!(
+        ".seh_proc dat_extension_op",
+        "mov [rsp + 24], r8",
+        "mov [rsp + 32], r9",
+        "sub rsp, 40",
+        ".seh_stackalloc 40",
+        ".seh_endprologue",
+        "lea r8, [rsp + 64]",
+        "call {dispatch}",
+        "add rsp, 40",
+        "ret",
+        ".seh_endproc",
+        dispatch = sym extension::dispatch,
+    );
     // The list is at 0 and the six registers at 24, of which the first two are the named arguments.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(unix, target_arch = "x86_64"))]
     std::arch::naked_asm!(
         ".cfi_startproc",
         "sub rsp, 72",

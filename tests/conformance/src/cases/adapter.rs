@@ -32,7 +32,7 @@ fn attributes_are_complete() -> Outcome {
     let (adapter, provider) = (&attributes.adapter, &attributes.provider);
     assert_eq!(attributes.provider_name(), entry());
     assert_eq!(attributes.named("DAT_IB_DEVICE_NAME"), Some(&*attributes.adapter_name()));
-    assert!(matches!(attributes.address.family(), libc::AF_INET | libc::AF_INET6));
+    assert!(matches!(attributes.address.family(), DAT_AF_INET | DAT_AF_INET6));
     assert_eq!((provider.dapl_version_major, provider.dapl_version_minor), (2, 0));
     assert_eq!((adapter.extension_supported, adapter.extension_version), (DAT_EXTENSION_IB, 209));
     assert!(provider.max_private_data_size >= 56 && provider.optimal_buffer_alignment.is_power_of_two());

@@ -35,6 +35,12 @@ impl Word {
     }
 }
 
+impl From<Word> for Vec<Word> {
+    fn from(word: Word) -> Self {
+        vec![word]
+    }
+}
+
 /// Where the provider's table has each function.
 macro_rules! table_offsets {
     ($($kind:ident $field:ident $name:ident($($arguments:tt)*);)*) => {
@@ -47,7 +53,7 @@ fn invoke(function: usize, words: &[usize]) -> DAT_RETURN {
     type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> DAT_RETURN;
     type W = usize;
     let [a, b, c, d, e, f, g, h, i, j, k, l, m] = std::array::from_fn(|index| words.get(index).copied().unwrap_or(0));
-    // SAFETY: on Linux every argument of a DAT function travels as whole words, and spare ones are ignored.
+    // SAFETY: every argument of a DAT function travels as whole words, and spare ones are ignored.
     unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m) }
 }
 
@@ -120,9 +126,14 @@ impl World {
         let (out, zero, one, segment) = (Pointer(room), Other(0), Other(1), Count(1));
         let (qualifier, time, all) =
             (Other(own_qualifier(3) as usize), Other(1000), Other(DAT_MEM_PRIV_ALL_FLAG as usize));
+        // A structure of two words goes as those on Linux, and as its address on Windows.
+        let pair = |first: Word| match cfg!(windows) {
+            true => vec![Other(Box::into_raw(Box::new([first.value(), 0])) as usize)],
+            false => vec![first, zero],
+        };
         macro_rules! calls {
             ($($($name:ident)|+ [$($word:expr),*];)*) => {
-                vec![$(([$(stringify!($name)),+].as_slice(), vec![$($word),*])),*]
+                vec![$(([$(stringify!($name)),+].as_slice(), [$(Vec::from($word)),*].concat())),*]
             };
         }
         calls! {
@@ -133,7 +144,7 @@ impl World {
             dat_pz_create [ia, out];
             dat_pz_query [pz, one, out];
             dat_pz_free [pz];
-            dat_lmr_create [ia, zero, out, zero, Other(8), pz, all, zero, out];
+            dat_lmr_create [ia, zero, pair(out), Other(8), pz, all, zero, out];
             dat_lmr_query [lmr, one, out];
             dat_lmr_sync_rdma_read | dat_lmr_sync_rdma_write [ia, local, one];
             dat_lmr_free [lmr];
@@ -141,9 +152,9 @@ impl World {
             dat_rmr_query [rmr, one, out];
             dat_rmr_bind [rmr, lmr, local, all, zero, ep, zero, zero, out];
             dat_rmr_free [rmr];
-            dat_cno_create [ia, zero, zero, out];
+            dat_cno_create [ia, pair(zero), out];
             dat_cno_fd_create [ia, out, out];
-            dat_cno_modify_agent [cno, zero, zero];
+            dat_cno_modify_agent [cno, pair(zero)];
             dat_cno_query | dat_cno_wait [cno, one, out];
             dat_cno_trigger [cno, out];
             dat_cno_free [cno];
@@ -212,7 +223,7 @@ fn every_argument_of_every_function() -> Outcome {
     let (room, number) = (map(4096) as usize, world.end.adapter().handle());
     let (pointer, ep) = (get!(dats_get_ia_handle(number))?, world.end.endpoint.handle() as usize);
     let unreadable = map(4096);
-    system!(mprotect(unreadable.cast(), 4096, libc::PROT_NONE));
+    protect(unreadable, 4096, Protection::None);
     let strays = [99, room, &raw const inputs as usize, unreadable as usize, ep + 1, usize::MAX];
     let near = (8..128).step_by(8).map(|offset| ep + offset);
     let dead: Vec<_> = strays.into_iter().chain(near).chain(stale.iter().map(|&handle| handle as usize)).collect();
@@ -318,7 +329,7 @@ fn bad_values() -> Outcome {
         assert!(outcome.as_ref().is_err_and(is_due), "call {index}: {outcome:?}");
     }
     let unmapped = map(8192);
-    system!(munmap(unmapped.cast(), 8192));
+    unmap(unmapped, 8192);
     assert!(Region::new(&end.zone, unmapped, 8192, DAT_MEM_PRIV_ALL_FLAG).is_err());
     for handle in [null_mut(), end.zone.handle(), end.adapter().handle(), 99 as _] {
         assert_refused(

@@ -21,11 +21,11 @@ fn call(line: &Line, each: usize) -> Outcome {
 
 fn burst_of_callers_all_connect() -> Outcome {
     // A device is slower to make queue pairs, and may be emulated.
-    let total = if provider() == "soft" { 10_000 } else { 400 };
-    set_limit(libc::RLIMIT_NOFILE, 2 * total as u64);
+    let total = crate::options().burst_callers.unwrap_or(if provider() == "soft" { 10_000 } else { 400 });
+    allow_descriptors(2 * total as u64);
     // Each rail takes a descriptor.
     let total = total / PROCESSES / attributes().adapter_name().split(',').count() * PROCESSES;
-    let peers = (0..PROCESSES).map(|_| Peer::start(|line| call(line, total / PROCESSES)));
+    let peers = (0..PROCESSES).map(|_| Peer::start(move |line| call(line, total / PROCESSES)));
     let (peers, zone) = (peers.collect::<std::io::Result<Vec<_>>>()?, zone()?);
     let (service, attributes) = (Service::at(&zone.adapter, None, total)?, endpoint_attributes(1, 1));
     let events = zone.adapter.evd(2 * total, DAT_EVD_CONNECTION_FLAG)?;

@@ -47,7 +47,7 @@ fn wakes_for_each_completion() -> Outcome {
         }
         Ok(line.meet()?)
     };
-    let (peer, end) = Peer::connected(|end, line| bounce(end, line, false))?;
+    let (peer, end) = Peer::connected(move |end, line| bounce(end, line, false))?;
     bounce(end, &peer.line, true).map(|()| peer.passes())
 }
 
@@ -125,9 +125,7 @@ fn has_a_descriptor_to_poll() -> Outcome {
     let cno = get!(dat_cno_fd_create(passive.adapter().handle(), &mut fd))?;
     assert_eq!(get!(dat_cno_query(cno, DAT_CNO_FIELD_ALL))?.proxy_type, DAT_PROXY_TYPE_FD);
     call!(dat_evd_modify_cno(passive.receives.handle(), cno))?;
-    let readable = |time: Duration| {
-        system!(poll(&mut libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, 1, time.as_millis() as i32)) == 1
-    };
+    let readable = |time| becomes_readable(fd, time);
     for _ in 0..3 {
         assert!(!readable(MOMENT / 10));
         assert_refused(get!(dat_cno_trigger(cno)), DAT_QUEUE_EMPTY);
@@ -149,13 +147,13 @@ fn free_or_close_aborts_a_waiter() -> Outcome {
         let (cno, (tell, told)) = (adapter.cno()?, std::sync::mpsc::channel());
         let waited = cno.clone();
         let waiter = std::thread::spawn(move || {
-            tell.send(system!(syscall(libc::SYS_gettid)) as libc::pid_t).expect("the case listens");
+            tell.send(dapl_os::Process::current_thread()).expect("the case listens");
             waited.wait(FOREVER).map(drop)
         });
         let status = format!("/proc/self/task/{}/status", told.recv()?);
         std::thread::sleep(2 * MOMENT);
         eventually("the thread sleeps", || {
-            std::fs::read_to_string(&status).is_ok_and(|text| text.contains("sleeping"))
+            cfg!(windows) || std::fs::read_to_string(&status).is_ok_and(|text| text.contains("sleeping"))
         });
         if closes { adapter.close(DAT_CLOSE_ABRUPT_FLAG) } else { cno.free() }?;
         assert_refused(waiter.join().expect("the waiter returns"), DAT_ABORT);

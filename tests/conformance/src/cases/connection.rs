@@ -165,7 +165,7 @@ fn refuses_what_it_cannot_give() -> Outcome {
     assert_refused(connect(&address, Duration::ZERO, 0), DAT_INVALID_PARAMETER);
     assert_refused(connect(&address, PATIENCE, DAT_QOS_PREMIUM), DAT_MODEL_NOT_SUPPORTED);
     let mut alien = address;
-    alien.0[..2].copy_from_slice(&(libc::AF_UNIX as u16).to_ne_bytes());
+    alien.0[..2].copy_from_slice(&1u16.to_ne_bytes()); // AF_UNIX
     assert_refused(connect(&alien, PATIENCE, 0), DAT_INVALID_ADDRESS);
     Ok(service.join(&active, &passive)?)
 }

@@ -12,7 +12,7 @@ cases![
     exits_with_everything_open,
 ];
 
-fn assert_survives(start: impl FnOnce(End, &Line) -> Outcome, end_it: impl FnOnce(Peer)) -> Outcome {
+fn assert_survives(start: impl FnOnce(End, &Line) -> Outcome + Portable, end_it: impl FnOnce(Peer)) -> Outcome {
     hasten_ucm();
     let (peer, end) = Peer::connected(start)?;
     end.post_receives(0..4)?;
@@ -35,12 +35,11 @@ fn while_idle() -> Outcome {
 
 fn leaving_a_child_behind() -> Outcome {
     let start = |_end, line: &Line| {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        fork(|| {
-            system!(prctl(libc::PR_SET_PDEATHSIG, 0));
-            meet_and_sleep(&Line(theirs))
-        });
-        Line(ours).meet()?;
+        let child = Peer::start(|line| {
+            outlive_parent();
+            meet_and_sleep(line)
+        })?;
+        child.line.meet()?;
         meet_and_sleep(line)
     };
     assert_survives(start, |peer| peer.kill())

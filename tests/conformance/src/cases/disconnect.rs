@@ -69,7 +69,7 @@ fn graceful_completes_suppressed_writes() -> Outcome {
 
 fn abrupt_never_waits_for_the_peer() -> Outcome {
     let (peer, end) = Peer::connected(|_end, _| sleep_for_ever())?;
-    peer.freeze();
+    peer.process.freeze();
     (0..4).try_for_each(|cookie| end.endpoint.send(&[end.buffer.all()], cookie, 0))?;
     end.endpoint.disconnect(DAT_CLOSE_ABRUPT_FLAG)?;
     end.connection.expect(DAT_CONNECTION_EVENT_DISCONNECTED, Duration::from_secs(2))?;

@@ -1,5 +1,6 @@
 //! Living in someone else's process.
 
+use super::exit::{LONG, echo};
 use crate::fixtures::*;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -12,7 +13,6 @@ cases![
     interrupted_wait_loses_nothing,
     signals_come_at_any_rate,
     main_thread_ends_first,
-    exit_finds_threads_inside_calls,
     library_is_unloaded_and_loaded_again,
     region_is_freed_from_inside_free,
 ];
@@ -79,9 +79,9 @@ fn fork_beside_a_busy_thread() -> Outcome {
     };
     std::thread::scope(|scope| {
         let thread = scope.spawn(busy);
-        let statuses: Vec<_> = (0..12).map(|_| reap(fork(|| Ok(End::new().map(drop)?)))).collect();
+        let statuses: Vec<_> = (0..12).map(|_| fork(|| Ok(End::new().map(drop)?)).wait().code()).collect();
         stop.store(true, SeqCst);
-        assert_eq!(statuses, [0; 12]);
+        assert_eq!(statuses, [Some(0); 12]);
         thread.join().expect("the thread ends")
     })
 }
@@ -122,19 +122,6 @@ fn count_alarms() {
     // SAFETY: zero is a valid action, and has no `SA_RESTART`.
     let action = libc::sigaction { sa_sigaction: count as *const () as usize, ..unsafe { std::mem::zeroed() } };
     system!(sigaction(libc::SIGALRM, &action, null_mut()));
-}
-
-/// Long enough for one copy between processes.
-const LONG: usize = 256 << 10;
-
-/// Reads back what it has written.
-fn echo(end: &End, target: &DAT_RMR_TRIPLET) -> Outcome {
-    let (memory, message) = (end.zone.buffer(2 * LONG)?, pattern(fastrand::u64(..), LONG));
-    memory.write(0, &message);
-    end.finish(end.endpoint.write(&[memory.segment(0..LONG)], target, 0, 0))?;
-    end.finish(end.endpoint.read(&[memory.segment(LONG..2 * LONG)], target, 0, 0))?;
-    assert_holds(&memory, LONG, &message);
-    Ok(())
 }
 
 fn echo_on_a_new_connection() -> Outcome {
@@ -193,21 +180,6 @@ fn main_thread_ends_first() -> Outcome {
     echo(&end, &peer.line.trade(memory.remote(0..LONG))?)?;
     peer.line.meet()?;
     peer.passes();
-    Ok(())
-}
-
-fn exit_finds_threads_inside_calls() -> Outcome {
-    let exit_after = |time| {
-        let (active, passive) = connected()?;
-        let (evd, target) = (passive.receives.clone(), passive.zone.buffer(LONG)?);
-        let remote = target.remote(0..LONG);
-        std::thread::spawn(move || evd.wait(FOREVER).is_ok());
-        std::thread::spawn(move || while echo(&active, &remote).is_ok() {});
-        std::thread::spawn(|| while connected().is_ok() {});
-        std::thread::sleep(time);
-        std::process::exit(0)
-    };
-    assert_eq!([1, 3, 10, 30, 100].map(|time| reap(fork(|| exit_after(Duration::from_millis(time))))), [0; 5]);
     Ok(())
 }
 

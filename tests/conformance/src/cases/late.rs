@@ -7,17 +7,6 @@ cases![receives_keep_messages_at_their_sender, shared_receives_do_so_too];
 const SIZE: usize = 2000;
 const DEPTH: usize = 64;
 
-/// All that this process's TCP sockets have received.
-fn wire_bytes() -> u64 {
-    // `tcpi_bytes_received` is the 17th such word of `tcp_info`.
-    let received = |descriptor| {
-        let (mut info, mut length) = ([0u64; 17], 17 * 8);
-        system!(getsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut length));
-        info[16]
-    };
-    descriptors().into_iter().map(received).sum()
-}
-
 /// Each sender posts all of its messages. Receives then come a few at a time, each batch when the last is used up.
 fn assert_frugal(senders: usize, shared: bool) -> Outcome {
     need(SENDS_WAIT);
@@ -34,6 +23,7 @@ fn assert_frugal(senders: usize, shared: bool) -> Outcome {
         sender.buffer.write(0, &pattern(1, SIZE + DEPTH));
         ends.push((sender, receiver, 0));
     }
+    #[cfg(unix)]
     let before = wire_bytes();
     for ((sender, ..), number) in ends.iter().flat_map(|end| (0..DEPTH).map(move |number| (end, number))) {
         sender.endpoint.send(&[sender.buffer.segment(number..number + SIZE)], 0, 0)?;
@@ -52,8 +42,11 @@ fn assert_frugal(senders: usize, shared: bool) -> Outcome {
         }
     }
     // Only members of one shared queue that race for its last receives may send a message twice.
-    let (wire, payload) = (wire_bytes() - before, (senders * DEPTH * SIZE) as u64);
-    assert!(wire <= if shared { 2 * payload } else { payload + payload / 10 }, "{wire} bytes carried {payload}");
+    #[cfg(unix)]
+    {
+        let (wire, payload) = (wire_bytes() - before, (senders * DEPTH * SIZE) as u64);
+        assert!(wire <= if shared { 2 * payload } else { payload + payload / 10 }, "{wire} bytes carried {payload}");
+    }
     Ok(())
 }
 

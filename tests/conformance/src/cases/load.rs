@@ -40,7 +40,7 @@ fn live_and_die(place: (Address, DAT_CONN_QUAL), most_visits: u64, seed: u64) ->
                     eprintln!("{}", failure.0);
                     std::process::exit(1)
                 });
-                system!(raise(libc::SIGKILL));
+                kill_self();
             });
         }
     });
@@ -52,16 +52,17 @@ fn breed_clients(line: &Line) -> Outcome {
     let (place, most_visits) = (line.receive_place()?, line.receive()?);
     let mut seeds = crate::options().seed << 32..;
     while line.receive::<u64>()? == 1 {
-        let mut spawn = || seeds.next().map(|seed| fork(|| live_and_die(place, most_visits, seed)));
-        let assert_one_is_killed = || assert_eq!(reap(-1), libc::SIGKILL, "a client failed");
-        (0..CLIENTS).for_each(|_| _ = spawn());
+        let mut start = || seeds.next().map(|seed| spawn(move || live_and_die(place, most_visits, seed)));
+        let assert_killed = |status| assert!(was_killed(status), "a client failed");
+        let mut clients: Vec<_> = (0..CLIENTS).filter_map(|_| start()).collect();
         line.0.set_nonblocking(true)?;
         while line.receive::<u64>().is_err() {
-            assert_one_is_killed();
-            spawn();
+            clients.retain(|client| client.try_wait().map(assert_killed).is_none());
+            clients.extend((clients.len() as u64..CLIENTS).filter_map(|_| start()));
+            std::thread::sleep(Duration::from_millis(2));
         }
         line.0.set_nonblocking(false)?;
-        (0..CLIENTS).for_each(|_| assert_one_is_killed());
+        clients.iter().map(Child::wait).for_each(assert_killed);
         line.send(0_u64)?;
     }
     Ok(())
@@ -164,7 +165,7 @@ fn add_connections(end: &End, count: usize, join: impl Fn(&Endpoint) -> Result<(
 /// Processor time, since that is what a walk over all connections would cost and a busy machine does not change.
 fn cost_of_a_connection_does_not_grow() -> Outcome {
     const STAGES: [usize; 3] = [10, 200, 1800];
-    set_limit(libc::RLIMIT_NOFILE, u64::MAX);
+    allow_descriptors(u64::MAX);
     let peer = Peer::start(|line| {
         let end = End::new()?;
         let service = Service::new(end.adapter())?;

@@ -78,8 +78,9 @@ fn shared_and_zero_based_regions_follow_the_attributes() -> Outcome {
 fn sends_from_read_only_memory() -> Outcome {
     let (near, far) = connected()?;
     let (pages, data) = (map(BUFFER_SIZE), pattern(1, BUFFER_SIZE));
-    system!(memcpy(pages.cast(), data.as_ptr().cast(), BUFFER_SIZE));
-    system!(mprotect(pages.cast(), BUFFER_SIZE, libc::PROT_READ));
+    // SAFETY: both have that size.
+    unsafe { pages.copy_from(data.as_ptr(), BUFFER_SIZE) };
+    protect(pages, BUFFER_SIZE, Protection::Read);
     let region = Region::new(&near.zone, pages, BUFFER_SIZE, DAT_MEM_PRIV_ALL_FLAG)?;
 
     far.endpoint.receive(&[far.buffer.all()], 0)?;

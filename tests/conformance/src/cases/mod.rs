@@ -12,9 +12,13 @@ mod disconnect;
 mod endpoint;
 mod evd;
 mod exhaustion;
+mod exit;
 mod extension;
+#[cfg(unix)]
 mod host;
 mod late;
+#[cfg(unix)]
+mod limits;
 mod load;
 mod memory;
 mod model;
@@ -60,6 +64,10 @@ pub fn all() -> impl Iterator<Item = Case> {
         ("bad_request", bad_request::CASES),
         ("bad_call", bad_call::CASES),
         ("exhaustion", exhaustion::CASES),
+        ("host", exit::CASES),
+        #[cfg(unix)]
+        ("exhaustion", limits::CASES),
+        #[cfg(unix)]
         ("host", host::CASES),
     ];
     topics.into_iter().flat_map(|(topic, cases)| {

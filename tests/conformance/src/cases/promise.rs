@@ -8,6 +8,7 @@ cases![
     reads_and_atomics_need_no_call_at_the_target,
     send_never_overtakes_a_write,
     two_floods_do_not_deadlock,
+    #[cfg(unix)]
     posting_and_polling_allocate_nothing,
     blocked_waiter_uses_no_processor,
 ];
@@ -18,7 +19,7 @@ const WRITE_SIZES: [usize; 8] = [1, 64, 700, 4097, 8384, 40_000, 300_000, 1 << 2
 fn writes_land_in_order_with_no_call_at_either_end() -> Outcome {
     const ROUNDS: usize = 48;
     let size_of = |round: usize| WRITE_SIZES[round % WRITE_SIZES.len()];
-    let bounce = |end: End, line: &Line, serves: bool| -> Outcome {
+    let bounce = move |end: End, line: &Line, serves: bool| -> Outcome {
         let (outbox, inbox) = (end.zone.buffer(2 << 20)?, end.zone.buffer(2 << 20)?);
         let target = line.trade(inbox.remote(0..inbox.size()))?;
         for round in 0..2 * ROUNDS {
@@ -45,7 +46,7 @@ fn writes_land_in_order_with_no_call_at_either_end() -> Outcome {
         }
         Ok(line.meet()?)
     };
-    let (peer, end) = Peer::connected(|end, line| bounce(end, line, false))?;
+    let (peer, end) = Peer::connected(move |end, line| bounce(end, line, false))?;
     bounce(end, &peer.line, true).map(|()| peer.passes())
 }
 
@@ -174,6 +175,7 @@ fn two_floods_do_not_deadlock() -> Outcome {
     flood(end, &peer.line).map(|()| peer.passes())
 }
 
+#[cfg(unix)]
 fn posting_and_polling_allocate_nothing() -> Outcome {
     let reap = |evd: &Evd| loop {
         match evd.poll()? {
@@ -181,7 +183,7 @@ fn posting_and_polling_allocate_nothing() -> Outcome {
             None => std::thread::yield_now(),
         }
     };
-    let exchange = |end: End, line: &Line| -> Outcome {
+    let exchange = move |end: End, line: &Line| -> Outcome {
         let before_create = allocator::allocations();
         get!(dat_pz_create(end.adapter().handle()))?;
         assert!(allocator::allocations() > before_create, "the library's allocations are not being counted");
@@ -225,17 +227,15 @@ fn blocked_waiter_uses_no_processor() -> Outcome {
     let waits: [&dyn Fn(Duration) -> bool; 2] =
         [&|time| end.receives.wait(time).is_err(), &|time| cno.wait(time).is_err()];
     for times_out in waits {
-        let sleeps = || {
-            // SAFETY: zero is a valid `rusage`.
-            let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-            system!(getrusage(libc::RUSAGE_SELF, &mut usage));
-            usage.ru_nvcsw
-        };
         assert!(times_out(MOMENT));
-        let (used, slept) = (processor_time(), sleeps());
+        #[cfg(unix)]
+        let slept = sleeps();
+        let used = processor_time();
         assert!(times_out(WAIT));
-        let (used, slept) = (processor_time() - used, sleeps() - slept);
-        assert!(used < WAIT / 20 && slept < 20, "a wait of {WAIT:?} used {used:?} and woke {slept} times");
+        let used = processor_time() - used;
+        assert!(used < WAIT / 20, "a wait of {WAIT:?} used {used:?}");
+        #[cfg(unix)]
+        assert!(sleeps() - slept < 20, "a wait of {WAIT:?} woke {} times", sleeps() - slept);
     }
     peer.kill();
     Ok(())

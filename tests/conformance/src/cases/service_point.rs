@@ -140,7 +140,8 @@ fn common_uses_socket_addresses() -> Outcome {
     let (active, passive, service) = apart()?;
     let (ia, evd) = (passive.adapter().handle(), service.requests.handle());
     let address = service.address.with_port(own_qualifier(0) as u16);
-    let stream = DAT_COMM { domain: address.family(), type_: libc::SOCK_STREAM, protocol: libc::IPPROTO_TCP };
+    const SOCK_DGRAM: i32 = 2;
+    let stream = DAT_COMM { domain: address.family(), type_: dapl_os::net::TCP.0, protocol: dapl_os::net::TCP.1 };
     let create = |comm: &DAT_COMM| get!(dat_csp_create(ia, comm, address.as_ptr(), evd));
     let connect = || call!(dat_ep_common_connect(active.endpoint.handle(), address.as_ptr(), 20_000_000, 0, null()));
     if !passive.adapter().attributes()?.has("DAT_COMMON_SERVICE_POINTS") {
@@ -149,7 +150,7 @@ fn common_uses_socket_addresses() -> Outcome {
         assert_refused(connect(), DAT_MODEL_NOT_SUPPORTED);
         return Ok(());
     }
-    assert_refused(create(&DAT_COMM { type_: libc::SOCK_DGRAM, ..stream }), DAT_COMM_NOT_SUPPORTED);
+    assert_refused(create(&DAT_COMM { type_: SOCK_DGRAM, ..stream }), DAT_COMM_NOT_SUPPORTED);
     let common = create(&stream)?;
     assert_refused(create(&stream), DAT_PORT_IN_USE);
     assert_eq!(get!(dat_get_handle_type(common))?, DAT_HANDLE_TYPE_CSP);

@@ -24,7 +24,7 @@ fn outlasts(stop: impl FnOnce()) -> Outcome {
     // More than two sockets hold.
     let size = if provider() == "soft" { 32 << 20 } else { 256 << 10 };
     shorten_all_times();
-    let (peer, end) = Peer::connected(|end, line| {
+    let (peer, end) = Peer::connected(move |end, line| {
         let (memory, service) = (end.zone.buffer(size)?, Service::new(end.adapter())?);
         let [calling, called] = [End::within(&end.zone, None)?, End::within(&end.zone, None)?];
         line.send(memory.remote(0..size))?;
@@ -45,12 +45,12 @@ fn outlasts(stop: impl FnOnce()) -> Outcome {
     peer.line.send_place(service.place())?;
     let request = service.requests.request(PATIENCE)?;
 
-    peer.freeze();
+    peer.process.freeze();
     request.accept(&called.endpoint, &[])?;
     calling.endpoint.connect(&address, qualifier, &[], FOREVER)?;
     end.endpoint.write(&[memory.all()], &target, 0, 0)?;
     stop();
-    peer.thaw();
+    peer.process.thaw();
 
     peer.line.meet()?;
     [&calling, &called].iter().try_for_each(|it| it.sees(DAT_CONNECTION_EVENT_ESTABLISHED).map(drop))?;
@@ -68,13 +68,11 @@ fn of_one_side_costs_only_time() -> Outcome {
 /// We go on a moment before the peer does.
 fn of_both_sides_costs_only_time() -> Outcome {
     outlasts(|| {
-        let stopper = fork(|| {
-            system!(kill(libc::getppid(), libc::SIGSTOP));
-            std::thread::sleep(STOP);
-            system!(kill(libc::getppid(), libc::SIGCONT));
+        let stopper = spawn(|| {
+            freeze_parent(STOP);
             Ok(())
         });
-        assert_eq!(reap(stopper), 0);
+        assert!(stopper.wait().success());
         std::thread::sleep(MOMENT);
     })
 }
@@ -89,7 +87,7 @@ fn graceful_disconnect_waits_out_a_stop() -> Outcome {
         Ok(())
     })?;
     let (target, (active, _passive)) = (peer.line.receive()?, connected()?);
-    peer.freeze();
+    peer.process.freeze();
     end.buffer.write(0, &pattern(1, BUFFER_SIZE));
     end.endpoint.write(&[end.buffer.all()], &target, 0, 0)?;
     active.endpoint.send(&[], 0, 0)?;
@@ -97,7 +95,7 @@ fn graceful_disconnect_waits_out_a_stop() -> Outcome {
     active.connection.expect(DAT_CONNECTION_EVENT_DISCONNECTED, 3 * PATIENCE)?;
     assert_eq!(drain(&active.requests)?, flushed(0..1));
     std::thread::sleep(STOP);
-    peer.thaw();
+    peer.process.thaw();
     end.sees(DAT_CONNECTION_EVENT_DISCONNECTED)?;
     assert_eq!(drain(&end.requests)?, [(0, DAT_DTO_SUCCESS)]);
     peer.passes();

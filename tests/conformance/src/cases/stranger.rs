@@ -2,7 +2,7 @@
 
 use super::datagram::{datagram_end, resolve};
 use crate::fixtures::*;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 cases![half_open_connections_are_limited, junk_is_ignored];
@@ -58,7 +58,7 @@ fn junk_is_ignored() -> Outcome {
         // The kernel reads cma's messages, so a stranger can only be another user of librdmacm.
         let (address, port) = (service.address.to_string(), service.listener.qualifier.to_string());
         let rping = std::process::Command::new("rping").args(["-c", "-C1", "-a", &address, "-p", &port]).spawn();
-        if rping.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+        if rping.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             leave_out("rping, from librdmacm's utilities, is not installed");
         }
         let (mut stranger, request) = (rping?, service.requests.request(PATIENCE)?);
@@ -81,7 +81,8 @@ fn half_open_connections_are_limited() -> Outcome {
         for mut stream in &streams {
             stream.set_read_timeout(Some(3 * PATIENCE))?;
             let outcome = stream.read_to_end(&mut Vec::new());
-            assert!(!outcome.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock), "a stranger may stay");
+            let is_late = |error: std::io::Error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
+            assert!(!outcome.is_err_and(is_late), "a stranger may stay");
         }
         Ok(())
     })?;

@@ -1,6 +1,6 @@
 //! One verdict for each entry.
 
-use super::{Finding, Level, hardware, software};
+use super::{Finding, Level, hardware, system};
 use crate::output::some_of;
 use crate::probe::{self, Trial};
 use dat_conf::node::{Node, Port};
@@ -54,8 +54,8 @@ impl Verdict {
 
 /// Why an entry for one of the known providers names nothing here, if that is so.
 fn absence(entry: &Entry, node: &Node) -> Option<Finding> {
-    if entry.is_for_xeon_phi() {
-        return Some(Finding::fault("it is for Xeon Phi cards, which have no provider here", "use another entry"));
+    if let Some(hardware) = entry.unserved_hardware() {
+        return Some(Finding::fault(format!("it is for {hardware}, which have no provider here"), "use another entry"));
     }
     let (kind, present): (_, Vec<String>) = match (entry.provider()?, entry.hardware(node)) {
         (Provider::Scm | Provider::Ucm, (_, None)) => {
@@ -92,12 +92,16 @@ fn fix_for(entry: &Entry, cause: &str) -> String {
     let ours = || Provider::ALL.iter().filter_map(|provider| provider.library(entry.key.major));
     let file = entry.library.rsplit(['/', '\\']).next().unwrap_or_default();
     let mentions = |words: &[&str]| words.iter().any(|word| cause.contains(word));
-    if mentions(&["cannot load the registry", "registry lacks"]) {
-        software::use_ours()
+    if mentions(&["stray quote"]) {
+        "remove that quote".into()
+    } else if mentions(&["neither beside it"]) {
+        "put what it needs in its folder".into()
+    } else if mentions(&["cannot load the registry", "registry lacks"]) {
+        system::use_ours()
     } else if mentions(&["cannot load its library", "not a DAT provider", "did not register", "NOT_REGISTERED"]) {
         match nearest(file, ours()) {
             Some(near) if near != entry.library => format!("the nearest library is {near}; put that in the entry"),
-            Some(_) => software::use_ours(),
+            Some(_) => system::use_ours(),
             None => format!("install that library, or name one of {}", ours().collect::<Vec<_>>().join(", ")),
         }
     } else if mentions(&["lmr_create", "locked", "MEMLOCK"]) {

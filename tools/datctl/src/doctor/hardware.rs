@@ -9,8 +9,6 @@ use std::net::Ipv6Addr;
 use std::path::Path;
 
 const VERBS: &str = "/sys/class/infiniband_verbs";
-/// With less, MPI jobs soon run out.
-const ENOUGH_LOCKED_BYTES: u64 = 64 << 20;
 
 fn missing_module(name: &str, purpose: &str) -> Finding {
     let fix = format!("modprobe {name}, and list it in /etc/modules-load.d; in a container, do that on the host");
@@ -69,14 +67,14 @@ pub fn port_fault(port: &Port) -> Option<Finding> {
 
 pub fn interface_fault(interface: &Interface) -> Option<Finding> {
     let name = &interface.name;
+    let [raise, address] = match cfg!(windows) {
+        true => ["enable it", "give it an address"].map(|step| format!("{step} under Network Connections")),
+        false => [format!("ip link set {name} up"), format!("ip address add ADDRESS/PREFIX dev {name}")],
+    };
     if !interface.up {
-        return Some(Finding::fault(
-            format!("the interface {name} is down"),
-            format!("ip link set {name} up, and check the cable"),
-        ));
+        return Some(Finding::fault(format!("the interface {name} is down"), raise + ", and check the cable"));
     }
-    let fix = format!("ip address add ADDRESS/PREFIX dev {name}");
-    interface.addresses.is_empty().then(|| Finding::fault(format!("the interface {name} has no IP address"), fix))
+    interface.addresses.is_empty().then(|| Finding::fault(format!("the interface {name} has no IP address"), address))
 }
 
 pub fn partition_fault(port: &Port) -> Option<Finding> {
@@ -116,6 +114,9 @@ fn driverless_adapter() -> Option<String> {
 }
 
 pub fn devices(node: &Node, facts: &mut Facts) -> Vec<Finding> {
+    if cfg!(windows) {
+        return vec![Finding::note("there is no provider for RDMA adapters on Windows; soft needs none")];
+    }
     if node.ports.is_empty() {
         return vec![match driverless_adapter() {
             Some(slot) => Finding::fault(
@@ -150,35 +151,4 @@ pub fn addresses(node: &Node) -> Vec<Finding> {
             .filter(|_| node.ports.iter().any(|port| port.is_active() && port.interfaces.contains(&interface.name))),
     };
     node.interfaces.iter().filter_map(describe).collect()
-}
-
-/// As Intel MPI reads it.
-pub fn locked_bytes() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: it writes only `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    limit.rlim_cur
-}
-
-/// With `waived`, MPI will accept the limit as it is.
-pub fn locked_memory(bytes: u64, waived: bool, facts: &mut Facts) -> Finding {
-    let amount = match bytes {
-        libc::RLIM_INFINITY => "unlimited".into(),
-        bytes => format!("{} KiB", bytes >> 10),
-    };
-    let text = format!("the locked-memory limit (RLIMIT_MEMLOCK) is {amount}");
-    facts.insert("locked memory".into(), amount);
-    if bytes >= ENOUGH_LOCKED_BYTES {
-        return Finding::ok(format!("{text} here. Batch jobs get their daemon's limit, so run this inside a job too"));
-    }
-    if waived {
-        return Finding::note(format!(
-            "{text}, which is too low for RDMA. soft pins nothing, and Intel MPI will take it"
-        ));
-    }
-    Finding::warning(
-        format!("{text}. RDMA pins its buffers, and without `datctl run` Intel MPI checks the limit even on soft"),
-        "set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for the batch daemon \
-         (docker: --ulimit memlock=-1); then run this inside a job",
-    )
 }

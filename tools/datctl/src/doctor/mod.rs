@@ -4,15 +4,17 @@ mod entries;
 mod hardware;
 mod mpi;
 mod software;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 
 use crate::output::{BAD, DOUBTFUL, GOOD, HEADING, show};
 use anyhow::Result;
 use dat_conf::Conf;
-use dat_conf::intel::{Job, LEAST_LOCKED_BYTES};
-use dat_conf::node::{Node, attribute};
+use dat_conf::intel::Job;
+use dat_conf::node::Node;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -86,18 +88,18 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let mut facts = Facts::new();
     let mut sections = Vec::new();
     let mut add = |title, findings| sections.push(Section { title, findings });
-    let (job, locked_bytes) = (Job::from_environment(), hardware::locked_bytes());
+    let job = Job::from_environment();
     let (findings, registry) = software::libraries(&conf, &node, job.library.as_deref(), patience, &mut facts);
     let named_registry = job.library.as_deref().zip(registry.map(|registry| registry.major));
     let majors = if job.library.is_some() { registry.iter().map(|it| it.major).collect() } else { vec![2, 1] };
-    let ours = registry.is_some_and(|registry| registry.ours);
-    let mpi = mpi::Setting { job: &job, conf: &conf, node: &node, majors, ours, locked_bytes };
-    let waived = locked_bytes < LEAST_LOCKED_BYTES && mpi.passes_the_limit();
+    let mpi = mpi::Setting { job: &job, conf: &conf, majors };
+    let is_ours = registry.is_some_and(|registry| registry.ours);
+    let (limits, obstacles) = system::limits_and_obstacles(&mpi, &node, is_ours, &mut facts);
     add("Libraries", findings);
     add("dat.conf", software::conf(&conf, &mut facts));
     add("Kernel and devices", hardware::devices(&node, &mut facts));
     add("Addresses", hardware::addresses(&node));
-    add("Limits", vec![hardware::locked_memory(locked_bytes, waived, &mut facts)]);
+    add("Limits", vec![limits]);
     add("Settings", software::settings(&mut facts));
 
     let wanted = options.entry.as_deref();
@@ -108,14 +110,14 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let mut works = verdicts.iter().any(|verdict| verdict.works() && !(options.rdma && verdict.is_soft()));
     let mut mpi_entry = None;
     if wanted.is_none() {
-        let (choice, findings) = mpi.judge(&verdicts);
+        let (choice, findings) = mpi.judge(&verdicts, obstacles);
         works &= findings.iter().all(|finding| finding.level != Level::Fault);
         facts.insert("MPI takes".into(), choice.clone().unwrap_or("nothing".into()));
         mpi_entry = choice;
         add("MPI", findings);
     }
 
-    let host = attribute(Path::new("/proc/sys/kernel/hostname")).unwrap_or_default();
+    let host = dapl_os::host_name();
     let report = Report { host, works, mpi_entry, sections, entries: verdicts, facts };
     show(json, &report, &report.sections.iter().map(render).collect::<Vec<_>>().join("\n")).map(|()| works)
 }

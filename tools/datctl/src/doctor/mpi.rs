@@ -2,49 +2,17 @@
 
 use super::entries::{Outcome, Verdict, miss};
 use super::{Finding, Level};
-use dat_conf::intel::{Fabric, Job, LEAST_LOCKED_BYTES};
-use dat_conf::node::Node;
+use dat_conf::intel::{Fabric, Job};
 use dat_conf::{Conf, Provider};
 
 pub struct Setting<'a> {
     pub job: &'a Job,
     pub conf: &'a Conf,
-    pub node: &'a Node,
     /// The versions of DAT whose registries it would try, in order.
     pub majors: Vec<u32>,
-    /// Whether its first registry is ours.
-    pub ours: bool,
-    pub locked_bytes: u64,
-}
-
-fn is_preloaded() -> bool {
-    // SAFETY: the name is a C string, and the result is not used.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"udapl_preload".as_ptr()) }.is_null()
 }
 
 impl Setting<'_> {
-    /// Whether Intel MPI gets past its look at the locked-memory limit.
-    pub fn passes_the_limit(&self) -> bool {
-        self.locked_bytes >= LEAST_LOCKED_BYTES || (is_preloaded() && self.ours && self.pinning_entry().is_none())
-    }
-
-    fn pinning_entry(&self) -> Option<String> {
-        self.conf.pinning_entry(self.job, self.node).map(|entry| entry.key.name.clone())
-    }
-
-    fn limit_fault(&self) -> Finding {
-        let text = format!(
-            "Intel MPI will decline DAPL: the locked-memory limit is {} KiB, and it insists on {} MiB",
-            self.locked_bytes >> 10,
-            LEAST_LOCKED_BYTES >> 20
-        );
-        let fix = match self.pinning_entry().filter(|_| !self.job.names.is_empty()) {
-            Some(name) => format!("raise the limit, as under Limits above, since {name} pins memory; or name a soft entry and use `datctl run`"),
-            None => "start the job with `datctl run`, which then takes soft; for RDMA, raise the limit as under Limits above".into(),
-        };
-        Finding::fault(text, fix)
-    }
-
     fn visible<'v>(&self, verdicts: &'v [Verdict], major: u32) -> impl Iterator<Item = &'v Verdict> {
         verdicts.iter().filter(move |it| it.entry.key.major == major && !it.entry.key.thread_safe)
     }
@@ -101,23 +69,17 @@ impl Setting<'_> {
     }
 
     /// The entry that the job will take, and the findings, of which any fault stops the job.
-    pub fn judge(&self, verdicts: &[Verdict]) -> (Option<String>, Vec<Finding>) {
+    pub fn judge(&self, verdicts: &[Verdict], obstacles: Vec<Finding>) -> (Option<String>, Vec<Finding>) {
         let mut findings = vec![Finding::note(
             "if Intel MPI 2017.0 delivers wrong data, set I_MPI_DAPL_TRANSLATION_CACHE=0: its own cache is at fault",
         )];
-        if !is_preloaded() && self.job.asks_for_dapl() {
-            let text = "on some processors Intel MPI 2018 crashes in strtok as it starts, with glibc 2.25 or later";
-            findings.push(Finding::warning(text, "start the job with `datctl run`"));
-        }
         if let Fabric::Other(setting) = &self.job.fabric {
             findings.push(Finding::fault(
                 format!("{setting} keeps MPI off DAPL"),
                 "unset it, or set I_MPI_FABRICS=shm:dapl",
             ));
         }
-        if self.job.asks_for_dapl() && !self.passes_the_limit() {
-            findings.push(self.limit_fault());
-        }
+        findings.extend(obstacles);
         if self.majors.is_empty() {
             let text = format!("MPI cannot use I_MPI_DAT_LIBRARY={}", self.job.library.as_deref().unwrap_or_default());
             findings.push(Finding::fault(text, "unset it, or correct it as under Libraries above"));

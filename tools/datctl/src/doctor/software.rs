@@ -1,43 +1,14 @@
 //! Which libraries, which dat.conf and which settings a program started here would get.
 
+use super::system::{self, origin, use_ours};
 use super::{Facts, Finding};
 use crate::list::{REGENERATE, hidden_entries, why_empty};
 use crate::probe::{self, Library};
-use dat_api::settings;
+use dat_api::{registry_file, settings};
 use dat_conf::node::Node;
 use dat_conf::{Conf, STANDARD_PATHS, nearest};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
-
-/// `from the package NAME`, or else the file's owner.
-fn origin(path: &Path) -> String {
-    let real = path.canonicalize().unwrap_or(path.into());
-    let ask = |program, arguments: &[&str]| {
-        let output = Command::new(program).args(arguments).arg(&real).output().ok().filter(|it| it.status.success())?;
-        Some(String::from_utf8_lossy(&output.stdout).split([':', '\n']).next()?.to_owned())
-    };
-    let in_system = ["/usr", "/lib", "/lib64", "/etc", "/opt"].iter().any(|folder| real.starts_with(folder));
-    match in_system.then(|| ask("dpkg-query", &["-S"]).or_else(|| ask("rpm", &["-qf"]))).flatten() {
-        Some(package) => format!("from the package {package}"),
-        None => {
-            real.metadata().map_or("in no package".into(), |file| format!("in no package, owned by uid {}", file.uid()))
-        }
-    }
-}
-
-/// How to get our libraries found.
-pub fn use_ours() -> String {
-    match crate::run::library_folder() {
-        Ok(folder) => {
-            let folder = folder.to_string_lossy();
-            let word = shlex::try_quote(&folder).unwrap_or_default();
-            format!("start the program with `datctl run`, or export LD_LIBRARY_PATH={word}:$LD_LIBRARY_PATH")
-        }
-        Err(_) => "install udapl on this node, or put its lib folder first in LD_LIBRARY_PATH".into(),
-    }
-}
 
 /// A registry that MPI can use.
 #[derive(Clone, Copy)]
@@ -54,12 +25,15 @@ fn registry(name: &str, required: bool, patience: Duration, facts: &mut Facts) -
         }
         Library::Found { path, ours, has_handle_conversion, major } => (path, ours, has_handle_conversion, major),
     };
-    let place = format!("{name} is {path}, {}", origin(Path::new(&path)));
+    let place = format!("{name} is {path}{}", origin(Path::new(&path)));
     facts.insert(name.into(), format!("{path} ({})", if ours { "udapl" } else { "not udapl" }));
     let finding = match (ours, has_handle_conversion) {
         (true, _) => Finding::ok(format!("{place}: udapl's")),
         (_, true) => Finding::warning(
-            format!("{place}: OFED's, or one like it. It needs a dat.conf, and gives no cause for a failure"),
+            format!(
+                "{place}: {}'s, or one like it. It needs a dat.conf, and gives no cause for a failure",
+                system::PREDECESSOR
+            ),
             use_ours(),
         ),
         _ => trouble(
@@ -78,24 +52,12 @@ pub fn libraries(
     patience: Duration,
     facts: &mut Facts,
 ) -> (Vec<Finding>, Option<Registry>) {
-    let (finding, first) = registry(named.unwrap_or("libdat2.so.2"), true, patience, facts);
+    let (finding, first) = registry(named.unwrap_or(registry_file(2)), true, patience, facts);
     let mut findings = vec![finding];
-    let missing = |name| match probe::library(name, patience) {
-        Library::Unloadable { error } => Some(error),
-        Library::Found { .. } => None,
-    };
-    if facts.contains_key("libdat2.so.2") && missing("libdat2.so").is_some() {
-        let fix = "make it a symbolic link to libdat2.so.2, in the same folder";
-        findings.push(Finding::warning("there is no libdat2.so, the name that Intel MPI 4.0 loads", fix));
-    }
     if named.is_none() && conf.listed().iter().any(|entry| entry.key.major == 1) {
-        findings.push(registry("libdat.so.1", false, patience, facts).0);
+        findings.push(registry(registry_file(1), false, patience, facts).0);
     }
-    for name in ["libibverbs.so.1", "librdmacm.so.1"].into_iter().filter(|_| !node.ports.is_empty()) {
-        findings.extend(
-            missing(name).map(|error| Finding::fault(format!("cannot load {name}: {error}"), "install rdma-core")),
-        );
-    }
+    findings.extend(system::other_libraries(conf, node, named.unwrap_or(registry_file(2)), patience, facts));
     (findings, first)
 }
 
@@ -113,14 +75,17 @@ pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
     let mut findings = vec![match (&conf.unreadable, conf.listed().len()) {
         (Some(error), _) if path.is_file() => Finding::fault(
             format!("cannot read {file}{named}: {error}"),
-            format!("make it a text file that all can read: chmod a+r {file}"),
+            match cfg!(windows) {
+                true => "make it a text file that all can read".into(),
+                false => format!("make it a text file that all can read: chmod a+r {file}"),
+            },
         ),
         (Some(error), _) => Finding::fault(
             format!("cannot read {file}{named}: {error}"),
             if named.is_empty() { REGENERATE } else { "correct or unset DAT_OVERRIDE; the file must be on every node" },
         ),
         (None, 0) => Finding::fault(format!("{file}{named} {}", why_empty(conf)), REGENERATE),
-        (None, count) => Finding::ok(format!("{file}{named} is in use, {}; entries: {count}", origin(path))),
+        (None, count) => Finding::ok(format!("{file}{named} is in use{}; entries: {count}", origin(path))),
     }];
     let hidden = STANDARD_PATHS.iter().map(Path::new).filter(|other| other.exists());
     let hidden = hidden.filter(|other| other.canonicalize().ok() != path.canonicalize().ok());
@@ -153,16 +118,6 @@ fn setting(name: &str, value: &str) -> Finding {
     }
 }
 
-fn registration_cache() -> Finding {
-    match dapl_os::PageWatch::new() {
-        Ok(_) => Finding::ok("the registration cache is on, for scm, ucm and cma"),
-        Err(error) => Finding::warning(
-            format!("the registration cache stays off, since userfaultfd fails: {error}"),
-            "it needs Linux 5.11, or 6.10 on Arm, and no seccomp filter that refuses that call, as a container's may",
-        ),
-    }
-}
-
 /// Also under a name that is mistyped.
 fn hide_secret(name: String, value: String) -> (String, String) {
     let names = || settings::ALL.iter().map(|setting| setting.name);
@@ -184,7 +139,7 @@ pub fn settings(facts: &mut Facts) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(Finding::ok("no DAT_ or DAPL_ variable is set"));
     }
-    findings.extend((settings::REGISTRATION_CACHE.value() != 0).then(registration_cache));
+    findings.extend((settings::REGISTRATION_CACHE.value() != 0).then(system::registration_cache));
     facts.extend(given);
     findings
 }

@@ -67,7 +67,7 @@ impl End {
         let hello = Hello {
             entry,
             provider: attributes.named("DAT_IB_PROVIDER_NAME").unwrap_or("unknown").to_lowercase(),
-            address: attributes.address.0,
+            address: attributes.address.to_wire(),
             qualifier: 0,
             buffer_address: target.virtual_address,
             buffer_key: target.rmr_context,
@@ -150,7 +150,7 @@ impl End {
     /// Each of the two measurements takes `time`.
     pub fn measure(&self, peer: &Hello, time: Duration) -> Result<Figures> {
         const TRIPS: u32 = 16;
-        let (address, endpoint, memory) = (Address(peer.address), &self.link.endpoint, &self.memory);
+        let (address, endpoint, memory) = (Address::from_wire(peer.address), &self.link.endpoint, &self.memory);
         (self.link.connect(&address, peer.qualifier, &[], PATIENCE))
             .with_context(|| format!("{} cannot connect to its adapter at {address}", self.hello.entry))?;
 

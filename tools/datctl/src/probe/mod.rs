@@ -1,20 +1,21 @@
 //! Whatever runs a library's code runs in a child process, so that a crash or a hang is only a finding.
 
 pub mod attributes;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 mod transfer;
 
 use crate::run::{Environment, set_environment};
 use anyhow::Result;
+use dat_api::registry_file;
 use dat_api::settings::{DAT_OVERRIDE, DAT_STAND_IN};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, CString, c_void};
-use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+use system::{Loaded, scratch_file};
 
 /// The most of a child's own messages that are kept.
 const MAX_REMARK_BYTES: u64 = 4096;
@@ -40,10 +41,6 @@ pub enum Trial {
     CannotTransfer { cause: String },
 }
 
-fn registry_name(major: u32) -> &'static str {
-    if major == 1 { "libdat.so.1" } else { "libdat2.so.2" }
-}
-
 pub fn library(name: &str, patience: Duration) -> Library {
     ask(&["library", "--", name], &Environment::new(), patience)
         .0
@@ -58,22 +55,21 @@ pub fn entry(
     patience: Duration,
 ) -> (Result<Trial, String>, String) {
     let [major, minor, thread_safe] = [key.major, key.minor, key.thread_safe.into()].map(|number| number.to_string());
-    let registry = registry.unwrap_or(registry_name(key.major));
+    let registry = registry.unwrap_or(registry_file(key.major));
     ask(&["entry", "--", &major, &minor, &thread_safe, &key.name, registry], environment, patience)
 }
 
 /// The same for an entry that is in no file.
 pub fn entry_alone(alone: &dat_conf::Entry, registry: Option<&str>, patience: Duration) -> Result<Trial, String> {
-    let file = memory_file().and_then(|mut file| writeln!(file, "{alone}").map(|()| file));
-    let file = file.map_err(|error| format!("could not be tried: {error}"))?;
-    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    let file = system::named_file().and_then(|(mut file, path)| writeln!(file, "{alone}").map(|()| (file, path)));
+    let (_file, path) = file.map_err(|error| format!("could not be tried: {error}"))?;
     let environment = [(DAT_OVERRIDE.name, Some(path.into())), (DAT_STAND_IN.name, None)];
     entry(&alone.key, registry, &environment.into(), patience).0
 }
 
 /// Whether a process lives through asking a DAT 2.0 entry for its attributes, as MPI does when it has no name.
 pub fn survives_query(name: &str, registry: Option<&str>, patience: Duration) -> bool {
-    ask::<()>(&["query", "--", name, registry.unwrap_or(registry_name(2))], &Environment::new(), patience).0.is_ok()
+    ask::<()>(&["query", "--", name, registry.unwrap_or(registry_file(2))], &Environment::new(), patience).0.is_ok()
 }
 
 /// What the entry can do, or why it does not open.
@@ -91,7 +87,7 @@ fn ask<T: DeserializeOwned>(
     let mut remarks = Vec::new();
     let mut run = || -> std::io::Result<Result<T, String>> {
         // Files, not pipes: neither a flood of output nor a grandchild that keeps them open can block us.
-        let (mut answer, mut chatter) = (memory_file()?, memory_file()?);
+        let (mut answer, mut chatter) = (scratch_file()?, scratch_file()?);
         let mut command = Command::new(std::env::current_exe()?);
         set_environment(&mut command, environment);
         let mut child = (command.arg("probe").args(arguments))
@@ -110,29 +106,18 @@ fn ask<T: DeserializeOwned>(
         };
         answer.rewind().and(chatter.rewind())?;
         chatter.take(MAX_REMARK_BYTES).read_to_end(&mut remarks)?;
-        Ok(match status.signal() {
-            Some(_) => Err(format!("crashed ({status})")),
-            None => serde_json::from_reader(answer).map_err(|_| format!("ended the process ({status})")),
+        Ok(match system::has_crashed(status) {
+            true => Err(format!("crashed ({status})")),
+            false => serde_json::from_reader(answer).map_err(|_| format!("ended the process ({status})")),
         })
     };
     let outcome = run().unwrap_or_else(|error| Err(format!("could not be tried: {error}")));
     (outcome, String::from_utf8_lossy(&remarks).into_owned())
 }
 
-fn memory_file() -> std::io::Result<File> {
-    dapl_os::memory_file("datctl").map(File::from)
-}
-
 /// The child's side.
 pub fn answer(request: &Request) -> Result<()> {
-    let answer = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-    // SAFETY: plain system calls. OFED prints on standard output, which must not mix with the answer. A crash is
-    // reported, so it need leave no core file, and must not be absorbed by Rust's handler for stack overflows.
-    unsafe {
-        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
-    }
+    let answer = system::become_probe()?;
     Ok(match *request {
         Request::Library { ref name } => serde_json::to_writer(answer, &identify(name)),
         Request::Entry { major, minor, thread_safe, ref name, ref registry } => {
@@ -146,51 +131,10 @@ pub fn answer(request: &Request) -> Result<()> {
     }?)
 }
 
-/// A library that stays loaded.
-struct Loaded(*mut c_void);
-
 impl Loaded {
-    fn open(name: &str) -> Result<Loaded, String> {
-        let name = CString::new(name).map_err(|error| error.to_string())?;
-        // SAFETY: the name is a C string, and dlerror describes the failure just before it.
-        unsafe {
-            let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
-            if library.is_null() {
-                Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into())
-            } else {
-                Ok(Loaded(library))
-            }
-        }
-    }
-
-    /// # Safety
-    /// `F` is the export's function type.
-    unsafe fn function<F>(&self, name: &CStr) -> Option<F> {
-        // SAFETY: the library is loaded, and a function is one pointer.
-        unsafe { libc::dlsym(self.0, name.as_ptr()).as_ref().map(|address| std::mem::transmute_copy(&address)) }
-    }
-
-    fn has(&self, name: &CStr) -> bool {
+    fn has(&self, name: &std::ffi::CStr) -> bool {
         // SAFETY: the function is never called.
         unsafe { self.function::<fn()>(name) }.is_some()
-    }
-
-    /// The version of DAT that a registry is for.
-    fn major(&self) -> u32 {
-        // SAFETY: the library is loaded, the names are C strings, and the result is not used.
-        let in_dat12 = unsafe { libc::dlvsym(self.0, c"dat_ia_openv".as_ptr(), c"DAT_1.2".as_ptr()) };
-        if in_dat12.is_null() { 2 } else { 1 }
-    }
-
-    fn path(&self) -> String {
-        // The start of the loader's record of a library: its load address, then its file.
-        let mut record: *const [*const std::ffi::c_char; 2] = std::ptr::null();
-        // SAFETY: dlinfo cannot fail on a loaded library, and stores a record that lives as long.
-        let path = unsafe {
-            libc::dlinfo(self.0, libc::RTLD_DI_LINKMAP, (&raw mut record).cast());
-            CStr::from_ptr((*record)[1])
-        };
-        path.to_string_lossy().into_owned()
     }
 }
 

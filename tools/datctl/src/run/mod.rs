@@ -1,25 +1,28 @@
 //! `run`: prepares the environment, and becomes the command.
 
+#[cfg_attr(windows, path = "batch.rs")]
 mod print;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 mod tuning;
 
 use crate::output::{plain, show};
 use crate::probe::{self, Trial};
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use dapl_os::place;
-use dat_api::settings::{DAT_RUN, DAT_RUN_TUNE, DAT_STAND_IN, SOFT_KEY};
+use dat_api::settings::{DAT_RUN_TUNE, DAT_STAND_IN, SOFT_KEY};
 use dat_conf::node::Node;
 use dat_conf::{Conf, Key, Provider, intel, rails};
 use std::collections::{BTreeMap, BTreeSet};
-use std::env::var_os;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::env::{join_paths, split_paths, var_os};
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-pub const PRELOAD: &str = "libudapl-preload.so";
+pub use system::*;
+
 const FABRICS: &str = "shm:dapl";
 /// For each RDMA entry that is tried.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -33,7 +36,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "strict")]
     rails: bool,
     /// Print the settings instead, for ranks that a scheduler starts
-    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "sh", conflicts_with = "command")]
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = print::USUAL, conflicts_with = "command")]
     print: Option<print::Format>,
     /// The command and its arguments, such as: mpiexec -n 64 ./solver
     #[arg(required_unless_present = "print", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
@@ -42,6 +45,7 @@ pub struct Options {
 
 enum Change {
     Prepend(&'static str, OsString),
+    #[cfg(unix)]
     Append(&'static str, OsString),
     Set(&'static str, OsString),
     /// Printed, it gives way to what the user has set by then.
@@ -53,52 +57,10 @@ enum Change {
     AskForKey(OsString),
 }
 
-/// The tree that this program was installed in, wherever it has been moved.
-pub fn prefix() -> Result<PathBuf> {
-    let program = std::env::current_exe().context("cannot find this program's own file")?;
-    Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).into())
-}
-
-/// The folder of the libraries that were installed with this program.
-pub fn library_folder() -> Result<PathBuf> {
-    let prefix = prefix()?;
-    let manifest = std::fs::read(prefix.join("share/udapl/installed-files")).unwrap_or_default();
-    let installed = manifest.split(|byte| *byte == b'\n').map(|line| Path::new(OsStr::from_bytes(line)));
-    let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
-    let usual = ["lib", "lib64", &multiarch].map(|folder| prefix.join(folder));
-    let elsewhere = installed.filter(|file| file.ends_with(PRELOAD)).filter_map(|file| Some(file.parent()?.to_owned()));
-    let found = usual.into_iter().chain(elsewhere).find(|folder| folder.join(PRELOAD).exists());
-    found.with_context(|| format!("{PRELOAD} is not under {}; keep bin and lib together", prefix.display()))
-}
-
-fn library_changes() -> Result<[Change; 3]> {
-    // An installed tree has links to our libraries alone, so that no other in a shared folder comes first with them.
-    let folder = library_folder()?;
-    let folder = Some(folder.join("udapl")).filter(|own| own.join(PRELOAD).exists()).unwrap_or(folder);
-    let has_any = |special: &[u8]| folder.as_os_str().as_bytes().iter().any(|byte| special.contains(byte));
-    let has_token = ["$ORIGIN", "$LIB", "$PLATFORM", "${"].iter().any(|token| folder.to_string_lossy().contains(token));
-    if has_any(b":;") || has_token {
-        bail!("the loader cannot search {folder:?}, whose path has a colon, a semicolon or a $ token; move the tree");
-    }
-    // LD_PRELOAD is split at spaces too, so such a folder is left to the search.
-    let preload = if has_any(b" ") { PRELOAD.into() } else { folder.join(PRELOAD) };
-    Ok([
-        Change::Prepend("LD_LIBRARY_PATH", folder.into()),
-        Change::Append("LD_PRELOAD", preload.into()),
-        Change::Set(DAT_RUN.name, "1".into()),
-    ])
-}
-
-/// What makes a program run on those libraries.
-pub fn library_environment() -> Result<Environment> {
-    Ok(apply(&library_changes()?))
-}
-
 /// The best entry that works here, and then its provider for nodes whose devices have other names.
 pub fn choose_stand_in(environment: &Environment) -> Option<String> {
     let candidates =
         Conf::load_plainly().stand_in_candidates(&Node::inspect(), intel::Job::from_environment().datagrams);
-    let may_pin = dapl_os::limit(libc::RLIMIT_MEMLOCK).is_none_or(|bytes| bytes >= intel::LEAST_LOCKED_BYTES);
     let mut tried = BTreeSet::new();
     candidates.into_iter().find_map(|entry| {
         let (name, provider) = (&entry.key.name, entry.provider()?);
@@ -107,7 +69,7 @@ pub fn choose_stand_in(environment: &Environment) -> Option<String> {
         environment.insert(DAT_STAND_IN.name, Some(setting.clone().into()));
         let moves_data = || matches!(probe::entry(&entry.key, None, &environment, PATIENCE).0, Ok(Trial::Works));
         let works =
-            provider == Provider::Soft || (may_pin && tried.insert((provider, entry.params.clone())) && moves_data());
+            provider == Provider::Soft || (may_pin() && tried.insert((provider, entry.params.clone())) && moves_data());
         works.then_some(setting)
     })
 }
@@ -136,15 +98,16 @@ pub type Environment = BTreeMap<&'static str, Option<OsString>>;
 fn apply(changes: &[Change]) -> Environment {
     let joined = |name, item: &OsString, first: bool| {
         let old = var_os(name).unwrap_or_default();
-        let others = old.as_bytes().split(|byte| *byte == b':').filter(|it| !old.is_empty() && *it != item.as_bytes());
-        let mut items: Vec<&[u8]> = others.collect();
-        items.insert(if first { 0 } else { items.len() }, item.as_bytes());
-        Some(OsStr::from_bytes(&items.join(&b':')).to_owned())
+        let mut items: Vec<PathBuf> =
+            split_paths(&old).filter(|it| !old.is_empty() && it.as_os_str() != item).collect();
+        items.insert(if first { 0 } else { items.len() }, item.into());
+        Some(join_paths(items).unwrap_or(old))
     };
     let mut environment = Environment::new();
     for change in changes {
         match change {
             Change::Prepend(name, item) => environment.extend([(*name, joined(name, item, true))]),
+            #[cfg(unix)]
             Change::Append(name, item) => environment.extend([(*name, joined(name, item, false))]),
             Change::Set(name, value) => environment.extend([(*name, Some(value.clone()))]),
             Change::Suggest(name, value) => environment.extend([(*name, Some(value.into()))]),
@@ -168,7 +131,7 @@ pub fn set_environment(command: &mut Command, environment: &Environment) {
 }
 
 pub fn run(options: &Options, json: bool) -> Result<bool> {
-    let mut changes = Vec::from(library_changes()?);
+    let mut changes = library_changes()?;
     let mut stand_in =
         (!options.strict).then(|| DAT_STAND_IN.text().or_else(|| choose_stand_in(&apply(&changes)))).flatten();
     let mut chosen_rails = std::env::var(rails::SETTING).ok();
@@ -206,7 +169,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     }
     let mut command = Command::new(program);
     set_environment(command.args(arguments), &apply(&changes));
-    let error = command.exec();
+    let error = turn_into(&mut command);
     eprintln!("datctl: cannot run {program:?}: {error}");
     // As a shell does.
     std::process::exit(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 })

@@ -7,6 +7,8 @@ use dat_conf::intel::{self, LAUNCHER_FABRICS};
 use std::ffi::OsStr;
 use std::io::Write;
 
+pub const USUAL: &str = "sh";
+
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
     /// For `eval` in sh, bash, ksh or zsh

@@ -4,7 +4,11 @@ mod processes;
 mod prometheus;
 mod report;
 mod sockets;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 mod table;
+#[cfg(unix)]
 pub mod trace;
 mod verdicts;
 

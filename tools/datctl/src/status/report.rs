@@ -208,7 +208,8 @@ fn ends<'a>(process: &'a Found, sockets: &mut Sockets) -> Vec<End<'a>> {
     let records = process.boards.iter().flat_map(|board| board.records().map(move |record| (board, record)));
     let records: Vec<_> = records.filter(|(_, record)| state(record) != "unconnected").collect();
     let is_tcp = |record: &Record| record.path.get() == path::TCP;
-    let sockets = records.iter().any(|(_, record)| is_tcp(record)).then(|| sockets.of(&process.folder));
+    let sockets =
+        process.folder.as_ref().filter(|_| records.iter().any(|it| is_tcp(it.1))).map(|folder| sockets.of(folder));
     let socket = |record: &Record| sockets.filter(|_| is_tcp(record))?.get(&record.local_end.get()).cloned();
     records.into_iter().map(|(board, record)| End { process, board, record, socket: socket(record) }).collect()
 }

@@ -1,6 +1,7 @@
 //! `trace`: new trace bits for running processes. Each one's event thread takes them from a pipe.
 
 use super::processes::{self, Board, Found};
+use super::system::find;
 use crate::output::show;
 use anyhow::{Context, Result, ensure};
 use dat_api::{settings, trace};
@@ -32,7 +33,7 @@ fn bits(text: &str) -> Result<u32, String> {
 
 fn tell(process: &Found, board: &Board, bits: u32) -> Result<()> {
     let header = board.header();
-    let path = process.folder.join(format!("fd/{}", header.inbox_descriptor.get()));
+    let path = process.folder.clone().unwrap_or_default().join(format!("fd/{}", header.inbox_descriptor.get()));
     // The descriptor may be another's by now.
     let is_inbox = |it: std::fs::Metadata| it.file_type().is_fifo() && it.ino() == header.inbox_inode.get();
     ensure!(path.metadata().is_ok_and(is_inbox), "it has no pipe for that");
@@ -43,12 +44,12 @@ fn tell(process: &Found, board: &Board, bits: u32) -> Result<()> {
 
 /// Returns whether the process has taken the bits yet.
 fn set(pid: u32, bits: u32) -> Result<bool> {
-    let process = processes::find(pid).with_context(|| processes::why_unseen(pid))?;
+    let process = find(pid).with_context(|| processes::why_unseen(pid))?;
     let told = process.boards.iter().try_for_each(|board| tell(&process, board, bits));
     told.with_context(|| format!("cannot reach process {pid}"))?;
     let has_them = |it: Found| it.boards.iter().all(|board| board.header().trace_bits.get() == u64::from(bits));
     let began = Instant::now();
-    while !processes::find(pid).is_some_and(has_them) {
+    while !find(pid).is_some_and(has_them) {
         if process.is_stopped || began.elapsed() > PATIENCE {
             return Ok(false);
         }

@@ -2,6 +2,7 @@
 
 use crate::options::{Options, Transfer};
 use crate::session::{Session, attributes_for, segments};
+use dapl_os::processor_time;
 use dapl_tests::*;
 use dat_client::Link;
 use std::collections::VecDeque;
@@ -45,13 +46,6 @@ struct Measurements {
     reap: Samples,
     time: Duration,
     processor_time: Duration,
-}
-
-fn processor_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid to write.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 fn measure(count: usize, depth: usize, post: impl Fn() -> Result, reap: impl Fn() -> Result) -> Result<Measurements> {

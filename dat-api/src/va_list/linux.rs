@@ -1,5 +1,4 @@
-//! C's `va_list`, for arguments that are integers, pointers or 8-byte unions. A `va_list` parameter arrives as a
-//! pointer to this on both architectures.
+//! Linux's `va_list`. A parameter of that type arrives as a pointer to this on both architectures.
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("variable arguments are implemented for x86_64 and aarch64 only");
@@ -27,8 +26,7 @@ pub struct VaList {
 impl VaList {
     const REGISTER_BYTES: u32 = 48;
 
-    /// A list that yields `words`, which must outlive its use.
-    pub fn from_words(words: &[u64]) -> Self {
+    fn from_words(words: &[u64]) -> Self {
         VaList { gp_offset: Self::REGISTER_BYTES, fp_offset: 176, stack: words.as_ptr(), saved: std::ptr::null() }
     }
 
@@ -44,8 +42,7 @@ impl VaList {
 
 #[cfg(target_arch = "aarch64")]
 impl VaList {
-    /// A list that yields `words`, which must outlive its use.
-    pub fn from_words(words: &[u64]) -> Self {
+    fn from_words(words: &[u64]) -> Self {
         let none = std::ptr::null();
         VaList { stack: words.as_ptr(), gr_top: none, vr_top: none, gr_offset: 0, vr_offset: 0 }
     }
@@ -61,18 +58,26 @@ impl VaList {
 }
 
 impl VaList {
+    /// Calls `body` with a list that yields `words`.
+    pub fn with_words<R>(words: &[u64], body: impl FnOnce(*mut Self) -> R) -> R {
+        body(&mut Self::from_words(words))
+    }
+
     /// The next argument. The upper half of a 32-bit argument is garbage: truncate it.
     ///
     /// # Safety
-    /// The caller passed one more argument of at most 8 bytes that is not floating point.
+    /// The list is valid, and the caller passed one more argument of at most 8 bytes that is not floating point.
     #[inline]
-    pub unsafe fn word(&mut self) -> u64 {
-        let word = self.next_register().unwrap_or_else(|| {
-            let word = self.stack;
-            self.stack = word.wrapping_add(1);
-            word
-        });
-        // SAFETY: the calling convention put the argument that the caller vouches for at `word`.
-        unsafe { word.read() }
+    pub unsafe fn next(list: &mut *mut Self) -> u64 {
+        // SAFETY: the caller's promise, by which the calling convention put an argument at `word`.
+        unsafe {
+            let list = &mut **list;
+            let word = list.next_register().unwrap_or_else(|| {
+                let word = list.stack;
+                list.stack = word.wrapping_add(1);
+                word
+            });
+            word.read()
+        }
     }
 }

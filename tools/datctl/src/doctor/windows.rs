@@ -1,0 +1,57 @@
+//! What only Windows has: its order of DLLs, and Notepad's names for files.
+
+use super::mpi::Setting;
+use super::{Facts, Finding};
+use crate::probe::{self, Library};
+use dat_conf::node::Node;
+use dat_conf::{Conf, STANDARD_PATHS};
+use std::path::Path;
+use std::time::Duration;
+
+pub const PREDECESSOR: &str = "WinOF";
+
+/// Nothing records where a file came from.
+pub fn origin(_: &Path) -> String {
+    String::new()
+}
+
+/// How to get our libraries found.
+pub fn use_ours() -> String {
+    match crate::run::library_folder() {
+        Ok(folder) => {
+            format!("start the program with `datctl run`, or put {} first on PATH, unquoted", folder.display())
+        }
+        Err(_) => "unpack all of udapl's zip, and put its bin folder first on PATH".into(),
+    }
+}
+
+/// The registries that programs do not get, and a dat.conf that they do not read.
+pub fn other_libraries(conf: &Conf, _: &Node, registry: &str, patience: Duration, _: &Facts) -> Vec<Finding> {
+    let is_ours =
+        |file: &Path| matches!(probe::library(&file.to_string_lossy(), patience), Library::Found { ours: true, .. });
+    let files = dapl_os::Library::search(registry.as_ref());
+    let judge = |file: &Path| {
+        let (first, hidden) = (files[0].display(), file.display());
+        match dapl_os::Library::obstacle(file) {
+            Some(fault) => Finding::note(format!("{fault}; programs do not get it")),
+            None if is_ours(file) && !is_ours(&files[0]) => Finding::warning(
+                format!("udapl's {hidden} is hidden by {first}"),
+                format!("remove or rename {first}, or start the program with `datctl run`"),
+            ),
+            None => Finding::note(format!("{hidden} is hidden by {first}")),
+        }
+    };
+    let misnamed =
+        STANDARD_PATHS.iter().filter(|path| conf.path.is_none() && Path::new(&format!("{path}.txt")).exists());
+    let misnamed =
+        misnamed.map(|path| Finding::warning(format!("{path}.txt is not read"), format!("rename it to {path}")));
+    files.iter().skip(1).map(|file| judge(file)).chain(misnamed).collect()
+}
+
+pub fn registration_cache() -> Finding {
+    Finding::note("the registration cache is only for RDMA adapters")
+}
+
+pub fn limits_and_obstacles(_: &Setting, _: &Node, _ours: bool, _: &mut Facts) -> (Finding, Vec<Finding>) {
+    (Finding::ok("soft pins no memory"), Vec::new())
+}

@@ -1,0 +1,63 @@
+//! Where our libraries are on Windows, how a program gets them, and how to stand for it.
+
+use super::Change;
+use anyhow::{Context, Result, ensure};
+use dapl_os::Library;
+use dat_api::registry_file;
+use dat_api::settings::DAT_RUN;
+use std::os::windows::io::AsRawHandle;
+use std::path::PathBuf;
+use std::process::Command;
+use std::ptr::null;
+use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
+use windows_sys::Win32::System::JobObjects::*;
+
+const LIBRARY: &str = "I_MPI_DAT_LIBRARY";
+
+/// The folder of the libraries that were installed with this program.
+pub fn library_folder() -> Result<PathBuf> {
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    let folder = program.parent().filter(|folder| folder.join(registry_file(2)).exists());
+    folder.map(Into::into).with_context(|| format!("{} is not beside {}", registry_file(2), program.display()))
+}
+
+pub(super) fn library_changes() -> Result<Vec<Change>> {
+    let folder = library_folder()?;
+    ensure!(!folder.to_string_lossy().contains(';'), "PATH cannot hold {folder:?}, which has a semicolon; move it");
+    let own = folder.join(registry_file(2));
+    // Windows' own folders and the current one come before PATH.
+    let is_hidden = Library::early_folders().any(|early| early != folder && early.join(registry_file(2)).is_file());
+    let named = (is_hidden && std::env::var_os(LIBRARY).is_none()).then(|| Change::Set(LIBRARY, own.into()));
+    Ok([Change::Prepend("PATH", folder.into()), Change::Set(DAT_RUN.name, "1".into())]
+        .into_iter()
+        .chain(named)
+        .collect())
+}
+
+/// Nothing limits it.
+pub fn may_pin() -> bool {
+    true
+}
+
+/// Returns only if the command cannot be started. Ctrl-C and the exit code are the command's, and it ends with us.
+pub fn turn_into(command: &mut Command) -> std::io::Error {
+    extern "system" fn leave_it_to_the_command(_event: u32) -> i32 {
+        1
+    }
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK;
+    let ended = command.spawn().and_then(|mut child| {
+        // SAFETY: the record has the stated size, and the job's handle stays open until this process ends.
+        unsafe {
+            let (job, size) = (CreateJobObjectW(null(), null()), size_of_val(&limits) as u32);
+            SetInformationJobObject(job, JobObjectExtendedLimitInformation, (&raw const limits).cast(), size);
+            AssignProcessToJobObject(job, child.as_raw_handle());
+            SetConsoleCtrlHandler(Some(leave_it_to_the_command), 1);
+        }
+        child.wait()
+    });
+    match ended {
+        Ok(status) => std::process::exit(status.code().unwrap_or(1)),
+        Err(error) => error,
+    }
+}
