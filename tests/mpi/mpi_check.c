@@ -13,9 +13,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 enum { GUARD = 64, GUARD_BYTE = 0xa5, RENDEZVOUS = 300001 };
 
@@ -123,15 +127,28 @@ static void stack_buffers(void)
 static void read_only_buffers(void)
 {
 	uint8_t *room = allocate(RENDEZVOUS + 2 * GUARD);
+#ifdef _WIN32
+	uint8_t *out = VirtualAlloc(NULL, RENDEZVOUS, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+	if (!out)
+		fail("VirtualAlloc failed");
+	fill(out, RENDEZVOUS, rank, 7);
+	if (!VirtualProtect(out, RENDEZVOUS, PAGE_READONLY, &(DWORD){ 0 }))
+		fail("VirtualProtect failed");
+#else
 	uint8_t *out = mmap(NULL, RENDEZVOUS, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (out == MAP_FAILED)
 		fail("mmap failed");
 	fill(out, RENDEZVOUS, rank, 7);
 	if (mprotect(out, RENDEZVOUS, PROT_READ))
 		fail("mprotect failed");
+#endif
 	shift(out, room, 1001, 7);
 	shift(out, room, RENDEZVOUS, 7);
+#ifdef _WIN32
+	VirtualFree(out, 0, MEM_RELEASE);
+#else
 	munmap(out, RENDEZVOUS);
+#endif
 	free(room);
 }
 
@@ -225,6 +242,7 @@ static void one_sided(void)
 	free(local);
 }
 
+#ifndef _WIN32
 /* A child must see a buffer that has been sent from, and the parent must go on as if nothing happened. */
 static void forking(void)
 {
@@ -255,6 +273,7 @@ static void forking(void)
 	free(out);
 	free(room);
 }
+#endif
 
 int main(int argc, char **argv)
 {
@@ -263,7 +282,10 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} stages[] = {
 		{"heap buffers", heap_buffers}, {"stack buffers", stack_buffers}, {"flood", flood},
-		{"collectives", collectives},   {"one-sided", one_sided},         {"fork", forking},
+		{"collectives", collectives},   {"one-sided", one_sided},
+#ifndef _WIN32
+		{"fork", forking},
+#endif
 		{"read-only buffers", read_only_buffers},
 	};
 	int stage_count = sizeof stages / sizeof *stages;
