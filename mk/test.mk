@@ -8,7 +8,7 @@ TEST_CFLAGS := -O2 -Wall -Wextra -Werror
 test: all test-programs ## Set up the lab if need be, and test every provider
 	tests/run $(TESTS)
 
-test-all: all test-programs ## The same, and all the slow tests too
+test-all: all test-programs windows ## The same, and all the slow tests too
 	TEST_ALL=1 tests/run $(TESTS)
 
 soak: CHAOS_SECONDS ?= 1800
