@@ -155,6 +155,10 @@ fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Du
         return verdict(Outcome::Fails, false, Finding::fault(text, "make its API version u2.0, with a 2.0 library"));
     }
     let registry = registry.filter(|(_, major)| *major == entry.key.major).map(|(name, _)| name);
+    if let Some(cause) = system::out_of_reach(entry, registry) {
+        let finding = Finding::fault(format!("cannot load its library: {cause}"), system::use_ours());
+        return verdict(Outcome::Fails, false, finding);
+    }
     let (trial, remarks) = probe::entry(&entry.key, registry, &Default::default(), patience);
     let (opens, said_absent, mut cause) = match trial {
         Ok(Trial::Works) => return verdict(Outcome::Works, true, try_rails(entry, node, registry, patience)),

@@ -3,9 +3,9 @@
 use super::mpi::Setting;
 use super::{Facts, Finding};
 use crate::probe::{self, Library};
-use dat_conf::Conf;
 use dat_conf::intel::LEAST_LOCKED_BYTES;
 use dat_conf::node::Node;
+use dat_conf::{Conf, Entry};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
@@ -14,6 +14,11 @@ use std::time::Duration;
 pub const PREDECESSOR: &str = "OFED";
 /// With less, MPI jobs soon run out.
 const ENOUGH_LOCKED_BYTES: u64 = 64 << 20;
+
+/// The loader does not look beside a program, so a probe finds what any would.
+pub fn out_of_reach(_: &Entry, _registry: Option<&str>) -> Option<String> {
+    None
+}
 
 /// To follow a file's name: its package, or else its owner.
 pub fn origin(path: &Path) -> String {

@@ -4,7 +4,7 @@ use super::mpi::Setting;
 use super::{Facts, Finding};
 use crate::probe::{self, Library};
 use dat_conf::node::Node;
-use dat_conf::{Conf, STANDARD_PATHS};
+use dat_conf::{Conf, Entry, STANDARD_PATHS};
 use std::path::Path;
 use std::time::Duration;
 
@@ -46,6 +46,16 @@ pub fn other_libraries(conf: &Conf, _: &Node, registry: &str, patience: Duration
     let misnamed =
         misnamed.map(|path| Finding::warning(format!("{path}.txt is not read"), format!("rename it to {path}")));
     files.iter().skip(1).map(|file| judge(file)).chain(misnamed).collect()
+}
+
+/// Why programs cannot load a provider that a probe could, since it lies beside this program.
+pub fn out_of_reach(entry: &Entry, registry: Option<&str>) -> Option<String> {
+    let name = Path::new(entry.library_to_load());
+    let registries = dapl_os::Library::search(registry.unwrap_or(dat_api::registry_file(entry.key.major)).as_ref());
+    let is_ours_alone = crate::run::library_folder().ok()?.join(name).is_file()
+        && !registries.first()?.with_file_name(name).is_file()
+        && dapl_os::Library::search(name).is_empty();
+    is_ours_alone.then(|| dapl_os::Library::obstacle(name))?
 }
 
 pub fn registration_cache() -> Finding {
