@@ -48,6 +48,9 @@ look() { read -r pid rounds state 2>/dev/null <"${folder_of[${1%/*}]}/rank.${1#*
 
 give_up() {
     local job rank pid rounds state
+    # A job that hangs prints nothing, so only its connections can tell why.
+    timeout 20 datctl status
+    ((${#far[@]} == 0)) || timeout 20 "${far[@]}" datctl status
     for job in "${running[@]}"; do tail -qn 8 "${folder_of[$job]}"/log* | sed "s/^/$job: /"; done
     for rank in "${ranks[@]}"; do
         look "$rank" || continue
