@@ -157,6 +157,7 @@ impl<T: Transport> Control<'_, T> {
     }
 
     pub fn destroy_endpoint(&mut self, handle: Handle) {
+        let _ = Endpoint::<T>::lock(handle).map(|mut endpoint| endpoint.abandoned = true);
         self.stop(handle);
         if let Ok(endpoint) = Endpoint::<T>::lock(handle) {
             self.adapter.counters.count(DCNT_IA_EP_FREE);

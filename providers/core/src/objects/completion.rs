@@ -195,7 +195,9 @@ impl<T: Transport> Locked<Endpoint<T>> {
             DAT_DTO_ERR_TRANSPORT => "the peer does not answer; check that it runs and that the link is up",
             _ => "the device reported an error",
         };
-        trace!(trace::ERROR, "a {what} on the connection to {} failed with status {status}: {cause}", self.peer);
+        // Intel MPI frees the LMRs of its posted receives first, and late datagrams then meet them.
+        let level = if self.abandoned { trace::DTO_ERROR } else { trace::ERROR };
+        trace!(level, "a {what} on the connection to {} failed with status {status}: {cause}", self.peer);
         self.status.last_error.set(format_args!("a {what} failed: {cause}"));
         if !self.is_datagram() {
             self.fail();

@@ -46,6 +46,8 @@ pub(crate) struct Endpoint<T: Transport> {
     pub halted: bool,
     /// Something failed, so the connection ends as broken.
     pub failed: bool,
+    /// The consumer is freeing it.
+    pub abandoned: bool,
     pub reported_full: bool,
     pub attributes: Attributes,
     /// One at most, unless it is a datagram endpoint.
@@ -101,6 +103,7 @@ impl<T: Transport> Endpoint<T> {
                 state: DAT_EP_STATE_UNCONNECTED,
                 halted: false,
                 failed: false,
+                abandoned: false,
                 reported_full: false,
                 attributes,
                 links: BTreeSet::new(),

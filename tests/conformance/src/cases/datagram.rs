@@ -10,6 +10,7 @@ cases![
     a_route_reaches_every_endpoint_of_its_adapter,
     a_burst_arrives_whole,
     a_datagram_without_a_receive_is_dropped,
+    a_late_datagram_is_no_cause_for_complaint,
     a_route_outlives_its_reverse,
     freed_routes_leave_nothing
 ];
@@ -157,6 +158,21 @@ fn a_datagram_without_a_receive_is_dropped() -> Outcome {
         near.finish(near.endpoint.send_datagram(&[near.buffer.segment(0..7)], &outward.datagram_peer(), 0))?;
         assert_silent(&far.receives);
         assert_carries(&near, &outward, &far, 64)
+    })
+}
+
+/// As Intel MPI ends, it frees the LMR of its posted receives, and then the endpoint.
+fn a_late_datagram_is_no_cause_for_complaint() -> Outcome {
+    with_two_ends(|near, far| {
+        let [outward, _] = resolve(&near, &far)?;
+        let landing = far.zone.buffer(4096)?;
+        far.endpoint.receive(&[landing.segment(0..4096)], 0)?;
+        drop(landing);
+        near.finish(near.endpoint.send_datagram(&[near.buffer.segment(0..7)], &outward.datagram_peer(), 0))?;
+        assert_silent(&far.connection);
+        drop(far);
+        assert!(!said().contains("a receive"), "the library said: {}", said());
+        Ok(())
     })
 }
 
