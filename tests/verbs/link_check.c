@@ -1,15 +1,17 @@
 /* One of two processes that trade checked data while a test script spoils the link between them.
  *
- *   link_check ENTRY FILE active|passive ROUNDS|stream|idle|replay
+ *   link_check ENTRY FILE active|passive ROUNDS|stream|idle|=STEPS
  *
  * The two find each other through FILE.*, and each makes FILE.ROLE.running once it is connected. With a number they
  * trade that many rounds. With `stream` they trade until the connection breaks, and with `idle` they only wait for that;
  * the active side's port must be the one that went down.
- * With `replay` the active side waits for FILE.cut, posts a read and an empty write, and makes FILE.active.posted.
+ * With STEPS the active side trades one round, waits for FILE.cut, takes the steps and makes FILE.active.posted. Each is
+ * a letter: `r` posts a read, `w` an empty write, and `p` pauses.
  * A wrong byte fails, and so does an operation that does not complete exactly once. */
 #include "side.h"
 
 enum { BLOCK = 20001, NOTE = 8, OUTGOING = 2 * BLOCK, NOTES = 3 * BLOCK, MAX_WORK = 1 << 20, QUIET_US = 200000 };
+enum { PAUSE_S = 2 };
 enum kind { RECEIVE, REQUEST };
 
 static struct side side;
@@ -107,26 +109,33 @@ static void trade(unsigned round)
 			post_write(0, 0);
 }
 
-static void read_then_write_nothing(const char *file)
+static void take_steps(const char *file, const char *steps)
 {
 	DAT_LMR_TRIPLET sink = segment(&side, 0, NOTE);
 	while (access(path(file, "cut", ""), F_OK))
 		usleep(100000);
-	OK(dat_ep_post_rdma_read(side.ep, 1, &sink, cookie(REQUEST), &peer.memory, 0));
-	post_write(0, 0);
+	for (; *steps; steps++) {
+		if (*steps == 'r')
+			OK(dat_ep_post_rdma_read(side.ep, 1, &sink, cookie(REQUEST), &peer.memory, 0));
+		else if (*steps == 'w')
+			post_write(0, 0);
+		else
+			sleep(PAUSE_S);
+	}
 	publish(path(file, "active", ".posted"));
-	while (outstanding[REQUEST] && take_completion(WAIT_US))
-		;
+	while (outstanding[REQUEST])
+		if (!take_completion(WAIT_US))
+			FAIL("%u requests stalled", outstanding[REQUEST]);
 }
 
 int main(int argc, char **argv)
 {
 	if (argc != 5)
-		FAIL("usage: link_check ENTRY FILE active|passive ROUNDS|stream|idle|replay");
+		FAIL("usage: link_check ENTRY FILE active|passive ROUNDS|stream|idle|=STEPS");
 	const char *file = argv[2], *role = argv[3];
 	int active = !strcmp(role, "active");
-	int replays = !strcmp(argv[4], "replay");
-	unsigned wanted = replays ? 1 : atoi(argv[4]), rounds = strcmp(argv[4], "stream") ? wanted : -1u;
+	int has_steps = argv[4][0] == '=';
+	unsigned wanted = has_steps ? 1 : atoi(argv[4]), rounds = strcmp(argv[4], "stream") ? wanted : -1u;
 	DAT_EVENT event;
 	DAT_COUNT more;
 
@@ -145,8 +154,8 @@ int main(int argc, char **argv)
 		/* Several streams share one emulated processor with those that are still connecting. */
 		usleep(wanted ? 0 : QUIET_US);
 	}
-	if (replays && active)
-		read_then_write_nothing(file);
+	if (has_steps && active)
+		take_steps(file, argv[4] + 1);
 	if (wanted) {
 		if (failures)
 			FAIL("the connection broke after %u rounds", received);

@@ -112,7 +112,7 @@ impl<T: Transport> Lanes<T> {
         let (segments, Post { signalled, .. }) = ([segment(lane)], post);
         let (id, length) = (lane.part.tag.request(post.number), segments[0].segment_length);
         let segments = &segments[..usize::from(length > 0)];
-        let request = Request { id, operation, segments, length, signalled, solicited: false, fenced: false };
+        let request = Request::new(id, operation, segments, length, signalled);
         if lane.part.transport().post(&lane.part.pair, &request).is_err() {
             // Nothing that is posted later may pass for it.
             self.has_cut |= self.lanes[post.rail].as_mut().is_some_and(Lane::cut);

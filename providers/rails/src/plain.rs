@@ -43,11 +43,11 @@ impl<T: Transport> Plain<T> {
             }
             Operation::SendDatagram(route, number) => Operation::SendDatagram(route, number),
         };
-        let Request { id, segments, length, signalled, solicited, fenced, .. } = *request;
+        let Request { id, segments, length, signalled, solicited, fenced, follows_read, .. } = *request;
         let place = usize::from(self.posted) % self.requests.len();
         self.requests[place] = id;
         let id = self.part.tag.request(self.posted);
-        let request = Request { id, operation, segments, length, signalled, solicited, fenced };
+        let request = Request { id, operation, segments, length, signalled, solicited, fenced, follows_read };
         self.part.transport().post(&self.part.pair, &request).map(|()| self.posted = self.posted.wrapping_add(1))
     }
 

@@ -35,7 +35,11 @@ impl<T: Transport> Endpoint<T> {
 
     /// Posts a marker, whose failure breaks the connection whether or not the consumer polls.
     pub fn probe_peer(handle: Handle) {
-        let Ok(mut endpoint) = Self::lock(handle) else { return };
+        let Ok(mut endpoint) = Self::catch_up(handle, false).and_then(|()| Self::lock(handle)) else { return };
+        // A read asks the same, and a marker between two reads can stall Soft-RoCE. The next probe finds its failure.
+        if endpoint.requests.last_read().is_some_and(|read| !read.suppressed) {
+            return;
+        }
         let Some(evd) = endpoint.parts.request_evd.clone().or(endpoint.parts.receive_evd.clone()) else { return };
         if endpoint.requests.markers() == 0 {
             endpoint.post_marker();

@@ -118,7 +118,8 @@ impl<T: Transport> Endpoint<T> {
         status.suppressed.add(posted.suppressed.into());
         let solicited = work.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
         let fenced = work.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
-        let request = Request { id, operation, segments, length, signalled: !posted.suppressed, solicited, fenced };
+        let (signalled, follows_read) = (!posted.suppressed, &|| self.requests.last_read().is_some());
+        let request = Request { id, operation, segments, length, signalled, solicited, fenced, follows_read };
         let outcome = self.adapter.transport().post(queue_pair, &request);
         // The time is read while the message is on its way.
         Some(outcome.map(|()| self.status.last_post.set(dapl_os::ticks())).inspect_err(|_| self.withdraw_last()))
@@ -142,8 +143,8 @@ impl<T: Transport> Endpoint<T> {
             return;
         }
         let (id, operation) = (self.requests.next_id(), Operation::Write(Remote::default()));
-        let marker =
-            Request { id, operation, segments: &[], length: 0, signalled: true, solicited: false, fenced: false };
+        let follows_read = &|| self.requests.last_read().is_some();
+        let marker = Request { follows_read, ..Request::new(id, operation, &[], 0, true) };
         let post = |queue_pair| self.adapter.transport().post(queue_pair, &marker);
         if self.requests.markers() < MAX_MARKERS && self.queue_pair().and_then(post).is_ok() {
             self.requests.push_marker();

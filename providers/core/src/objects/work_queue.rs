@@ -76,6 +76,8 @@ pub(crate) struct WorkQueue {
     pub depth: u32,
     /// The numbers of the latest markers, which may have gone.
     markers: [Option<u32>; MAX_MARKERS as usize],
+    /// The same for the latest read that is not empty.
+    last_read: u32,
     id_prefix: u64,
 }
 
@@ -83,7 +85,7 @@ impl WorkQueue {
     pub fn new(depth: u32, id_prefix: u64) -> Result<Self> {
         let count = (depth + MAX_MARKERS).next_power_of_two();
         let entries = dapl_os::memory::filled(Posted::default(), count as usize)?.into();
-        Ok(Self { entries, mask: count - 1, first: 0, next: 0, depth, markers: [None; _], id_prefix })
+        Ok(Self { entries, mask: count - 1, first: 0, next: 0, depth, markers: [None; _], last_read: 0, id_prefix })
     }
 
     /// Goes on numbering after `earlier`, so that a late completion of its work matches nothing here.
@@ -116,6 +118,12 @@ impl WorkQueue {
         u32::from(is_there(self.markers[0])) + u32::from(is_there(self.markers[1]))
     }
 
+    /// The latest read, unless it has completed.
+    #[inline(always)]
+    pub fn last_read(&self) -> Option<&Posted> {
+        Some(self.entry(self.last_read)).filter(|it| self.holds(self.last_read) && it.operation == DAT_DTO_RDMA_READ)
+    }
+
     #[inline(always)]
     fn holds(&self, number: u32) -> bool {
         number.wrapping_sub(self.first) < self.len()
@@ -135,6 +143,9 @@ impl WorkQueue {
     #[inline(always)]
     pub fn push(&mut self, posted: Posted) {
         let index = (self.next & self.mask) as usize;
+        if posted.operation == DAT_DTO_RDMA_READ && posted.length > 0 {
+            self.last_read = self.next;
+        }
         self.next = self.next.wrapping_add(1);
         // SAFETY: as in `entry`.
         *unsafe { self.entries.get_unchecked_mut(index) } = posted;

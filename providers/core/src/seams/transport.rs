@@ -160,6 +160,15 @@ pub struct Request<'a, T: Transport> {
     pub solicited: bool,
     /// Wait for earlier reads and atomics first.
     pub fenced: bool,
+    /// Whether an earlier read may still be under way. A post that does not ask pays nothing.
+    pub follows_read: &'a dyn Fn() -> bool,
+}
+
+impl<'a, T: Transport> Request<'a, T> {
+    /// One that asks for nothing special.
+    pub fn new(id: u64, operation: Operation<'a, T>, segments: &'a [Segment], length: u32, signalled: bool) -> Self {
+        Self { id, operation, segments, length, signalled, solicited: false, fenced: false, follows_read: &|| false }
+    }
 }
 
 /// What a successful completion brought.

@@ -216,7 +216,7 @@ impl QueuePair {
                 self.post_in_two(&mut work, request.length)
             }
             _ if request.length == 0 || request.segments.len() > 1 && has_empty(request.segments) => {
-                self.post_without_empty(&mut work)
+                self.post_without_empty(&mut work, request.length == 0 && (request.follows_read)())
             }
             _ => post(&self.raw, self.post_send, work.as_mut_ptr()),
         })
@@ -225,14 +225,15 @@ impl QueuePair {
     /// `work` is from `describe`.
     #[cold]
     #[inline(never)]
-    fn post_without_empty(&self, work: &mut MaybeUninit<ibv_send_wr>) -> c_int {
+    fn post_without_empty(&self, work: &mut MaybeUninit<ibv_send_wr>, is_empty_behind_read: bool) -> c_int {
         let (mut list, work) = (List::default(), work.as_mut_ptr());
         // SAFETY: `describe` set the list, which the caller's request still holds.
         unsafe {
             let kept = list.keep(segments_of(work));
             ((*work).sg_list, (*work).num_sge) = (kept.as_mut_ptr(), kept.len() as c_int);
-            // Once Soft-RoCE has taken an empty write or read, it refuses to answer an earlier read again.
-            if kept.is_empty() && self.domain.device.is_soft_roce() {
+            // Once Soft-RoCE has taken an empty write or read, it refuses to answer an earlier read again. No
+            // other request gets the fence, since it never sends a fenced one again while a later read is out.
+            if is_empty_behind_read && self.domain.device.is_soft_roce() {
                 (*work).send_flags |= IBV_SEND_FENCE;
             }
         }
@@ -251,7 +252,7 @@ impl QueuePair {
         // A byte that starts a page or a packet is copied by itself anyway. Sent whole, a write that is one byte too
         // long for its region is refused before any of it lands.
         if last_address % PAGE == 0 || head_length % PAGE == 0 {
-            return self.post_without_empty(work);
+            return self.post_without_empty(work, false);
         }
         let mut list = List::default();
         let kept = list.keep(segments);

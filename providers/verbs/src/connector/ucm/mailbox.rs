@@ -204,15 +204,9 @@ impl Mailbox {
             let Some(Ok(route)) = self.routes.get(&(to.lid, to.gid)) else { continue };
             let (id, slot) = (self.posted + 1, self.depth + self.posted % self.depth);
             self.slots[slot as usize][..message.len()].copy_from_slice(&message);
-            let request = Request {
-                id,
-                operation: Operation::SendDatagram(route, to.queue_number),
-                segments: &self.segment(slot, message.len()),
-                length: message.len() as u32,
-                signalled: self.backlog.is_empty() || id % self.burst == 0 || id - self.done == self.depth,
-                solicited: false,
-                fenced: false,
-            };
+            let (send, segments) = (Operation::SendDatagram(route, to.queue_number), self.segment(slot, message.len()));
+            let signalled = self.backlog.is_empty() || id % self.burst == 0 || id - self.done == self.depth;
+            let request = Request::new(id, send, &segments, message.len() as u32, signalled);
             self.posted += u64::from(self.queue_pair.post(&request).is_ok());
         }
     }
