@@ -233,7 +233,8 @@ impl QueuePair {
             ((*work).sg_list, (*work).num_sge) = (kept.as_mut_ptr(), kept.len() as c_int);
             // Once Soft-RoCE has taken an empty write or read, it refuses to answer an earlier read again. No
             // other request gets the fence, since it never sends a fenced one again while a later read is out.
-            if is_empty_behind_read && self.domain.device.is_soft_roce() {
+            let is_rdma = matches!((*work).opcode, IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_RDMA_READ);
+            if is_empty_behind_read && is_rdma && self.domain.device.is_soft_roce() {
                 (*work).send_flags |= IBV_SEND_FENCE;
             }
         }
