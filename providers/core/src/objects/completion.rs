@@ -195,8 +195,9 @@ impl<T: Transport> Locked<Endpoint<T>> {
             DAT_DTO_ERR_TRANSPORT => "the peer does not answer; check that it runs and that the link is up",
             _ => "the device reported an error",
         };
-        // Intel MPI frees the LMRs of its posted receives first, and late datagrams then meet them.
-        let level = if self.abandoned { trace::DTO_ERROR } else { trace::ERROR };
+        // Intel MPI frees the LMRs of its posted receives first, and a datagram may come at any time after that.
+        let is_late = self.is_datagram() && what == "receive" && status == DAT_DTO_ERR_LOCAL_PROTECTION;
+        let level = if self.abandoned || is_late { trace::DTO_ERROR } else { trace::ERROR };
         trace!(level, "a {what} on the connection to {} failed with status {status}: {cause}", self.peer);
         self.status.last_error.set(format_args!("a {what} failed: {cause}"));
         if !self.is_datagram() {

@@ -18,10 +18,12 @@ cases![
 /// What a receive holds before the data.
 const HEADER: usize = 40;
 
+fn datagram_attributes() -> DAT_EP_ATTR {
+    DAT_EP_ATTR { service_type: DAT_IB_SERVICE_TYPE_UD, max_message_size: 256, ..endpoint_attributes(16, 16) }
+}
+
 pub fn datagram_end(zone: &Zone) -> Result<End> {
-    let attributes =
-        DAT_EP_ATTR { service_type: DAT_IB_SERVICE_TYPE_UD, max_message_size: 256, ..endpoint_attributes(16, 16) };
-    End::within(zone, Some(&attributes))
+    End::within(zone, Some(&datagram_attributes()))
 }
 
 /// The established events of the active end and of the passive one.
@@ -161,15 +163,18 @@ fn a_datagram_without_a_receive_is_dropped() -> Outcome {
     })
 }
 
-/// As Intel MPI ends, it frees the LMR of its posted receives, and then the endpoint.
+/// As Intel MPI ends, it frees the LMR of its posted receives, and then the endpoints, which share an EVD.
 fn a_late_datagram_is_no_cause_for_complaint() -> Outcome {
     with_two_ends(|near, far| {
         let [outward, _] = resolve(&near, &far)?;
+        let evds = [Some(&far.receives), Some(&far.requests), Some(&far.connection)];
+        let sibling = far.zone.endpoint(evds, Some(&datagram_attributes()), None)?;
         let landing = far.zone.buffer(4096)?;
         far.endpoint.receive(&[landing.segment(0..4096)], 0)?;
         drop(landing);
         near.finish(near.endpoint.send_datagram(&[near.buffer.segment(0..7)], &outward.datagram_peer(), 0))?;
         assert_silent(&far.connection);
+        drop(sibling);
         drop(far);
         assert!(!said().contains("a receive"), "the library said: {}", said());
         Ok(())
