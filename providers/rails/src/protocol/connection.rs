@@ -367,7 +367,10 @@ impl Connection {
     /// Gives the rail's device something to fail on, if the peer is gone.
     pub fn probe(&mut self, rail: usize, wire: &mut impl Wire) {
         if self.end.is_none() && self.lanes.has_room(rail) {
-            wire.transfer(self.lanes.post(rail, true), false, Segment::default(), Default::default());
+            // A piece does as well. After an empty write, Soft-RoCE would refuse to answer an earlier read again.
+            if !self.requester.stripes.uses(rail) {
+                wire.transfer(self.lanes.post(rail, true), false, Segment::default(), Default::default());
+            }
             self.lanes.ask();
         }
     }
