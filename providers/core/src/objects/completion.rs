@@ -196,7 +196,8 @@ impl<T: Transport> Locked<Endpoint<T>> {
             _ => "the device reported an error",
         };
         // Intel MPI frees the LMRs of its posted receives first, and a datagram may come at any time after that.
-        let is_late = self.is_datagram() && what == "receive" && status == DAT_DTO_ERR_LOCAL_PROTECTION;
+        // Soft-RoCE has a status of its own for that, and then flushes the other receives.
+        let is_late = self.is_datagram() && what == "receive" && status != DAT_DTO_ERR_LOCAL_LENGTH;
         let level = if self.abandoned || is_late { trace::DTO_ERROR } else { trace::ERROR };
         trace!(level, "a {what} on the connection to {} failed with status {status}: {cause}", self.peer);
         self.status.last_error.set(format_args!("a {what} failed: {cause}"));

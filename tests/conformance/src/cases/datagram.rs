@@ -170,7 +170,7 @@ fn a_late_datagram_is_no_cause_for_complaint() -> Outcome {
         let evds = [Some(&far.receives), Some(&far.requests), Some(&far.connection)];
         let sibling = far.zone.endpoint(evds, Some(&datagram_attributes()), None)?;
         let landing = far.zone.buffer(4096)?;
-        far.endpoint.receive(&[landing.segment(0..4096)], 0)?;
+        (0..2).try_for_each(|cookie| far.endpoint.receive(&[landing.segment(0..4096)], cookie))?;
         drop(landing);
         near.finish(near.endpoint.send_datagram(&[near.buffer.segment(0..7)], &outward.datagram_peer(), 0))?;
         assert_silent(&far.connection);
