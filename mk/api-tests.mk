@@ -24,7 +24,9 @@ test-programs: $(addprefix target/test-bin/,cancel-dat cancel-dat2)
 target/test-bin/cancel-%: tests/cancel/cancel.c $(API_HEADERS) | libraries
 	$(API_CC) '-DHEADER=<$*/udat.h>' -L$(DIST)/lib -l$* -pthread
 
-test-programs: $(addprefix target/test-bin/,starve hoard)
+MEMORY_TESTS := $(patsubst tests/memory/%.c,target/test-bin/%,$(wildcard tests/memory/*.c))
 
-$(addprefix target/test-bin/,starve hoard): target/test-bin/%: tests/memory/%.c $(API_HEADERS) | libraries
+test-programs: $(MEMORY_TESTS)
+
+$(MEMORY_TESTS): target/test-bin/%: tests/memory/%.c tests/memory/ends.h $(API_HEADERS) | libraries
 	$(API_CC) -L$(DIST)/lib -ldat2 -ldl -pthread

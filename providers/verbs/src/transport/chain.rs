@@ -30,16 +30,25 @@ struct State {
     orders: BTreeMap<u32, Arc<Order>>,
     /// The one whose completion came last, which may have freed others.
     unblocked: Option<Arc<Order>>,
+    /// Until this has succeeded, the first ring is not mapped.
+    remap: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
 impl Chain {
     pub fn new(first: Ring, poll: Poll, sorts: bool) -> Self {
-        let state = State { rings: vec![first], turn: 0, orders: BTreeMap::new(), unblocked: None };
+        let state = State { rings: vec![first], turn: 0, orders: BTreeMap::new(), unblocked: None, remap: None };
         Self { poll, sorts, state: Lock::new(state) }
     }
 
     pub fn add(&self, ring: Ring) {
         self.state.lock().rings.push(ring);
+    }
+
+    /// Polls give nothing until `remap` succeeds. It is tried now, while the old mapping's addresses are still free.
+    pub fn recover(&self, remap: impl Fn() -> bool + Send + 'static) {
+        if !remap() {
+            self.state.lock().remap = Some(Box::new(remap));
+        }
     }
 
     pub fn newest(&self) -> Ring {
@@ -73,6 +82,10 @@ impl Chain {
 
     fn next(&self) -> Option<ibv_wc> {
         let state = &mut *self.state.lock();
+        if state.remap.as_ref().is_some_and(|remap| !remap()) {
+            return None;
+        }
+        let _mapped = state.remap.take();
         loop {
             if let Some(due) = state.unblocked.as_ref().and_then(|order| order.next()) {
                 return Some(due);

@@ -96,6 +96,11 @@ unsafe fn new_ring(device: &Device, channel: *mut ibv_comp_channel, owner: Owner
     }
 }
 
+fn size_of_ring(ring: &Ring) -> c_int {
+    // SAFETY: the ring is live, and only its consumer, who asks, resizes it.
+    unsafe { (*ring.raw()).cqe }
+}
+
 impl CompletionQueue {
     /// Where a new queue pair completes.
     pub(super) fn newest(&self) -> Ring {
@@ -144,14 +149,23 @@ impl Consumer {
     pub(super) fn grow(&mut self, entries: u32) -> io::Result<()> {
         let (queue, device) = (&self.queue, &self.queue.device);
         let (entries, newest) = (device_entries(device, entries), queue.newest());
-        // SAFETY: the ring is live, and only we poll it or grow it. `new`'s caller keeps the channel.
-        let ring = unsafe {
-            let resize = || queue.chain.get().is_none() && (device.verbs.ibv_resize_cq)(newest.raw(), entries) == 0;
-            if (*newest.raw()).cqe >= entries || resize() {
-                return Ok(());
+        let (verbs, held) = (device.verbs, size_of_ring(&newest));
+        if held >= entries {
+            return Ok(());
+        }
+        if queue.chain.get().is_none() {
+            // SAFETY: the ring is live, and only this consumer polls it or resizes it.
+            let resize = move |entries| status(unsafe { (verbs.ibv_resize_cq)(newest.raw(), entries) });
+            let Err(error) = resize(entries) else { return Ok(()) };
+            // The libraries of Soft-RoCE, hfi1 and qib unmap a ring before they map the resized one. If that fails, a
+            // poll would crash, but the kernel still has the completions and another resize maps them.
+            if size_of_ring(&queue.first) != held {
+                self.start_chain().recover(move || resize(entries).or_else(|_| resize(held)).is_ok());
+                return Err(error);
             }
-            new_ring(device, queue.channel, queue.owner, entries)?
-        };
+        }
+        // SAFETY: `new`'s caller keeps the channel.
+        let ring = unsafe { new_ring(device, queue.channel, queue.owner, entries) }?;
         // The others may be armed. If not, one notice too many does no harm.
         queue.arm_ring(&ring);
         self.start_chain().add(ring);

@@ -3,10 +3,11 @@
 use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use dapl_core::Result;
 use dapl_core::transport::{Owner, Segment};
+use dapl_core::{Error, Result, os};
+use dat_api::*;
 
 use super::Domain;
 use super::queue_pair::post_receive;
@@ -17,6 +18,8 @@ pub struct SharedQueue {
     pub(super) raw: Arc<Owned<ibv_srq>>,
     post: unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
     entries: AtomicU32,
+    /// A resize that finds no memory may lose the mapping, as with a completion queue. Another one brings it back.
+    unmapped: AtomicBool,
     domain: Arc<Domain>,
 }
 
@@ -28,7 +31,8 @@ impl SharedQueue {
         // SAFETY: the domain is live, and is kept so for as long as the queue.
         let raw = unsafe { Owned::new((verbs.ibv_create_srq)(domain.raw(), &mut wanted), verbs.ibv_destroy_srq) }?;
         let post = domain.device.operations().post_srq_recv.ok_or(io::ErrorKind::Unsupported)?;
-        Ok(Self { raw: Arc::new(raw), post, entries: wanted.attr.max_wr.into(), domain: domain.clone() })
+        let (entries, unmapped) = (wanted.attr.max_wr.into(), false.into());
+        Ok(Self { raw: Arc::new(raw), post, entries, unmapped, domain: domain.clone() })
     }
 
     pub(super) fn raw(&self) -> *mut ibv_srq {
@@ -40,11 +44,21 @@ impl SharedQueue {
     }
 
     pub(super) fn grow(&self, entries: u32) -> io::Result<()> {
-        if !self.holds(entries) {
-            self.modify(ibv_srq_attr { max_wr: entries, ..Default::default() }, IBV_SRQ_MAX_WR)?;
-            self.entries.store(entries, Relaxed);
-        }
+        if self.holds(entries) { Ok(()) } else { self.resize(entries).inspect_err(|_| _ = self.is_mapped()) }
+    }
+
+    fn resize(&self, entries: u32) -> io::Result<()> {
+        self.modify(ibv_srq_attr { max_wr: entries, ..Default::default() }, IBV_SRQ_MAX_WR)
+            .inspect_err(|error| _ = self.unmapped.fetch_or(os::is_shortage(error), Relaxed))?;
+        self.entries.store(entries, Relaxed);
+        self.unmapped.store(false, Relaxed);
         Ok(())
+    }
+
+    /// Maps it again if need be.
+    #[inline(always)]
+    fn is_mapped(&self) -> bool {
+        !self.unmapped.load(Relaxed) || self.resize(self.entries.load(Relaxed)).is_ok()
     }
 
     pub(super) fn arm(&self, srq_limit: u32) -> io::Result<()> {
@@ -58,6 +72,9 @@ impl SharedQueue {
 
     #[inline(always)]
     pub(super) fn post(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        if !self.is_mapped() {
+            return Err(Error::resources(DAT_RESOURCE_MEMORY));
+        }
         post_receive(&self.raw, self.post, id, segments)
     }
 }
