@@ -50,10 +50,7 @@ pub fn absent(status: DAT_RETURN, cause: String) -> OpenFailure {
 
 /// An open that failed in a system call.
 pub fn failed(what: &str, error: &io::Error) -> OpenFailure {
-    let status = match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => DAT_INSUFFICIENT_RESOURCES,
-        _ => DAT_INTERNAL_ERROR,
-    };
+    let status = if os::is_shortage(error) { DAT_INSUFFICIENT_RESOURCES } else { DAT_INTERNAL_ERROR };
     fault(DAT_CLASS_ERROR | status, format!("cannot {what}: {}", os::explain(error)))
 }
 
@@ -295,24 +292,21 @@ unsafe fn name_of(device: *mut ibv_device) -> String {
 }
 
 fn open_by_name(verbs: &Ibverbs, name: &str, missing: DAT_RETURN) -> Result<Owned<ibv_context>, OpenFailure> {
-    // SAFETY: the list has `count` devices until it is freed, and an opened one outlives it.
-    let opened = unsafe {
-        let mut count = 0;
-        let list = without_fork(|| (verbs.ibv_get_device_list)(&mut count));
-        let mut devices = (0..if list.is_null() { 0 } else { count as usize }).map(|index| *list.add(index));
-        let opened = devices.find(|device| name_of(*device) == name).map(|device| open_context(verbs, device, missing));
-        if !list.is_null() {
-            (verbs.ibv_free_device_list)(list);
-        }
-        opened
+    // SAFETY: the listed devices are live, and an opened one outlives the list.
+    let open = |devices: &[*mut ibv_device]| unsafe {
+        devices.iter().find(|device| name_of(**device) == name).map(|device| open_context(verbs, *device, missing))
     };
-    opened.unwrap_or_else(|| match kernel_devices() {
-        // With no descriptor left, libibverbs lists no device and does not say why.
-        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(failed(&format!("open {name}"), &error)),
-        _ => {
-            let fix = "load the ib_uverbs module, check /dev/infiniband, and install its driver (ibverbs-providers)";
-            Err(fault(missing, format!("the kernel has {name}, but libibverbs does not list it; {fix}")))
-        }
+    // libibverbs leaves out a device for which one allocation failed, so it is asked twice.
+    let shortage = match (0..2).find_map(|_| with_device_list(verbs, open).transpose()) {
+        Some(Ok(opened)) => return opened,
+        Some(Err(error)) if os::is_shortage(&error) => Some(error),
+        // With no descriptor left, it lists no device and does not say why.
+        _ => kernel_devices().err().filter(os::is_shortage),
+    };
+    let fix = "load the ib_uverbs module, check /dev/infiniband, and install its driver (ibverbs-providers)";
+    Err(match shortage {
+        Some(error) => failed(&format!("open {name}"), &error),
+        None => fault(missing, format!("the kernel has {name}, but libibverbs does not list it; {fix}")),
     })
 }
 

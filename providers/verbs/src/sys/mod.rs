@@ -137,6 +137,29 @@ library! {
     }
 }
 
+/// Comes right before a call that does not recover from a failed allocation:
+/// - libibverbs tries only once to load its drivers. If it cannot read one netlink reply, it takes that for the next
+///   device's, and later opens the wrong one.
+/// - As librdmacm starts, it loses a device that it cannot list, and deadlocks if it loses all.
+/// - librdmacm overlooks it if its table of ids cannot grow by 8 KiB, and crashes as it destroys the new id.
+pub fn require_room() -> io::Result<()> {
+    if os::memory::is_short_now() { Err(io::Error::from_raw_os_error(libc::ENOMEM)) } else { Ok(()) }
+}
+
+/// A process's first list also loads libibverbs' drivers.
+pub fn with_device_list<R>(verbs: &Ibverbs, act: impl FnOnce(&[*mut ibv_device]) -> R) -> io::Result<R> {
+    require_room()?;
+    let mut count = 0;
+    // SAFETY: the list has `count` devices until it is freed.
+    unsafe {
+        let list = NonNull::new(without_fork(|| (verbs.ibv_get_device_list)(&mut count)));
+        let list = list.ok_or_else(io::Error::last_os_error)?.as_ptr();
+        let result = act(std::slice::from_raw_parts(list, count as usize));
+        (verbs.ibv_free_device_list)(list);
+        Ok(result)
+    }
+}
+
 /// An object of rdma-core's, destroyed when dropped.
 pub struct Owned<T> {
     raw: NonNull<T>,

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dapl_core::Address;
 
@@ -38,6 +39,12 @@ pub struct Event {
 
 impl EventChannel {
     pub fn new(library: &'static Rdmacm) -> io::Result<Self> {
+        // The first channel starts librdmacm. Loading the drivers then would take the room that it needs.
+        static HAS_DRIVERS: AtomicBool = AtomicBool::new(false);
+        if !HAS_DRIVERS.load(Relaxed) {
+            with_device_list(ibverbs().map_err(io::Error::other)?, |_| HAS_DRIVERS.store(true, Relaxed))?;
+        }
+        require_room()?;
         // SAFETY: the call has no precondition.
         let raw = NonNull::new(unsafe { without_fork(|| (library.rdma_create_event_channel)()) })
             .ok_or_else(io::Error::last_os_error)?;
@@ -54,6 +61,7 @@ impl EventChannel {
     /// The id must be dropped before the channel.
     pub fn new_id(&self, token: u64) -> io::Result<Id> {
         let (library, mut raw) = (self.library, null_mut());
+        require_room()?;
         // SAFETY: the channel is live. The token is only handed back.
         unsafe {
             status(without_fork(|| {
@@ -63,12 +71,13 @@ impl EventChannel {
         }
     }
 
-    pub fn next(&self) -> Option<Event> {
+    pub fn next(&self) -> io::Result<Event> {
         let (library, mut raw) = (self.library, null_mut());
+        require_room()?;
         // SAFETY: the event, its id and its private data are live until it is acknowledged. A request's id is ours to
         // destroy, and starts with its listener's token.
         unsafe {
-            status(without_fork(|| (library.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw))).ok()?;
+            status(without_fork(|| (library.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw)))?;
             let (event, given) = (&*raw, (*raw).param.conn);
             let data = NonNull::new(given.private_data.cast::<u8>().cast_mut());
             let request = (event.event == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| {
@@ -86,7 +95,7 @@ impl EventChannel {
                 request: request.flatten(),
             };
             (library.rdma_ack_cm_event)(raw);
-            Some(copy)
+            Ok(copy)
         }
     }
 }

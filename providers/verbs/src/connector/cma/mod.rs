@@ -39,6 +39,8 @@ const MAX_REJECT_DATA: usize = 148 - CONSUMER_MARK.len();
 const EVENT_BATCH: usize = 64;
 /// Between tries to listen on an address that is on the move.
 const LISTEN_PAUSE: Duration = Duration::from_millis(500);
+/// Between tries to read events while memory is short.
+const REST: Duration = Duration::from_millis(50);
 
 fn info(address: SocketAddr) -> ConnectorInfo {
     ConnectorInfo {
@@ -75,6 +77,8 @@ struct Ids {
     timers: BTreeSet<(Instant, u64)>,
     /// After the ids, which must be dropped first. An adapter that shares its device opens one for its first id.
     channel: Option<EventChannel>,
+    /// Until then the channel is not watched.
+    resume_at: Option<Instant>,
     watcher: Watcher,
     for_address: Retries,
     for_route: Retries,
@@ -174,6 +178,17 @@ impl Ids {
         let channel = EventChannel::new(rdmacm().map_err(io::Error::other)?)?;
         self.watcher.add(channel.fd(), 0, Interest::Read)?;
         self.channel.insert(channel).new_id(token)
+    }
+
+    /// Events wait in the kernel while memory is short.
+    fn next_event(&mut self, now: Instant) -> Option<Event> {
+        let channel = self.channel.as_ref()?;
+        let event = channel.next();
+        let resume_at = event.as_ref().is_err_and(os::is_shortage).then(|| now + REST);
+        if std::mem::replace(&mut self.resume_at, resume_at).is_some() != resume_at.is_some() {
+            _ = self.watcher.change(channel.fd(), 0, resume_at.map_or(Interest::Read, |_| Interest::Paused));
+        }
+        event.ok()
     }
 
     fn outgoing_id(&mut self, token: u64) -> io::Result<Id> {
@@ -312,7 +327,7 @@ impl Connector<Verbs> for Ids {
             self.on_timer(token, reports);
         }
         for _ in 0..EVENT_BATCH {
-            match self.channel.as_ref().and_then(EventChannel::next) {
+            match self.next_event(now) {
                 Some(event) if event.kind == RDMA_CM_EVENT_CONNECT_REQUEST => self.on_request(event, reports),
                 Some(event) => self.on_event(event, reports),
                 None => break,
@@ -321,7 +336,7 @@ impl Connector<Verbs> for Ids {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|timer| timer.0)
+        self.timers.first().map(|timer| timer.0).into_iter().chain(self.resume_at).min()
     }
 }
 

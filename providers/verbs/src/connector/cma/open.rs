@@ -52,12 +52,12 @@ impl Cma {
         }
         let library =
             sys::rdmacm().map_err(|why| fault(DAT_INTERNAL_ERROR, format!("{why}; install rdma-core's librdmacm")))?;
-        let channel = EventChannel::new(library).map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE) => failed(&format!("open {CM_NODE}"), &error),
-            _ => {
-                let fix = "load the rdma_ucm module, and let this user write that file";
-                fault(DAT_INTERNAL_ERROR, format!("cannot open {CM_NODE}: {error}; {fix}"))
+        let channel = EventChannel::new(library).map_err(|error| {
+            if os::is_shortage(&error) {
+                return failed(&format!("open {CM_NODE}"), &error);
             }
+            let fix = "load the rdma_ucm module, and let this user write that file";
+            fault(DAT_INTERNAL_ERROR, format!("cannot open {CM_NODE}: {error}; {fix}"))
         })?;
         let id = match channel.new_id(0).and_then(|id| id.bind(address).map(|()| id)) {
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL | libc::ENOENT)) => {
@@ -99,6 +99,7 @@ impl Connectors<Verbs> for Cma {
             links: BTreeMap::new(),
             timers: BTreeSet::new(),
             channel,
+            resume_at: None,
             watcher: opening.watcher,
             for_address: patience(&settings::CM_ARP_TIMEOUT_MS, &settings::CM_ARP_RETRY_COUNT),
             for_route: patience(&settings::CM_ROUTE_TIMEOUT_MS, &settings::CM_ROUTE_RETRY_COUNT),
