@@ -13,8 +13,9 @@ test-all: all test-programs windows ## The same, and all the slow tests too
 
 soak: CHAOS_SECONDS ?= 1800
 soak: CHAOS_SEED ?= $(shell date +%s)
-soak: all test-programs ## Connections by the thousand, and thirty minutes of chaos, on every provider
+soak: all test-programs ## Connections by the thousand, each failed allocation, and thirty minutes of chaos, on every provider
 	TEST_VERBOSE=1 TEST_SECONDS=3000 DAPL_TEST_LONG_SOAK=1 tests/run tests/host/load tests/guest/load
+	TEST_VERBOSE=1 TEST_SECONDS=7200 TEST_ALL=1 DAPL_TEST_STRIDE=1 tests/run tests/guest/no-memory
 	TEST_VERBOSE=1 CHAOS_SECONDS=$(CHAOS_SECONDS) CHAOS_SEED=$(CHAOS_SEED) tests/run tests/host/chaos tests/pair/chaos
 
 function-table: all test-programs ## Rewrite docs/functions.md from what the conformance suite sees

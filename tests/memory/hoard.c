@@ -1,6 +1,7 @@
 /* hoard ENTRY data|address-space: makes objects of each kind until a real limit refuses one. The refusal is a status,
  * the adapter closes, and as much can be made again. */
 #include <dat2/udat.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -44,6 +45,9 @@ static void hoard(char *entry, int resource)
 	DAT_IA_HANDLE ia;
 	DAT_PZ_HANDLE pz;
 	DAT_EVD_HANDLE evd;
+	/* The event thread's own arena would take 64 MiB of addresses, perhaps just after they were counted. */
+	if (resource == RLIMIT_AS)
+		mallopt(M_ARENA_MAX, 1);
 	for (int round = 0; round < 2; round++) {
 		if (dat_ia_open(entry, 8, &(DAT_EVD_HANDLE){ 0 }, &ia) || dat_pz_create(ia, &pz) ||
 		    dat_evd_create(ia, 8, NULL, DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG, &evd))

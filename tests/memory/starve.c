@@ -1,13 +1,14 @@
-/* starve ENTRY [STRIDE]: makes each allocation of an open, connect, transfer and close fail in turn, on whichever thread
- * it is made: that one alone, and then all from that one on. Mappings and threads count as allocations. No run may
- * abort, hang, leak or spoil the next. It is C so that the program itself allocates nothing. */
+/* starve ENTRY [STRIDE [FIRST_STRIDE]]: makes each allocation of an open, connect, transfer and close fail in turn, on
+ * whichever thread it is made: that one alone, and then all from that one on. Mappings and threads count as allocations.
+ * No run may abort, hang, leak or spoil the next. A process's first run, which is slow to repeat, may have a stride of its
+ * own. It is C so that the program itself allocates nothing. */
 #define _GNU_SOURCE
-#include <dat2/udat.h>
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -18,7 +19,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define FAIL(...) (dprintf(1, __VA_ARGS__), dprintf(1, " (line %d)\n", __LINE__), _exit(1))
+#include "ends.h"
 
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
 void __libc_free(void *);
@@ -31,15 +32,41 @@ static int refused(void)
 	return number >= first_failure && number <= last_failure && (errno = ENOMEM);
 }
 
-static void *counted(void *block) { live += block != NULL; return block; }
+/* What is left of the last large block that this thread freed. */
+static __thread long room;
+
+static void *counted(void *block) { live += block != NULL; room -= malloc_usable_size(block); return block; }
+
+/* librdmacm hangs or crashes if a calloc fails as it starts: one for each device, one for an id and last its table of ids.
+ * Nothing outside it can mend that. The provider makes sure of the room just before, and they are spared if it has. */
+static int is_spared(size_t count, size_t size, void *caller)
+{
+	static int started;
+	Dl_info place;
+	if (started || !dladdr(caller, &place) || !strstr(place.dli_fname, "librdmacm"))
+		return 0;
+	started = count > 1;
+	return room >= (long)(count * size);
+}
 
 void *malloc(size_t size) { return refused() ? NULL : counted(__libc_malloc(size)); }
-void *calloc(size_t count, size_t size) { return refused() ? NULL : counted(__libc_calloc(count, size)); }
 void *memalign(size_t alignment, size_t size) { return refused() ? NULL : counted(__libc_memalign(alignment, size)); }
 void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
 int posix_memalign(void **place, size_t alignment, size_t size) { return (*place = memalign(alignment, size)) ? 0 : ENOMEM; }
-void free(void *block) { live -= block != NULL; __libc_free(block); }
 void *realloc(void *block, size_t size) { return !block ? malloc(size) : refused() ? NULL : __libc_realloc(block, size); }
+
+void *calloc(size_t count, size_t size)
+{
+	return !is_spared(count, size, __builtin_return_address(0)) && refused() ? NULL : counted(__libc_calloc(count, size));
+}
+
+void free(void *block)
+{
+	long size = malloc_usable_size(block);
+	live -= block != NULL;
+	room = size >= 64 << 10 ? size : room + size;
+	__libc_free(block);
+}
 
 void *mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset)
 {
@@ -53,85 +80,20 @@ int pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*body
 	return refused() ? EAGAIN : create_thread(id, attributes, body, argument);
 }
 
-enum { SIZE = 1 << 17 };
-static char *entry, memory[2][SIZE];
-static DAT_RETURN refusal;
-static int refused_line;
-
-struct end {
-	DAT_IA_HANDLE ia;
-	DAT_PZ_HANDLE pz;
-	DAT_EVD_HANDLE connections, transfers;
-	DAT_EP_HANDLE ep;
-	DAT_LMR_HANDLE lmr;
-	DAT_LMR_TRIPLET local;
-	DAT_RMR_TRIPLET remote;
-};
-
-/* Work stops at the first call that fails. */
-#define TRY(call) do { if ((refusal = (call))) return refused_line = __LINE__, 0; } while (0)
-
 static int is_starved(void) { return attempts > first_failure; }
-
-/* A request that met no memory may be dropped, to come again only much later. */
-static int next(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number, DAT_EVENT *event)
-{
-	for (int waits = 0; dat_evd_wait(evd, 50000, 1, event, &(DAT_COUNT){ 0 }); waits++)
-		if (waits > (is_starved() ? 2 : 400))
-			return 0;
-	return event->event_number == number;
-}
-
-static int completes(struct end *end)
-{
-	DAT_EVENT event;
-	return next(end->transfers, DAT_DTO_COMPLETION_EVENT, &event) && !event.event_data.dto_completion_event_data.status;
-}
-
-static void agent(DAT_PVOID data, DAT_EVD_HANDLE evd) { (void)data, (void)evd; }
-
-static int set_up(struct end *end, char *bytes)
-{
-	DAT_CNO_HANDLE cno;
-	DAT_SRQ_HANDLE srq;
-	DAT_PROVIDER_ATTR provider;
-
-	TRY(dat_ia_open(entry, 8, &(DAT_EVD_HANDLE){ 0 }, &end->ia));
-	TRY(dat_ia_query(end->ia, NULL, 0, NULL, DAT_PROVIDER_FIELD_ALL, &provider));
-	TRY(dat_pz_create(end->ia, &end->pz));
-	TRY(dat_cno_create(end->ia, (DAT_OS_WAIT_PROXY_AGENT){ NULL, agent }, &cno));
-	TRY(dat_evd_create(end->ia, 8, cno, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG, &end->connections));
-	TRY(dat_evd_create(end->ia, 8, NULL, DAT_EVD_DTO_FLAG, &end->transfers));
-	TRY(dat_evd_resize(end->transfers, 64));
-	if (provider.srq_supported)
-		TRY(dat_srq_create(end->ia, end->pz, &(DAT_SRQ_ATTR){ 16, 1, 0 }, &srq));
-	TRY(dat_ep_create(end->ia, end->pz, end->transfers, end->transfers, end->connections, NULL, &end->ep));
-	TRY(dat_lmr_create(end->ia, DAT_MEM_TYPE_VIRTUAL, (DAT_REGION_DESCRIPTION){ .for_va = bytes }, SIZE, end->pz,
-			   DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, &end->lmr, &end->local.lmr_context, &end->remote.rmr_context, NULL, NULL));
-	end->local.virtual_address = end->remote.virtual_address = (DAT_VADDR)bytes;
-	end->local.segment_length = end->remote.segment_length = SIZE;
-	return 1;
-}
 
 static int work(struct end *near, struct end *far)
 {
-	DAT_IA_ATTR attributes;
-	DAT_PSP_HANDLE psp;
-	DAT_CONN_QUAL qualifier;
 	DAT_EVENT event;
 	DAT_DTO_COOKIE none = { 0 };
 
 	if (!set_up(near, memory[0]) || !set_up(far, memory[1]))
 		return 0;
-	TRY(dat_ia_query(far->ia, NULL, DAT_IA_FIELD_IA_ADDRESS_PTR, &attributes, 0, NULL));
-	TRY(dat_psp_create_any(far->ia, &qualifier, far->connections, DAT_PSP_CONSUMER_FLAG, &psp));
+	/* Not every device can. */
+	DAT_RETURN resized = far->srq ? dat_srq_resize(far->srq, 64) : 0;
+	TRY(DAT_GET_TYPE(resized) == DAT_MODEL_NOT_SUPPORTED ? 0 : resized);
 	TRY(dat_ep_post_recv(far->ep, 1, &far->local, none, 0));
-	TRY(dat_ep_connect(near->ep, attributes.ia_address_ptr, qualifier, 20000000, 5, "hello", 0, 0));
-	if (!next(far->connections, DAT_CONNECTION_REQUEST_EVENT, &event))
-		return 0;
-	TRY(dat_cr_accept(event.event_data.cr_arrival_event_data.cr_handle, far->ep, 5, "there"));
-	if (!next(near->connections, DAT_CONNECTION_EVENT_ESTABLISHED, &event) ||
-	    !next(far->connections, DAT_CONNECTION_EVENT_ESTABLISHED, &event))
+	if (!join(near, far))
 		return 0;
 	memset(memory[0], 1, SIZE), memset(memory[1], 2, SIZE);
 	TRY(dat_ep_post_send(near->ep, 1, &near->local, none, 0));
@@ -200,11 +162,8 @@ static int starve(long number, int for_good)
 
 static int has_device(void) { return dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD) != NULL; }
 
-static void check_refusal(long number, int for_good)
+static void check_refusal(long number)
 {
-	/* libibverbs may take one lost allocation for a missing device, and then nothing shows that memory was the cause. */
-	if (!for_good && has_device())
-		return;
 	if (refusal && DAT_GET_TYPE(refusal) != DAT_INSUFFICIENT_RESOURCES)
 		FAIL("without allocation %ld, the call in line %d gives %#x", number, refused_line, refusal);
 }
@@ -229,7 +188,7 @@ static int starve_first_run(long number, int for_good)
 	int status;
 	if (!fork()) {
 		int starved = starve(number, for_good);
-		/* libibverbs looks for its drivers only once, whatever comes of that. */
+		/* rdma-core looks for its drivers and devices only once, whatever comes of that. */
 		if (!run() && !has_device())
 			FAIL("the next run fails: %#x at line %d", refusal, refused_line);
 		_exit(starved ? 0 : 2);
@@ -243,11 +202,11 @@ static int starve_first_run(long number, int for_good)
 int main(int argc, char **argv)
 {
 	if (argc < 2)
-		FAIL("usage: starve ENTRY [STRIDE]");
-	long stride = argc > 2 ? atol(argv[2]) : 1, runs = 0, refusals = 0;
+		FAIL("usage: starve ENTRY [STRIDE [FIRST_STRIDE]]");
+	long stride = argc > 2 ? atol(argv[2]) : 1, first_stride = argc > 3 ? atol(argv[3]) : stride, runs = 0, refusals = 0;
 	entry = argv[1], create_thread = dlsym(RTLD_NEXT, "pthread_create");
 	for (int for_good = 0; for_good < 2; for_good++)
-		for (long number = 0; starve_first_run(number, for_good); number += stride)
+		for (long number = 0; starve_first_run(number, for_good); number += first_stride)
 			runs++;
 	run();
 	for (int for_good = 0; for_good < 2; for_good++)
@@ -255,7 +214,7 @@ int main(int argc, char **argv)
 			struct holdings before = holdings();
 			if (!starve(number, for_good))
 				break;
-			check_refusal(number, for_good);
+			check_refusal(number);
 			refusals += !!refusal;
 			/* The registry keeps each cause of a failed open, once. A leak comes again. */
 			leaks = blocks_kept(number, before) > 0 ? leaks + 1 : 0;
