@@ -1,15 +1,17 @@
 # `make` stages an install tree in target/dist. It needs Rust and a C linker. `make help` lists the other targets.
 
 CARGO ?= cargo
-DIST ?= target/dist
+# These two are common names, so only the command line changes them, and not the environment.
+DIST := target/dist
 # Where cargo leaves what it builds.
-BUILT ?= target/release
+BUILT := target/release
+unexport DIST BUILT
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
 .PHONY: all help clean demo test-programs
 .DELETE_ON_ERROR:
 
-all: libraries programs headers shared-files ## Stage target/dist/{lib,bin,include,share}
+all: libraries launcher-links programs headers shared-files ## Stage target/dist/{lib,bin,include,share}
 
 demo: all ## Two processes connect on the software provider, move checked data, and print latency and bandwidth
 	@examples/demo $(DIST)

@@ -2,18 +2,18 @@
 # versions with every linker.
 
 LIB := $(DIST)/lib
-BUILT_PROGRAMS ?= $(BUILT)
+BUILT_PROGRAMS := $(BUILT)
 # One that runs on this machine.
-DATCTL ?= $(DIST)/bin/datctl
+DATCTL := $(DIST)/bin/datctl
 PROGRAMS := datctl dapltest dtest dtestcm dtestsrq dtestx
 
 # nodelete: a thread that ran our code may outlive dlclose. Bsymbolic: every provider exports the same names.
 LINK_FLAGS = -shared -Wl,-soname,$(@F),--gc-sections,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack,-Bsymbolic \
 	-Wl,--enable-new-dtags,-rpath,'$$ORIGIN',--strip-debug $(LDFLAGS)
 # No panic leaves its library, so each has an unwinder of its own, and a process need not load libgcc_s for it.
-LINK_LIBRARIES ?= -static-libgcc -Wl,--as-needed -lpthread -ldl -lrt -lm
+LINK_LIBRARIES := -static-libgcc -Wl,--as-needed -lpthread -ldl -lrt -lm
 
-.PHONY: cargo-build libraries programs headers shared-files generated
+.PHONY: cargo-build libraries launcher-links programs headers shared-files generated
 cargo-build:
 	$(CARGO) build --release --workspace
 
@@ -60,6 +60,18 @@ $(eval $(call provider,libdaplsoft.so.1,soft,DAPL_SOFT_1.2,libdat.so.1))
 $(eval $(call alias,libdat.so,libdat.so.1))
 
 $(eval $(call library,libudapl-preload.so,udapl_preload,tools/preload/exports.map))
+
+# `datctl run` puts lib/udapl first in the search, where lib itself would bring other libraries with it. The loader reads
+# $PLATFORM in LD_PRELOAD as one of these folders, and a 32-bit program finds an empty library in its own.
+ARCH := $(shell uname -m)
+PLATFORMS := $(if $(filter x86_64,$(ARCH)),x86_64 haswell xeon_phi)
+NARROW_PLATFORMS := $(if $(PLATFORMS),i686 i586)
+launcher-links: libraries
+	@mkdir -p $(LIB)/udapl $(addprefix $(LIB)/udapl/,$(PLATFORMS) $(NARROW_PLATFORMS))
+	@cd $(LIB) && for file in lib*; do ln -sfn ../$$file udapl/$$file; done
+	@for name in $(PLATFORMS); do ln -sfn ../../libudapl-preload.so $(LIB)/udapl/$$name/libudapl-preload.so; done
+	@for name in $(NARROW_PLATFORMS); do file=$(LIB)/udapl/$$name/libudapl-preload.so; \
+		[ -f $$file ] || cc -m32 -shared -nostdlib -Wl,-z,noexecstack -xc /dev/null -o $$file || exit; done
 
 programs: cargo-build
 	@install -CD -t $(DIST)/bin $(addprefix $(BUILT_PROGRAMS)/,$(PROGRAMS))

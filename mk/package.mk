@@ -5,8 +5,7 @@ LIBDIR ?= $(PREFIX)/lib
 PACKAGES := target/packages
 INSTALL_TREE = DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' LIBDIR='$(LIBDIR)' packaging/install-tree
 
-# The processor that `make portable` builds for. Another than this one needs `rustup target add`.
-ARCH := $(shell uname -m)
+# ARCH is the processor that `make portable` builds for. Another than this one needs `rustup target add`.
 PORTABLE_NAME := udapl-$(VERSION)-linux-$(ARCH)
 PORTABLE_TREE := target/portable/$(PORTABLE_NAME)
 PORTABLE_CC := $(CURDIR)/packaging/portable-cc

@@ -26,10 +26,6 @@ lab:
 
 test-programs: $(TEST_BIN)/conformance $(TEST_BIN)/mpi_check $(TEST_BIN)/no_cross_memory
 
-$(TEST_BIN)/mpi_check: tests/mpi/mpi_check.c | lab
-	@mkdir -p $(@D)
-	tests/lab/impi cc $(TEST_CFLAGS) $< -o $@
-
 $(TEST_BIN)/no_cross_memory: tests/support/no_cross_memory.c
 	@mkdir -p $(@D)
 	$(CC) $(TEST_CFLAGS) $< -o $@
@@ -54,7 +50,7 @@ $(TEST_BIN)/conformance: | cargo-build
 
 test-programs: $(addprefix $(TEST_BIN)/,mpi_volume hold)
 
-$(TEST_BIN)/mpi_volume: tests/mpi/mpi_volume.c | lab
+$(TEST_BIN)/mpi_%: tests/mpi/mpi_%.c | lab
 	@mkdir -p $(@D)
 	tests/lab/impi cc $(TEST_CFLAGS) $< -o $@
 

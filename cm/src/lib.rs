@@ -55,3 +55,6 @@ impl<'a> Refusal<'a> {
         }
     }
 }
+
+/// A host that has not answered a TCP call for this long is reported. The kernel goes on trying for two minutes.
+pub const SILENCE: std::time::Duration = std::time::Duration::from_secs(10);

@@ -8,6 +8,7 @@
 mod abi;
 mod describe;
 mod guard;
+pub mod key_file;
 pub mod private;
 mod provider;
 pub mod settings;

@@ -22,10 +22,25 @@ pub mod path {
     pub const RDMA: u64 = 3;
 }
 
-/// This process's rank, if an MPI launcher started it.
+/// Where the starters of Intel MPI, Open MPI, MVAPICH2 and Platform MPI put a rank's number.
+const MPI_RANK_VARIABLES: [&str; 5] = ["PMI_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "MPIRUN_RANK", "MPI_RANKID"];
+/// Slurm gives it to every task, and to a batch script too.
+const SLURM_RANK_VARIABLE: &str = "SLURM_PROCID";
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// This process's rank, if an MPI's starter or Slurm started it.
 pub fn rank() -> Option<String> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    ["PMI_RANK", "OMPI_COMM_WORLD_RANK", "MPIRUN_RANK", "SLURM_PROCID"].into_iter().find_map(variable)
+    MPI_RANK_VARIABLES.into_iter().chain([SLURM_RANK_VARIABLE]).find_map(variable)
+}
+
+/// Whether this process is part of an MPI job. Of Slurm's tasks, only some are.
+pub fn is_mpi_rank() -> bool {
+    MPI_RANK_VARIABLES.into_iter().any(|name| variable(name).is_some())
+        || [SLURM_RANK_VARIABLE, "I_MPI_PMI_LIBRARY"].into_iter().all(|name| variable(name).is_some())
+        || dapl_os::Library::is_defined(c"MPI_Init")
 }
 
 #[derive(Default)]

@@ -108,6 +108,16 @@ pub fn print_to_standard_error(text: fmt::Arguments) {
     print_to(TO_STANDARD_ERROR, text);
 }
 
+/// Prints something of the registry's that the user must see. Intel MPI sets `DAT_DBG_DEST=0` by itself, so that does
+/// not silence it.
+pub fn tell(text: fmt::Arguments) {
+    match DESTINATIONS.load(Relaxed) {
+        _ if !enabled(registry::ERROR) => {}
+        0 => print_to_standard_error(text),
+        _ => print(text),
+    }
+}
+
 fn print_to(destinations: u32, text: fmt::Arguments) {
     let mut line = [0; MAX_LINE];
     let mut cursor = Cursor::new(&mut line[..MAX_LINE - 1]);

@@ -44,6 +44,7 @@ first line, and D from the line before.
 fn row(setting: &Setting) -> String {
     let (values, default) = match &setting.values {
         Values::Text | Values::Secret => ("text".into(), "unset".into()),
+        Values::Word { words, unset } => (words.join(" or "), unset.to_string()),
         Values::Ignored => ("any".into(), "unset".into()),
         Values::Number { range, default, unset } => (
             match *range.end() {

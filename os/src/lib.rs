@@ -5,6 +5,7 @@ mod lock;
 pub mod memory;
 pub mod place;
 mod poller;
+pub mod ports;
 mod signal;
 mod span;
 #[cfg_attr(unix, path = "linux/mod.rs")]

@@ -7,7 +7,7 @@ use crate::Refusal;
 
 pub(super) const MAGIC: [u8; 8] = *b"DAPLSOFT";
 /// Covers the handshake, the frames and the layout of shared memory.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 pub const MAX_PRIVATE_DATA: usize = 256;
 pub const MAX_MESSAGE_LENGTH: usize = HEAD + MAX_PRIVATE_DATA;
 
@@ -22,12 +22,12 @@ pub(super) const PROOF: u16 = 8;
 
 /// The reasons that a `REFUSE` may have in place of a channel.
 pub(super) const CALL_AGAIN: u16 = 1;
-pub(super) const KEY_NEEDED: u16 = 2;
-pub(super) const NO_KEY_HERE: u16 = 3;
-pub(super) const WRONG_KEY: u16 = 4;
+pub(super) const WANTS_KEY: u16 = 2;
+pub(super) const WANTS_NOTHING: u16 = 3;
+pub(super) const WRONG_PROOF: u16 = 4;
+pub(super) const WANTS_TOKEN: u16 = 5;
 
-const CREDITS: u32 = 1;
-const RAILS: u32 = 2;
+const RAILS: u32 = 1;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -54,8 +54,6 @@ pub struct Terms {
     pub address: [u8; 28],
     /// Its datagram queue, if the stream is to be a route.
     pub datagram_queue: Option<u32>,
-    /// It gives credits, and heeds them. A route has none.
-    pub credits: bool,
     /// It has several rails, and would rather use them all. A route never does.
     pub rails: bool,
     pub private_data: Vec<u8>,
@@ -64,15 +62,18 @@ pub struct Terms {
 impl Head {
     pub fn terms(&self, is_route: bool, private_data: &[u8]) -> Terms {
         let word = self.queue_or_features.get();
-        let (datagram_queue, [credits, rails]) =
-            (is_route.then_some(word), [CREDITS, RAILS].map(|feature| !is_route && word & feature != 0));
-        let (channel, private_data) = (self.channel.get(), private_data.into());
-        Terms { channel, address: self.address, datagram_queue, credits, rails, private_data }
+        Terms {
+            channel: self.channel.get(),
+            address: self.address,
+            datagram_queue: is_route.then_some(word),
+            rails: !is_route && word & RAILS != 0,
+            private_data: private_data.into(),
+        }
     }
 }
 
 pub(super) fn encode(kind: u16, qualifier: u64, terms: &Terms) -> Vec<u8> {
-    let features = u32::from(terms.credits) * CREDITS + u32::from(terms.rails) * RAILS;
+    let features = u32::from(terms.rails) * RAILS;
     let head = Head {
         magic: MAGIC,
         version: VERSION.into(),

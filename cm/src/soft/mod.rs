@@ -1,4 +1,4 @@
-//! soft's handshake, as `docs/soft.md` describes it: proofs of the key if there is one, and then request, reply and
+//! soft's handshake, as `docs/soft.md` describes it: proofs of a secret if there is one, and then request, reply and
 //! confirmation. One [`Session`] serves one connection.
 //!
 //! No answer has a deadline here, since its sender may be stopped. The stream fails if the peer is gone.
@@ -7,14 +7,16 @@ mod key;
 mod message;
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use zerocopy::FromBytes;
 
-use self::key::Prover;
-pub use self::key::{Key, Nonce};
+pub use self::key::{Key, Nonce, Secret};
+use self::key::{Prover, Transcript};
 use self::message::*;
 pub use self::message::{MAX_MESSAGE_LENGTH, MAX_PRIVATE_DATA, Terms, VERSION, confirmation, rejection};
+use crate::SILENCE;
 
 /// Programs give out their address a moment before they listen, and OFED is slow enough to hide that. So a refused
 /// call is made again, after pauses that double from 1 ms: a quarter of a second in all.
@@ -22,16 +24,19 @@ const REDIALS: u32 = 8;
 /// Before a call that the listener has asked for again.
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// Above the privileged ports, and below those that Linux hands to outgoing connections.
-pub fn tcp_port(qualifier: u64) -> u16 {
-    1024 + (qualifier % 31744) as u16
+/// Who is called: a qualifier, and the TCP address that stands for it, also where a local socket is used instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    pub qualifier: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyFault {
-    OnlyHere,
-    OnlyThere,
-    Differs,
+    /// The two ends have different kinds of secret, or one has none.
+    Mismatch { caller: Option<Secret>, listener: Option<Secret> },
+    /// A proof of this secret is wrong.
+    Differs(Secret),
 }
 
 #[derive(Debug)]
@@ -53,9 +58,10 @@ impl Trouble {
     pub fn last_words(&self) -> Option<Vec<u8>> {
         Some(refusal(match self {
             Self::Version(_) | Self::Misdirected => 0,
-            Self::Key(KeyFault::OnlyHere) => KEY_NEEDED,
-            Self::Key(KeyFault::OnlyThere) => NO_KEY_HERE,
-            Self::Key(KeyFault::Differs) => WRONG_KEY,
+            Self::Key(KeyFault::Mismatch { listener: Some(Secret::UserKey), .. }) => WANTS_KEY,
+            Self::Key(KeyFault::Mismatch { listener: Some(Secret::Token), .. }) => WANTS_TOKEN,
+            Self::Key(KeyFault::Mismatch { listener: None, .. }) => WANTS_NOTHING,
+            Self::Key(KeyFault::Differs(_)) => WRONG_PROOF,
             Self::Overdue => CALL_AGAIN,
             Self::Closed | Self::Stranger | Self::Os(_) => return None,
         }))
@@ -85,6 +91,8 @@ pub enum Action {
     /// Close the stream. The session's deadline brings a `Dial`.
     Pause,
     Dial,
+    /// The stream has been connecting for [`SILENCE`]. Tell the user, and wait on.
+    Unanswered,
     Send(Vec<u8>),
     /// Send this, and call [`Session::requested`] once it has gone.
     Request(Vec<u8>),
@@ -100,18 +108,19 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    Dialing,
+    /// With the time at which the silence is to be reported.
+    Dialing {
+        report_at: Option<Instant>,
+    },
     Pausing {
         until: Instant,
     },
-    /// Our nonce is out, and then our proof.
-    Hailing,
-    Proving,
+    SentNonce,
+    SentProof,
     Requested,
-    /// The caller's nonce is due, and then its proof.
-    Locked,
-    Challenging,
-    Greeting,
+    AwaitingNonce,
+    AwaitingProof,
+    AwaitingRequest,
     Deciding,
     Replied,
     Closed,
@@ -119,39 +128,48 @@ enum State {
 
 pub struct Session {
     state: State,
-    qualifier: u64,
+    transcript: Transcript,
     /// Ours, on the active side.
     terms: Terms,
     key: Option<Key>,
-    /// The caller's and the listener's.
-    nonces: [Nonce; 2],
     refusals: u32,
     inbox: Vec<u8>,
 }
 
 impl Session {
+    fn new(state: State, Listener { address, qualifier }: Listener, terms: Terms, key: Option<Key>) -> Self {
+        let transcript = Transcript { listener: address, qualifier, caller_nonce: [0; _], listener_nonce: [0; _] };
+        Self { state, transcript, terms, key, refusals: 0, inbox: Vec::new() }
+    }
+
     /// For a stream that is being connected.
-    pub fn dial(qualifier: u64, terms: Terms, key: Option<Key>) -> Self {
-        Self { state: State::Dialing, qualifier, terms, key, nonces: [[0; _]; 2], refusals: 0, inbox: Vec::new() }
+    pub fn dial(listener: Listener, terms: Terms, key: Option<Key>, now: Instant) -> Self {
+        Self::new(State::Dialing { report_at: Some(now + SILENCE) }, listener, terms, key)
     }
 
-    /// For a stream that this qualifier's listener has just accepted.
-    pub fn answer(qualifier: u64, key: Option<Key>, nonce: Nonce) -> Self {
-        let state = if key.is_some() { State::Locked } else { State::Greeting };
-        Self { state, nonces: [[0; _], nonce], ..Self::dial(qualifier, Terms::default(), key) }
+    /// For a stream that this listener has just accepted.
+    pub fn answer(listener: Listener, key: Option<Key>, nonce: Nonce) -> Self {
+        let state = if key.is_some() { State::AwaitingNonce } else { State::AwaitingRequest };
+        let mut session = Self::new(state, listener, Terms::default(), key);
+        session.transcript.listener_nonce = nonce;
+        session
     }
 
-    pub fn qualifier(&self) -> u64 {
-        self.qualifier
+    pub fn listener(&self) -> Listener {
+        Listener { address: self.transcript.listener, qualifier: self.transcript.qualifier }
+    }
+
+    fn secret(&self) -> Option<Secret> {
+        self.key.as_ref().map(|key| key.secret)
     }
 
     pub fn is_dialing(&self) -> bool {
-        self.state == State::Dialing
+        matches!(self.state, State::Dialing { .. })
     }
 
     /// Whether a listener has yet to get the request.
     pub fn is_half_open(&self) -> bool {
-        matches!(self.state, State::Locked | State::Challenging | State::Greeting)
+        matches!(self.state, State::AwaitingNonce | State::AwaitingProof | State::AwaitingRequest)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -164,21 +182,25 @@ impl Session {
 
     /// When to call [`Session::expire`].
     pub fn deadline(&self) -> Option<Instant> {
-        if let State::Pausing { until } = self.state { Some(until) } else { None }
+        match self.state {
+            State::Pausing { until } => Some(until),
+            State::Dialing { report_at } => report_at,
+            _ => None,
+        }
     }
 
     /// The stream that was being connected is there.
     pub fn connected(&mut self, nonce: Nonce) -> Action {
-        if self.key.is_none() {
-            return self.request();
-        }
-        (self.state, self.nonces[0]) = (State::Hailing, nonce);
-        Action::Send(carrying(NONCE, self.qualifier, &nonce))
+        let Some(secret) = self.secret() else { return self.request() };
+        self.state = State::SentNonce;
+        self.transcript.caller_nonce = nonce;
+        let terms = Terms { channel: secret as u16, private_data: nonce.into(), ..Terms::default() };
+        Action::Send(encode(NONCE, self.transcript.qualifier, &terms))
     }
 
     fn request(&self) -> Action {
         let kind = if self.terms.datagram_queue.is_some() { ROUTE_REQUEST } else { REQUEST };
-        Action::Request(encode(kind, self.qualifier, &self.terms))
+        Action::Request(encode(kind, self.transcript.qualifier, &self.terms))
     }
 
     pub fn requested(&mut self) {
@@ -222,33 +244,45 @@ impl Session {
     fn transition(&mut self, head: &Head, terms: Terms) -> Result<(State, Action), Trouble> {
         use State::*;
         let nonce = || Nonce::try_from(&terms.private_data[..]).map_err(|_| Trouble::Stranger);
+        let mismatch = |caller, listener| Trouble::Key(KeyFault::Mismatch { caller, listener });
+        let ours = self.secret();
         Ok(match (self.state, head.kind.get()) {
-            (Locked | Greeting, NONCE | REQUEST | ROUTE_REQUEST) if head.qualifier != self.qualifier => {
+            (AwaitingNonce | AwaitingRequest, NONCE | REQUEST | ROUTE_REQUEST)
+                if head.qualifier != self.transcript.qualifier =>
+            {
                 return Err(Trouble::Misdirected);
             }
-            (Locked, REQUEST | ROUTE_REQUEST) => return Err(Trouble::Key(KeyFault::OnlyHere)),
-            (Greeting, NONCE) if self.key.is_none() => return Err(Trouble::Key(KeyFault::OnlyThere)),
-            (Locked, NONCE) => {
-                self.nonces[0] = nonce()?;
-                (Challenging, Action::Send(carrying(NONCE, 0, &self.nonces[1])))
+            (AwaitingNonce, REQUEST | ROUTE_REQUEST) => return Err(mismatch(None, ours)),
+            (AwaitingNonce | AwaitingRequest, NONCE) if self.state == AwaitingNonce || ours.is_none() => {
+                let theirs = [Secret::UserKey, Secret::Token].into_iter().find(|it| *it as u16 == terms.channel);
+                if theirs.ok_or(Trouble::Stranger).map(Some)? != ours {
+                    return Err(mismatch(theirs, ours));
+                }
+                self.transcript.caller_nonce = nonce()?;
+                (AwaitingProof, Action::Send(carrying(NONCE, 0, &self.transcript.listener_nonce)))
             }
-            // The caller goes first, so that a stranger gets nothing to try guesses on.
-            (Hailing, NONCE) => {
-                self.nonces[1] = nonce()?;
-                (Proving, self.prove(Prover::Caller))
+            // The caller goes first, so that a stranger who calls gets nothing to try guesses on.
+            (SentNonce, NONCE) => {
+                self.transcript.listener_nonce = nonce()?;
+                (SentProof, self.prove(Prover::Caller))
             }
-            (Challenging, PROOF) => {
-                self.check(Prover::Caller, &terms).map(|()| (Greeting, self.prove(Prover::Listener)))?
+            (AwaitingProof, PROOF) => {
+                self.check(Prover::Caller, &terms)?;
+                (AwaitingRequest, self.prove(Prover::Listener))
             }
-            (Proving, PROOF) => self.check(Prover::Listener, &terms).map(|()| (Proving, self.request()))?,
-            (Greeting, REQUEST | ROUTE_REQUEST) => (Deciding, Action::Requested(terms)),
+            (SentProof, PROOF) => {
+                self.check(Prover::Listener, &terms)?;
+                (SentProof, self.request())
+            }
+            (AwaitingRequest, REQUEST | ROUTE_REQUEST) => (Deciding, Action::Requested(terms)),
             (Requested, REPLY) => (Requested, Action::Replied(terms)),
             (Requested, REJECT) => (Closed, Action::Rejected(terms.private_data)),
-            (Hailing | Proving | Requested, REFUSE) => match head.channel.get() {
+            (SentNonce | SentProof | Requested, REFUSE) => match head.channel.get() {
                 CALL_AGAIN => return Err(Trouble::Overdue),
-                KEY_NEEDED => return Err(Trouble::Key(KeyFault::OnlyThere)),
-                NO_KEY_HERE => return Err(Trouble::Key(KeyFault::OnlyHere)),
-                WRONG_KEY => return Err(Trouble::Key(KeyFault::Differs)),
+                WANTS_KEY => return Err(mismatch(ours, Some(Secret::UserKey))),
+                WANTS_TOKEN => return Err(mismatch(ours, Some(Secret::Token))),
+                WANTS_NOTHING => return Err(mismatch(ours, None)),
+                WRONG_PROOF => return Err(self.wrong_proof()),
                 _ => (Closed, Action::Refused),
             },
             (Replied, CONFIRM) => (Closed, Action::Confirmed),
@@ -257,35 +291,33 @@ impl Session {
     }
 
     fn prove(&self, prover: Prover) -> Action {
-        let proof = self.key.as_ref().map(|key| key.prove(prover, self.qualifier, &self.nonces));
+        let proof = self.key.as_ref().map(|key| key.prove(prover, &self.transcript));
         Action::Send(carrying(PROOF, 0, &proof.unwrap_or_default()))
     }
 
     fn check(&self, prover: Prover, proof: &Terms) -> Result<(), Trouble> {
-        let key =
-            self.key.as_ref().filter(|key| key.accepts(&proof.private_data, prover, self.qualifier, &self.nonces));
-        key.map(drop).ok_or(Trouble::Key(KeyFault::Differs))
+        let is_right = self.key.as_ref().is_some_and(|key| key.accepts(&proof.private_data, prover, &self.transcript));
+        if is_right { Ok(()) } else { Err(self.wrong_proof()) }
     }
 
-    pub fn fail(&mut self, mut trouble: Trouble, now: Instant) -> Option<Action> {
+    fn wrong_proof(&self) -> Trouble {
+        self.secret().map_or(Trouble::Stranger, |secret| Trouble::Key(KeyFault::Differs(secret)))
+    }
+
+    pub fn fail(&mut self, trouble: Trouble, now: Instant) -> Option<Action> {
         use State::*;
         let refused = matches!(&trouble, Trouble::Os(error) if error.kind() == io::ErrorKind::ConnectionRefused);
         // Until its request is out, a call can be made again and no consumer sees two.
-        let is_unheard =
-            matches!(self.state, Dialing | Hailing | Proving) && (refused || matches!(trouble, Trouble::Closed));
+        let is_unheard = matches!(self.state, Dialing { .. } | SentNonce | SentProof)
+            && (refused || matches!(trouble, Trouble::Closed));
         if is_unheard && self.refusals < REDIALS {
             self.refusals += 1;
             return self.pause(now + Duration::from_millis(1 << (self.refusals - 1)));
         }
         let phase = match self.state {
-            Hailing | Proving | Requested if matches!(trouble, Trouble::Overdue) => return self.pause(now + PAUSE),
-            // A release that knows no keys hangs up on a nonce.
-            Hailing if is_unheard => {
-                trouble = Trouble::Key(KeyFault::OnlyHere);
-                Phase::Calling
-            }
-            Dialing | Pausing { .. } | Hailing | Proving | Requested => Phase::Calling,
-            Locked | Challenging | Greeting | Deciding => Phase::Called,
+            SentNonce | SentProof | Requested if matches!(trouble, Trouble::Overdue) => return self.pause(now + PAUSE),
+            Dialing { .. } | Pausing { .. } | SentNonce | SentProof | Requested => Phase::Calling,
+            AwaitingNonce | AwaitingProof | AwaitingRequest | Deciding => Phase::Called,
             Replied => Phase::Accepted,
             Closed => return None,
         };
@@ -300,10 +332,15 @@ impl Session {
     }
 
     pub fn expire(&mut self, now: Instant) -> Option<Action> {
-        self.deadline().filter(|until| *until <= now).map(|_| {
-            self.state = State::Dialing;
-            Action::Dial
-        })
+        if self.deadline()? > now {
+            return None;
+        }
+        if self.is_dialing() {
+            self.state = State::Dialing { report_at: None };
+            return Some(Action::Unanswered);
+        }
+        self.state = State::Dialing { report_at: Some(now + SILENCE) };
+        Some(Action::Dial)
     }
 
     /// The listener waits no longer for a request.

@@ -68,7 +68,7 @@ impl Keepalive {
     /// Any message shows that its sender lives. Jitter keeps a job's probes from arriving together.
     pub fn heard(&mut self, peer: Peer, now: Instant) {
         let Some(interval) = self.interval else { return };
-        let quiet = interval.mul_f64(1.0 - self.random.f64() / 4.0);
+        let quiet = interval * self.random.u32(750..=1000) / 1000;
         self.schedule(peer, 0, now + quiet);
     }
 

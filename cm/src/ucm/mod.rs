@@ -397,7 +397,7 @@ impl Manager {
             _ => self.config.reply_wait,
         };
         let mean = first.max(Duration::from_millis(1)) * (1 << u32::from(link.message.resends).min(MAX_DOUBLINGS));
-        let due = now + mean.mul_f64(0.5 + self.random.f64());
+        let due = now + mean * self.random.u32(500..1500) / 1000;
         self.link(id).due = Some(due);
         self.resends.insert((due, id));
     }

@@ -22,6 +22,11 @@ pub enum Values {
     Text,
     /// Text that must never be shown.
     Secret,
+    /// One of these, in any case.
+    Word {
+        words: &'static [&'static str],
+        unset: &'static str,
+    },
     Number {
         range: RangeInclusive<u64>,
         default: u64,
@@ -35,6 +40,10 @@ pub enum Values {
 impl Setting {
     /// The variable's text, unless it is unset or blank.
     pub fn text(&self) -> Option<String> {
+        self.text_even_if_blank().filter(|text| !text.is_empty())
+    }
+
+    pub fn text_even_if_blank(&self) -> Option<String> {
         let mut found = None;
         each_variable(self.name, |variable| {
             let value = variable[self.name.len()..].strip_prefix(b"=").filter(|_| found.is_none());
@@ -42,13 +51,26 @@ impl Setting {
                 found = Some(String::from_utf8_lossy(value).trim().to_owned());
             }
         });
-        found.filter(|text| !text.is_empty())
+        found
     }
 
     /// The number that the user gave. One that is not valid is ignored, with one warning.
     pub fn given(&self) -> Option<u64> {
         let text = self.text()?;
-        self.check(&text).unwrap_or_else(|fault| {
+        self.check_or_warn(&text)
+    }
+
+    /// The word that `text` is. Any other text that is not blank is ignored, with one warning.
+    pub fn word(&self, text: &str) -> Option<&'static str> {
+        let (Values::Word { words, .. }, text) = (&self.values, text.trim()) else { return None };
+        if text.is_empty() {
+            return None;
+        }
+        self.check_or_warn(text).map(|index| words[index as usize])
+    }
+
+    fn check_or_warn(&self, text: &str) -> Option<u64> {
+        self.check(text).unwrap_or_else(|fault| {
             if trace::enabled(trace::ERROR | trace::WARN) && !self.warned.swap(true, Relaxed) {
                 trace::print(format_args!("{}={text} is ignored: {fault}", self.name));
             }
@@ -60,16 +82,22 @@ impl Setting {
     pub fn value(&self) -> u64 {
         match self.values {
             Values::Number { default, .. } => self.given().unwrap_or(default),
-            Values::Text | Values::Secret | Values::Ignored => 0,
+            Values::Text | Values::Secret | Values::Word { .. } | Values::Ignored => 0,
         }
     }
 
-    /// The number that `text` sets, if this setting is one, or why it is not valid.
+    /// The number that `text` sets, or the index of its word, or why it is not valid.
     pub fn check(&self, text: &str) -> Result<Option<u64>, String> {
-        let Values::Number { range, .. } = &self.values else { return Ok(None) };
-        match parse_c_number(text) {
-            Some(number) if range.contains(&number) => Ok(Some(number)),
-            _ => Err(format!("it must be a number from {} to {}", range.start(), range.end())),
+        match &self.values {
+            Values::Number { range, .. } => match parse_c_number(text) {
+                Some(number) if range.contains(&number) => Ok(Some(number)),
+                _ => Err(format!("it must be a number from {} to {}", range.start(), range.end())),
+            },
+            Values::Word { words, .. } => match words.iter().position(|word| word.eq_ignore_ascii_case(text)) {
+                Some(index) => Ok(Some(index as u64)),
+                None => Err(format!("it must be {}", words.join(" or "))),
+            },
+            Values::Text | Values::Secret | Values::Ignored => Ok(None),
         }
     }
 }

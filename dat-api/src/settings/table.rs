@@ -39,20 +39,20 @@ settings! {
         DAT_DBG_TYPE: number(0..=BITS, 1), "What the registry traces: see the bits below.";
         DAT_DBG_DEST: number(0..=BITS, 1), "Where it traces: 1 is standard error, 2 is syslog, 3 is both.";
     }
-    "" "Read by `datctl run`" {
-        DAT_RUN_TUNE: number(0..=1, 1), "With 0, it leaves Intel MPI's buffers, threshold and cache as they are on `soft`.";
-    }
-    "" "Set by `datctl run`" {
-        DAT_RUN: Values::Text, "If set, the libraries beside the preload and the registry come before any others.";
-        DAT_RUN_FABRICS: Values::Text, "The value that the launcher gave to `I_MPI_FABRICS`, which a later choice overrules.";
-        DAT_RUN_RAILS: Values::Text, "With `--rails`: the provider and the parameters of the entry `ofa-v2-rails`.";
+    "" "Under `datctl run`" {
+        DAT_RUN: Values::Text, "Set by the launcher, to its own path. Our libraries then come before any others.";
         DAT_STAND_IN: Values::Text,
-            "What serves names whose hardware is gone: the first of these entries or providers that the node has.";
+            "What serves names whose hardware is gone: `auto`, or the first of these entries or providers that all ranks have.";
+        DAT_RUN_RAILS: Values::Text, "The provider and the parameters of the entry `ofa-v2-rails`, in place of all suitable ports.";
+        DAT_RUN_TUNE: number(0..=1, 1), "With 0, Intel MPI's buffers, threshold and cache stay as they are on `soft`.";
+        DAT_RUN_FABRICS: Values::Text, "In saved settings: their value of `I_MPI_FABRICS`, which a later choice overrules.";
     }
     "DAPL_" "Every provider" {
         DBG_TYPE: number(0..=BITS, 3), "What providers trace: see the bits below. Read again at each open.";
         DBG_LEVEL: number(0..=BITS, 0), "More bits, added to `DAPL_DBG_TYPE`.";
         DBG_DEST: number(0..=BITS, 1), "Where they trace: 1 is standard error, 2 is syslog, 3 is both.";
+        ADMIT: Values::Word { words: &["job", "user"], unset: "`job` in an MPI rank" },
+            "`job`: only callers that have the adapter's whole address. `user`: also those that know only the host.";
         WR_MAX: varying(1..=COUNT, COUNT, "the device's"), "Lowers the number of operations that an endpoint may queue.";
     }
     "DAPL_" "Entries with several rails" {
@@ -112,7 +112,7 @@ settings! {
     "DAPL_" "soft" {
         SOFT_TIMEOUT_MS: number(2000..=HOUR_MS, 120_000),
             "The longest outage that a TCP connection survives. A peer that is only stopped never counts as silent.";
-        SOFT_KEY: Values::Secret, "A secret that both sides must prove to know before they connect. Empty is none.";
+        SOFT_KEY: Values::Secret, "A secret that both sides must prove to know, in place of the key file's. Empty: listen openly.";
         SOFT_CROSS_MEMORY: number(0..=1, 1), "1: copy large transfers once, with `process_vm_readv`. 0: use the shared ring.";
     }
     "DAPL_" "Accepted without effect" {

@@ -12,10 +12,11 @@ pub fn check<N: PartialOrd + Default>(result: N) -> io::Result<N> {
 
 /// An error's text, with the limit that it ran into if that is the one on descriptors.
 pub fn explain(error: &io::Error) -> String {
-    match (Errno::from_io_error(error), getrlimit(Resource::Nofile).current) {
-        (Some(Errno::MFILE), Some(limit)) => {
-            format!("{error}: one more descriptor was needed, and the limit is {limit}; raise it with `ulimit -n`")
-        }
+    match (Errno::from_io_error(error), getrlimit(Resource::Nofile).maximum) {
+        (Some(Errno::MFILE), Some(limit)) => format!(
+            "{error}: one more descriptor was needed, and the hard limit (`ulimit -Hn`) is {limit}; raise nofile in \
+             /etc/security/limits.conf, or LimitNOFILE for the batch daemon"
+        ),
         _ => error.to_string(),
     }
 }

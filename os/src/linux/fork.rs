@@ -20,6 +20,12 @@ pub fn in_child_of_fork(handler: extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
+/// Both run in the parent, on the thread that forks: one before the C library takes its own locks, and one afterwards.
+pub fn around_fork(before: extern "C" fn(), after: extern "C" fn()) {
+    // SAFETY: our libraries are never unmapped.
+    unsafe { libc::pthread_atfork(Some(before), Some(after), None) };
+}
+
 /// Marks a descriptor that a library owns. Call [`keep_in_children`] before that library closes it.
 pub fn close_in_children(fd: RawFd) {
     static HANDLER: Once = Once::new();

@@ -44,6 +44,12 @@ impl Library {
         unsafe { self.0.get::<P>(name.to_bytes_with_nul()) }.ok().map(|symbol| *symbol)
     }
 
+    /// Whether the program, or a library that all can see, has this symbol.
+    pub fn is_defined(name: &CStr) -> bool {
+        // SAFETY: the address is not used.
+        unsafe { unix::Library::this().get::<*const u8>(name.to_bytes_with_nul()) }.is_ok()
+    }
+
     /// The file that this code is in.
     pub fn own_path() -> Option<PathBuf> {
         Self::path_of(Self::own_path as *const () as usize)

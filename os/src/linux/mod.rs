@@ -1,6 +1,7 @@
 //! Linux. System calls go through rustix, which makes none of them a cancellation point.
 
 pub mod cancel;
+mod descriptors;
 mod error;
 mod fork;
 pub(crate) mod futex;
@@ -18,8 +19,9 @@ mod protection;
 mod publication;
 mod thread;
 
+pub use descriptors::make_room_for_descriptors;
 pub use error::{check, explain, is_bad_address, is_shortage, is_transient};
-pub use fork::{PrivateFd, close_in_children, in_child_of_fork, keep_in_children};
+pub use fork::{PrivateFd, around_fork, close_in_children, in_child_of_fork, keep_in_children};
 pub use interfaces::{Ipv4Table, default_route_interfaces, host_name, hosts_file, interfaces};
 pub use library::Library;
 pub use mapping::{Descriptor, Mapping, Reserved};
@@ -27,7 +29,9 @@ pub use memory_file::memory_file;
 pub use page_watch::PageWatch;
 pub(crate) use poll::Waker;
 pub use poll::{EventFd, PollSet};
-pub use process::{Process, each_variable, exists, is_privileged, limit, open_for_reading, processor_time, random};
+pub use process::{
+    Process, each_variable, exists, is_privileged, limit, lockable_bytes, open_for_reading, processor_time, random,
+};
 pub use protection::{Mappings, hide_devices_from_children};
 pub use publication::{Inbox, Publication, ticks};
 pub use std::os::fd::AsRawFd as Watchable;

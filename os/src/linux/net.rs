@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
+use super::descriptors::make_room_for_descriptors;
 use super::error::check;
 use super::fork::PrivateFd;
 use crate::span::{Source, Target};
@@ -23,6 +24,7 @@ pub use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in6};
 pub const TCP: (i32, i32) = (libc::SOCK_STREAM, libc::IPPROTO_TCP);
 
 pub(super) fn socket(domain: Domain) -> io::Result<Stream> {
+    make_room_for_descriptors();
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(PrivateFd::new)
 }
 
@@ -89,6 +91,7 @@ pub fn defer_accept(listener: &Stream) -> io::Result<()> {
 
 /// With the peer's address, unless the socket is a local one.
 pub fn accept(listener: &Stream) -> io::Result<(Stream, Option<SocketAddr>)> {
+    make_room_for_descriptors();
     let (socket, peer) = listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
     Ok((PrivateFd::new(socket), peer.as_socket()))
 }
@@ -111,13 +114,7 @@ pub(super) fn outcome<V>(result: rustix::io::Result<V>) -> io::Result<Option<V>>
 
 /// Sends `own` and then `more`. Returns how much of both went.
 pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
-    send_part(socket, own, more, false)
-}
-
-/// The same. If it is `continued`, what does not fill a packet waits for the next send, or for [`push`].
-pub fn send_part(socket: &Stream, own: &[u8], more: Source, continued: bool) -> io::Result<usize> {
-    let (mut flags, pieces) = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL, [Source::from(own), more]);
-    flags.set(SendFlags::MORE, continued);
+    let (flags, pieces) = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL, [Source::from(own), more]);
     let sent = if more.is_empty() {
         rustix::net::send(&**socket, own, flags)
     } else {
@@ -126,11 +123,6 @@ pub fn send_part(socket: &Stream, own: &[u8], more: Source, continued: bool) -> 
         rustix::net::sendmsg(&**socket, pieces, &mut Default::default(), flags)
     };
     outcome(sent).map(Option::unwrap_or_default)
-}
-
-pub fn push(socket: &Stream) {
-    // Setting the option again flushes, says tcp(7). It fails only on a socket that has failed.
-    let _ = rustix::net::sockopt::set_tcp_nodelay(&**socket, true);
 }
 
 /// Receives into `first` and then `own`. `Some(0)` is the end of the stream.

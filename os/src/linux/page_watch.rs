@@ -3,7 +3,10 @@
 //! Ranges are registered with `userfaultfd` for write protection, which is never turned on, so no fault comes to us.
 //! A thread that unmaps one sleeps until the event is read, perhaps inside `malloc`. So the reader is a thread of its
 //! own that never allocates.
+//!
+//! A mapping is watched whole. To watch a part would split it, which leaves mappings behind and makes `mremap` fail.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind::AlreadyExists};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -18,11 +21,10 @@ use super::thread::Thread;
 use crate::lock::{Backoff, Lock};
 use crate::terms::Interest;
 
-/// Needs no privilege. It came with Linux 5.11, by when `fork` had stopped taking pinned pages from the parent.
+/// Needs no privilege.
 const USER_MODE_ONLY: i32 = 1;
 const API: (libc::Ioctl, u64) = (libc::_IOWR::<[u64; 3]>(0xaa, 0x3f), 0xaa);
 const REGISTER: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 0);
-const UNREGISTER: libc::Ioctl = libc::_IOR::<[u64; 2]>(0xaa, 1);
 const ZERO_PAGE: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 4);
 const WRITE_PROTECT: libc::Ioctl = libc::_IOWR::<[u64; 3]>(0xaa, 6);
 /// Write protection, and the events of `mremap`, `madvise` and `munmap`.
@@ -32,6 +34,8 @@ const MODE_DONT_WAKE: u64 = 2;
 const EVENT_REMAP: u8 = 0x14;
 
 const MAX_LOSSES: usize = 64;
+/// The kernel never joins a watched mapping with a new one beside it, so each may cost the process a mapping or two.
+const MAX_MAPPINGS: usize = 1024;
 
 struct State {
     /// The reader closes it, which wakes whoever waits, before its own end can free anything.
@@ -52,11 +56,14 @@ pub struct PageWatch {
     shared: Arc<Shared>,
     reader: Option<Thread>,
     mappings: Mappings,
+    /// An address in each mapping that is watched, or was. The one that was checked longest ago comes first.
+    watched: Lock<VecDeque<u64>>,
 }
 
-fn ioctl<const N: usize>(fd: &PrivateFd, request: libc::Ioctl, mut words: [u64; N]) -> io::Result<()> {
+fn ioctl<const N: usize>(fd: &PrivateFd, request: libc::Ioctl, mut words: [u64; N]) -> io::Result<[u64; N]> {
     // SAFETY: each request here takes a structure of as many words as its callers give.
-    check(unsafe { libc::ioctl(fd.as_raw_fd(), request, words.as_mut_ptr()) }).map(drop)
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), request, words.as_mut_ptr()) })?;
+    Ok(words)
 }
 
 impl Shared {
@@ -80,13 +87,23 @@ impl Shared {
     }
 }
 
-fn open() -> io::Result<PrivateFd> {
+fn open() -> io::Result<(PrivateFd, Mappings)> {
+    let unsupported = |cause| Err(io::Error::new(io::ErrorKind::Unsupported, cause));
     // SAFETY: the call takes no pointer, and its result is a new descriptor.
     let fd = PrivateFd::new(unsafe {
         let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
         OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_userfaultfd, flags))? as i32)
     });
-    ioctl(&fd, API.0, [API.1, FEATURES, 0]).map(|()| fd)
+    // A kernel that knows a feature takes the request, even if it cannot serve it on this processor.
+    let [_, features, _] = ioctl(&fd, API.0, [API.1, FEATURES, 0])?;
+    if features & FEATURES != FEATURES {
+        return unsupported("it has no write protection on this processor");
+    }
+    let mappings = Mappings::open();
+    if !mappings.can_be_queried() {
+        return unsupported("before Linux 6.11, finding a mapping costs more than the cache saves");
+    }
+    Ok((fd, mappings))
 }
 
 impl PageWatch {
@@ -96,7 +113,7 @@ impl PageWatch {
     }
 
     pub fn new() -> io::Result<Self> {
-        let fd = open()?;
+        let (fd, mappings) = open()?;
         let (sources, stop) = (PollSet::new()?, EventFd::new()?);
         sources.add(&fd, 0, Interest::Read).and(sources.add(&stop.0, 1, Interest::Read))?;
         let state = Lock::new(State { fd: Some(fd), losses: [const { 0..0 }; _], count: 0 });
@@ -107,7 +124,7 @@ impl PageWatch {
         while !shared.reading.load(SeqCst) {
             backoff.pause();
         }
-        Ok(Self { shared, reader, mappings: Mappings::open() })
+        Ok(Self { shared, reader, mappings, watched: Lock::default() })
     }
 
     /// The whole pages of a range.
@@ -120,14 +137,32 @@ impl PageWatch {
         self.shared.state.lock().fd.as_ref().is_some_and(|fd| ioctl(fd, request, words).is_ok())
     }
 
-    /// Returns whether it can. A file's pages may go with no word to us, so shared memory is not watched.
-    pub fn watch(&self, pages: &Range<u64>) -> bool {
-        self.mappings.is_private_memory(pages.clone())
-            && self.ask(REGISTER, [pages.start, pages.end - pages.start, MODE_WRITE_PROTECT, 0])
+    /// The whole of the one mapping that holds these pages. A file's pages may go with no word to us, so only private
+    /// memory has one.
+    pub fn mapping_of(&self, pages: &Range<u64>) -> Option<Range<u64>> {
+        self.mappings.private_mapping_at(pages.start).filter(|mapping| pages.end <= mapping.end)
     }
 
-    pub fn unwatch(&self, pages: &Range<u64>) {
-        self.ask(UNREGISTER, [pages.start, pages.end - pages.start]);
+    /// For a mapping from [`PageWatch::mapping_of`]. Returns whether it can.
+    pub fn watch(&self, mapping: &Range<u64>) -> bool {
+        let mut watched = self.watched.lock();
+        if !watched.iter().any(|address| mapping.contains(address)) {
+            if watched.len() == MAX_MAPPINGS {
+                self.forget_oldest_if_gone(&mut watched);
+            }
+            if watched.len() == MAX_MAPPINGS {
+                return false;
+            }
+            watched.push_back(mapping.start);
+        }
+        self.ask(REGISTER, [mapping.start, mapping.end - mapping.start, MODE_WRITE_PROTECT, 0])
+    }
+
+    fn forget_oldest_if_gone(&self, watched: &mut VecDeque<u64>) {
+        let Some(address) = watched.pop_front() else { return };
+        if self.is_watched(&Self::pages(address..address + 1)) {
+            watched.push_back(address);
+        }
     }
 
     /// For pages that were watched. False if a mapping that is not has taken their place, or if some loss has yet to
@@ -159,8 +194,11 @@ impl Drop for PageWatch {
 fn losses_are_heard_of_however_many_and_only_private_memory_is_watched() {
     let (watch, page) = (PageWatch::new().unwrap(), rustix::param::page_size());
     let memory = memmap2::MmapMut::map_anon(100 * page).unwrap();
+    // Another flag keeps the kernel from joining it with the test runner's mappings.
+    memory.advise(memmap2::Advice::Random).unwrap();
     let at = |index: usize| memory.as_ptr() as u64 + (index * page) as u64;
     let (all, first, last) = (at(0)..at(100), at(0)..at(1), at(99)..at(100));
+    assert_eq!((watch.mapping_of(&last), watch.mapping_of(&(at(99)..at(101)))), (Some(all.clone()), None));
     assert!(!watch.is_watched(&all) && watch.watch(&all) && watch.is_watched(&first));
     for index in 1..100 {
         // SAFETY: nothing reads the memory.
@@ -176,5 +214,5 @@ fn losses_are_heard_of_however_many_and_only_private_memory_is_watched() {
     unsafe impl crate::terms::Shared for Word {}
     let (shared, _) = super::mapping::Mapping::<Word>::create().unwrap();
     let start = std::ptr::from_ref::<Word>(&shared) as u64;
-    assert!(!watch.watch(&PageWatch::pages(start..start + 1)));
+    assert_eq!(watch.mapping_of(&PageWatch::pages(start..start + 1)), None);
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
+use super::descriptors::make_room_for_descriptors;
 use super::fork::PrivateFd;
 use crate::terms::{Interest, Ready};
 
@@ -87,6 +88,7 @@ pub struct EventFd(pub(super) PrivateFd);
 
 impl EventFd {
     pub fn new() -> io::Result<Self> {
+        make_room_for_descriptors();
         Ok(Self(PrivateFd::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
     }
 

@@ -33,6 +33,11 @@ pub fn limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
+/// The locked-memory limit, or `None` if there is none.
+pub fn lockable_bytes() -> Option<u64> {
+    limit(libc::RLIMIT_MEMLOCK)
+}
+
 /// Visits each `NAME=VALUE` that has this prefix, which holds no NUL.
 pub fn each_variable(prefix: &str, mut visit: impl FnMut(&[u8])) {
     unsafe extern "C" {

@@ -48,18 +48,14 @@ impl Mappings {
         (unsafe { libc::ioctl(self.0.as_ref()?.as_raw_fd(), PROCMAP_QUERY, &mut query) } == 0).then_some(query)
     }
 
-    /// Whether no file, and no shared memory, is behind any of a range.
-    pub fn is_private_memory(&self, mut range: Range<u64>) -> bool {
-        if self.0.is_none() {
-            let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-            let maps = String::from_utf8_lossy(&maps);
-            let mut inside = lines_of(&maps).filter(|(it, _)| it.start < range.end && range.start < it.end).peekable();
-            return inside.peek().is_some() && inside.all(|(_, rest)| rest.split(' ').nth(3) == Some("0"));
-        }
-        while let Some(mapping) = self.query(range.start).filter(|it| it.inode == 0 && !range.is_empty()) {
-            range.start = mapping.end;
-        }
-        range.is_empty()
+    /// Whether the kernel answers queries.
+    pub fn can_be_queried(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The whole of the mapping at this address, if no file and no shared memory is behind it.
+    pub fn private_mapping_at(&self, address: u64) -> Option<Range<u64>> {
+        self.query(address).filter(|mapping| mapping.inode == 0).map(|mapping| mapping.start..mapping.end)
     }
 
     /// What all of a range that is not empty allows.
@@ -160,8 +156,6 @@ mod tests {
             assert_eq!(mappings.protection(start..piece(1) + 1), Protection::Read);
             assert_eq!(mappings.protection(start..piece(2) + 1), Protection::None);
             assert_eq!(mappings.protection(4096..8192), Protection::None);
-            let code = lines_of as *const () as u64;
-            assert!(mappings.is_private_memory(start..piece(3)) && !mappings.is_private_memory(code..code + 1));
         }
         assert_eq!(memory[8], 9);
     }

@@ -4,10 +4,29 @@
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
-/// The default follows `ulimit -s`, which job scripts make huge.
+/// What our own frames may use. The default follows `ulimit -s`, which job scripts make huge.
 const STACK: usize = 2 << 20;
+
+/// At least as much as the C library takes out of each thread's stack for the program's thread-local data.
+fn thread_local_bytes() -> usize {
+    unsafe extern "C" fn add_object(object: *mut libc::dl_phdr_info, _size: usize, total: *mut c_void) -> libc::c_int {
+        // SAFETY: the loader gives a valid record with that many headers, and `total` is the caller's local.
+        let (headers, total) = unsafe {
+            (std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into()), &mut *total.cast::<usize>())
+        };
+        for header in headers.iter().filter(|header| header.p_type == libc::PT_TLS) {
+            // The block, the stack's size and the thread's own record may each be padded to the block's alignment.
+            *total += (header.p_memsz + 4 * header.p_align) as usize;
+        }
+        0
+    }
+    let mut total = 0usize;
+    // SAFETY: the callback has the right type, and uses `total` only during the call.
+    unsafe { libc::dl_iterate_phdr(Some(add_object), (&raw mut total).cast()) };
+    total
+}
 
 pub struct Thread(libc::pthread_t);
 
@@ -28,14 +47,9 @@ impl Thread {
             let (mut all, mut before, mut attributes) = std::mem::zeroed();
             libc::sigfillset(&mut all);
             libc::pthread_attr_init(&mut attributes);
-            libc::pthread_attr_setstacksize(&mut attributes, STACK);
+            libc::pthread_attr_setstacksize(&mut attributes, STACK + thread_local_bytes());
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-            let mut create = |attributes| libc::pthread_create(&mut id, attributes, start::<F>, parcel.cast());
-            let errno = match create(&raw const attributes) {
-                // The program's thread-local data lies on each stack, and needs more.
-                libc::EINVAL => create(null()),
-                other => other,
-            };
+            let errno = libc::pthread_create(&mut id, &attributes, start::<F>, parcel.cast());
             libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
             libc::pthread_attr_destroy(&mut attributes);
             if errno != 0 {

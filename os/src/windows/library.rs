@@ -66,6 +66,11 @@ fn fault_of(file: &Path) -> Option<String> {
 }
 
 impl Library {
+    /// Windows has no symbols that all can see.
+    pub fn is_defined(_name: &CStr) -> bool {
+        false
+    }
+
     /// A bare name is looked for beside this library first.
     ///
     /// # Safety

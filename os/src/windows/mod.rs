@@ -24,7 +24,8 @@ pub use mapping::{Descriptor, Mapping, Reserved};
 pub(crate) use poll::Waker;
 pub use poll::{EventFd, PollSet, Watchable};
 pub use process::{
-    Process, each_variable, in_child_of_fork, is_privileged, open_for_reading, processes, processor_time, random,
+    Process, each_variable, in_child_of_fork, is_privileged, lockable_bytes, make_room_for_descriptors,
+    open_for_reading, processes, processor_time, random,
 };
 pub use protection::Mappings;
 pub use publication::{Inbox, Publication, ticks};

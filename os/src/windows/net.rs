@@ -157,13 +157,6 @@ pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
     outcome(result).map(|done| done.map_or(0, |()| sent as usize))
 }
 
-/// The same: nothing can be held back for the next send.
-pub fn send_part(socket: &Stream, own: &[u8], more: Source, _continued: bool) -> io::Result<usize> {
-    send(socket, own, more)
-}
-
-pub fn push(_socket: &Stream) {}
-
 /// Receives into `first` and then `own`. `Some(0)` is the end of the stream.
 pub fn receive(socket: &Stream, first: Target, own: &mut [u8]) -> io::Result<Option<usize>> {
     let (pieces, mut received) = ([first, own.into()].map(buffer), 0);

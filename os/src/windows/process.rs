@@ -91,3 +91,11 @@ impl Process {
         false
     }
 }
+
+/// Handles have no limit that a process could raise.
+pub fn make_room_for_descriptors() {}
+
+/// Nothing limits locked memory.
+pub fn lockable_bytes() -> Option<u64> {
+    None
+}

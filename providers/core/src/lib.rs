@@ -18,4 +18,4 @@ mod shared;
 
 pub use dapl_os as os;
 pub use dat_api;
-pub use seams::{Address, Error, Result, acceptor, connector, counters, status::Status, transport};
+pub use seams::{Address, Error, Result, acceptor, connector, counters, status::Status, token, transport};

@@ -72,10 +72,10 @@ impl Channel {
         Self { state, index, number, owner, status, reactor }
     }
 
-    /// Before it is attached, if the peer knows them too.
-    pub fn use_credits(&self) {
+    /// Before it is attached.
+    pub fn offer_credits(&self) {
         if let Reliable(connection) = &mut self.state.lock().protocol {
-            connection.use_credits();
+            connection.offer_credits();
         }
     }
 
@@ -130,7 +130,7 @@ impl Channel {
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
         match link {
             Link::Shared(pipe) => connection.post(pipe, request),
-            Link::Tcp(pipe) => pipe.posting(&request.header, |pipe| connection.post(pipe, request)),
+            Link::Tcp(pipe) => connection.post(pipe, request),
             Link::Unconnected | Link::Stopped => {
                 connection.requests.push(&request);
                 return self.transmit(state);
@@ -209,6 +209,21 @@ impl Channel {
             other => other.turn(true),
         };
         turn.unwrap_or_else(|fault| self.fail(state, fault)).steps
+    }
+
+    /// Gives a turn to a channel whose requests are under way. Returns a measure of what is left of them.
+    #[cfg(unix)]
+    pub fn push_writes(&self) -> u64 {
+        let Some(mut state) = self.state.try_lock() else { return 1 };
+        let left = match &mut *state {
+            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.hasten(pipe),
+            State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.hasten(pipe),
+            _ => 0,
+        };
+        if left > 0 {
+            state.turn(false).unwrap_or_else(|fault| self.fail(&mut state, fault));
+        }
+        left
     }
 
     pub fn check_liveness(&self, outage: Duration) {

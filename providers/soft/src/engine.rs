@@ -325,6 +325,13 @@ impl Engine {
         activity.steps_when_armed = activity.steps;
     }
 
+    /// Moves what it can without waiting for a lock. Returns a measure of what has yet to land, which is 0 at the end.
+    #[cfg(unix)]
+    pub fn push_writes(&self) -> u64 {
+        let Some(table) = self.table.try_lock() else { return 1 };
+        table.channels.iter().flatten().map(|channel| channel.push_writes()).sum()
+    }
+
     pub fn before_sleep(&self) {
         self.arm(&mut self.activity.lock());
         self.was_polled.store(false, Relaxed);

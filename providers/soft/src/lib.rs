@@ -8,6 +8,8 @@ mod connector;
 mod datagram;
 mod device;
 mod engine;
+#[cfg(unix)]
+mod exit;
 mod frame;
 mod liveness;
 mod params;
@@ -16,7 +18,6 @@ mod protocol;
 mod reactor;
 mod shm;
 mod tcp;
-mod train;
 
 use std::sync::Arc;
 
@@ -38,15 +39,13 @@ impl Provider for Soft {
     const NAME: &'static str = "SOFT";
 
     fn open(params: &str, _query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
-        Self::open_at(params::Params::parse(params)?)
+        Self::open_at(params::Params::parse(params, params)?)
     }
 }
 
 impl RailProvider for Soft {
-    /// The word `tcp` counts for the whole entry, wherever it stands.
     fn open_rail(rail: &str, params: &str, _query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
-        let shared_memory = !params.split([' ', ',']).any(params::is_tcp);
-        Self::open_at(params::Params { shared_memory, ..params::Params::parse(rail)? })
+        Self::open_at(params::Params::parse(rail, params)?)
     }
 }
 
@@ -57,6 +56,8 @@ impl Soft {
             absent: false,
             cause: format!("cannot make the adapter's queues: {}", dapl_os::explain(&error)),
         })?;
+        #[cfg(unix)]
+        exit::finish_writes_at_exit(transport.engine());
         let connectors = Box::new(Self { params, engine: transport.engine().clone() });
         Ok(Opened { transport, connectors })
     }
@@ -64,7 +65,7 @@ impl Soft {
 
 impl Connectors<device::Device> for Soft {
     fn make(&mut self, opening: Opening) -> Result<Box<dyn Connector<device::Device>>, OpenFailure> {
-        Ok(Box::new(connector::SoftConnector::new(self.params.clone(), self.engine.clone(), opening)))
+        Ok(Box::new(connector::SoftConnector::new(self.params.clone(), self.engine.clone(), opening)?))
     }
 
     /// Each adapter has an engine of its own, so that threads which poll different adapters share no lock.

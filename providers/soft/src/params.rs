@@ -1,10 +1,11 @@
-//! An entry's parameters: `[INTERFACE|ADDRESS|SUBNET|auto] [tcp]`.
+//! An entry's parameters: `[INTERFACE|ADDRESS|SUBNET|auto] [tcp] [ports=FIRST:LAST]`.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use dapl_core::connector::OpenFailure;
 use dapl_os::Interface;
 use dapl_os::place::{AUTO, Place, outward};
+use dapl_os::ports::{PORTS_WORD, Ports};
 use dat_api::*;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,36 +14,53 @@ pub struct Params {
     pub address: SocketAddr,
     pub up: bool,
     pub shared_memory: bool,
+    pub ports: Ports,
 }
 
 fn failure(kind: DAT_RETURN_TYPE, absent: bool, cause: String) -> OpenFailure {
     OpenFailure { status: error(kind, DAT_NO_SUBTYPE), absent, cause }
 }
 
-pub fn is_tcp(word: &str) -> bool {
+fn is_tcp(word: &str) -> bool {
     word.eq_ignore_ascii_case("tcp")
 }
 
+fn ports(word: &str) -> Result<Ports, OpenFailure> {
+    let cause = || format!("{PORTS_WORD}{word} is not a range of TCP ports, such as {PORTS_WORD}50000:50100");
+    Ports::parse(word).ok_or_else(|| failure(DAT_INVALID_PARAMETER, false, cause()))
+}
+
 impl Params {
-    pub fn parse(text: &str) -> Result<Self, OpenFailure> {
-        Self::parse_with(text, dapl_os::interfaces)
+    /// For one of the rails that `entry` names, or all of it. Its options count for each rail, wherever they stand.
+    pub fn parse(rail: &str, entry: &str) -> Result<Self, OpenFailure> {
+        Self::parse_with(rail, entry, dapl_os::interfaces)
     }
 
-    fn parse_with(text: &str, list: impl FnOnce() -> std::io::Result<Vec<Interface>>) -> Result<Self, OpenFailure> {
-        let shared_memory = !text.split_whitespace().any(is_tcp);
-        let words: Vec<_> = text.split_whitespace().filter(|word| !is_tcp(word)).collect();
+    fn parse_with(
+        text: &str,
+        entry: &str,
+        list: impl FnOnce() -> std::io::Result<Vec<Interface>>,
+    ) -> Result<Self, OpenFailure> {
+        let entry_words = || entry.split(|it: char| it == ',' || it.is_whitespace());
+        let shared_memory = !entry_words().any(is_tcp);
+        let ports =
+            entry_words().rev().find_map(|word| word.strip_prefix(PORTS_WORD)).map_or(Ok(Ports::USUAL), ports)?;
+        let words: Vec<_> =
+            text.split_whitespace().filter(|word| !is_tcp(word) && !word.starts_with(PORTS_WORD)).collect();
         let place = match words[..] {
             [] => "127.0.0.1",
             [place] => place,
             // Entries are often copied from cma's, whose second word is an unused number.
             [place, number] if number.parse::<u32>().is_ok() => place,
             _ => {
-                let cause = format!("the parameters \"{text}\" are not \"[INTERFACE|ADDRESS|SUBNET|auto] [tcp]\"");
+                let cause = format!(
+                    "the parameters \"{text}\" are not \"[INTERFACE|ADDRESS|SUBNET|auto] [tcp] [ports=FIRST:LAST]\""
+                );
                 return Err(failure(DAT_INVALID_PARAMETER, false, cause));
             }
         };
         let place = Place::parse(place).map_err(|cause| failure(DAT_INVALID_PARAMETER, false, cause))?;
-        let loopback = |ip: Ipv4Addr| Ok(Self { address: (ip, 0).into(), up: true, shared_memory });
+        let loopback = |ip: Ipv4Addr| Ok(Self { address: (ip, 0).into(), up: true, shared_memory, ports });
         if let Place::Address(IpAddr::V4(ip)) = place
             && ip.is_loopback()
         {
@@ -57,7 +75,7 @@ impl Params {
         })?;
         let automatic = place == Place::Name(AUTO);
         match place.find(&interfaces).first().copied().or_else(|| automatic.then(|| outward(&interfaces))?) {
-            Some(&Interface { address: Some(address), up, .. }) => Ok(Self { address, up, shared_memory }),
+            Some(&Interface { address: Some(address), up, .. }) => Ok(Self { address, up, shared_memory, ports }),
             Some(Interface { name, .. }) => {
                 Err(failure(DAT_INVALID_ADDRESS, false, format!("{name} has no IP address; give it one")))
             }
@@ -95,7 +113,7 @@ mod tests {
             interface("b", "[2001:db8::2]:0"),
             interface("bare", ""),
         ];
-        let parsed = Params::parse_with(text, || Ok(list));
+        let parsed = Params::parse_with(text, text, || Ok(list));
         parsed.map(|it| (it.address.ip().to_string(), it.shared_memory)).map_err(|it| (it.absent, it.cause))
     }
 
@@ -106,6 +124,7 @@ mod tests {
             ("tcp", "127.0.0.1", false),
             (" a  TCP ", "192.0.2.7", false),
             ("a 0", "192.0.2.7", true),
+            ("a ports=5:6 tcp", "192.0.2.7", false),
             ("192.0.2.0/24 tcp", "192.0.2.7", false),
             ("b", "2001:db8::2", true),
             ("2001:db8::2 tcp", "2001:db8::2", false),
@@ -122,5 +141,6 @@ mod tests {
         assert_eq!(parse("10.0.0.0/8"), Err((true, "this node has no address in 10.0.0.0/8".into())));
         assert!(matches!(parse("10.0.0.0/80"), Err((false, _))));
         assert!(matches!(parse("a udp"), Err((false, _))));
+        assert!(matches!(parse("a ports=6:5"), Err((false, _))));
     }
 }

@@ -1,5 +1,7 @@
 //! The pipe to a peer elsewhere. Headers and short payloads pass through two small buffers; long payloads go
 //! straight between the socket and the consumer's memory.
+//!
+//! A post hands the socket all that it takes. Nothing is held back for a later post, since the process may end first.
 
 use std::io;
 use std::sync::Arc;
@@ -9,14 +11,13 @@ use dapl_os::net::{self, Probe, Stream};
 use dapl_os::{Interest, PollSet, Source, Target};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::frame::{HEADER, Header, kind};
+use crate::frame::{HEADER, Header};
 use crate::liveness::Liveness;
 use crate::pipe::{Fault, Outcome, Pipe};
-use crate::train::Trains;
 
 /// A frame that fits, as Intel MPI's writes of up to 8,384 bytes do, is delivered only when it is whole.
 const READ_AHEAD: usize = 12 << 10;
-/// A train is read further ahead, since a copy of each write costs less than a system call.
+/// A run of such frames is read further ahead, since a copy of each write costs less than a system call.
 const INBOX: usize = 34 << 10;
 const OUTBOX: usize = 4 << 10;
 /// A read locks the socket against arriving packets. So a caller that polls starts its reads this far apart, while
@@ -70,14 +71,9 @@ pub struct TcpPipe {
     wants_room: Option<bool>,
     /// Writing failed. Reading goes on, since the peer's last frames may still be there.
     write_error: Option<Fault>,
-    trains: Trains,
-    /// The post in progress is to wait for the next one.
-    holds: bool,
-    /// The kernel has been told that more follows.
-    corked: bool,
     inbox: Buffer<INBOX>,
     /// The last frame that was not short fitted the inbox.
-    is_in_train: bool,
+    is_in_run: bool,
     /// The socket had no more, since the turn began.
     empty: bool,
     next_read: Option<Instant>,
@@ -99,48 +95,26 @@ fn fault(error: io::Error) -> Fault {
 impl TcpPipe {
     pub fn new(socket: Stream, set: Arc<PollSet>, channel: u16) -> io::Result<Self> {
         set.add(&socket, channel.into(), Interest::Read)?;
-        let (outbox, inbox, wants_room) = (Buffer::new(), Buffer::new(), Some(false));
-        let (full, write_error, trains, holds, corked, is_in_train, empty, next_read, liveness) = Default::default();
         Ok(Self {
-            outbox,
-            full,
-            wants_room,
-            write_error,
-            trains,
-            holds,
-            corked,
-            inbox,
-            is_in_train,
-            empty,
-            next_read,
-            liveness,
+            outbox: Buffer::new(),
+            full: false,
+            wants_room: Some(false),
+            write_error: None,
+            inbox: Buffer::new(),
+            is_in_run: false,
+            empty: false,
+            next_read: None,
+            liveness: Liveness::default(),
             channel,
             set,
             socket,
         })
     }
 
-    /// Runs the post of this request. Only a watched socket holds one back, since that has a turn at the next tick.
-    pub fn posting<R>(&mut self, request: &Header, post: impl FnOnce(&mut Self) -> R) -> R {
-        let write = (request.kind == kind::WRITE && request.flags == 0).then_some(request.total);
-        self.holds = self.wants_room.is_none() && self.trains.post(write, Instant::now);
-        let outcome = post(self);
-        self.holds = false;
-        outcome
-    }
-
     /// The socket may have changed since we last found it empty or full. With `polled`, another turn comes soon.
     pub fn start_turn(&mut self, polled: bool) {
         self.next_read.take_if(|due| !polled || *due <= Instant::now());
-        self.trains.end(Instant::now);
-        if self.has_held() {
-            self.flush();
-        }
         (self.empty, self.full) = (self.next_read.is_some(), false);
-    }
-
-    fn has_held(&self) -> bool {
-        self.corked || !(self.full || self.outbox.waiting().is_empty())
     }
 
     /// A socket that callers ask about themselves leaves the set, which would cost each packet a wake-up call.
@@ -158,7 +132,7 @@ impl TcpPipe {
     }
 
     pub fn probe(&self) -> Probe {
-        if self.has_held() { Probe::READY } else { Probe::new(&self.socket, self.full) }
+        Probe::new(&self.socket, self.full)
     }
 
     pub fn is_gone(&mut self, outage: Duration) -> bool {
@@ -180,7 +154,7 @@ impl TcpPipe {
         if self.full || self.write_error.is_some() {
             return Ok(0);
         }
-        let sent = match net::send_part(&self.socket, self.outbox.waiting(), piece, self.holds) {
+        let sent = match net::send(&self.socket, self.outbox.waiting(), piece) {
             Ok(sent) => sent,
             Err(error) if dapl_os::is_bad_address(&error) => return Err(fault(error)),
             Err(error) => {
@@ -188,7 +162,6 @@ impl TcpPipe {
                 return Ok(0);
             }
         };
-        self.corked = self.holds || (self.corked && sent == 0);
         self.full = sent < waiting + piece.len();
         self.outbox.consume(sent.min(waiting));
         Ok(sent.saturating_sub(waiting))
@@ -199,7 +172,7 @@ impl TcpPipe {
         if self.empty {
             return Ok(0);
         }
-        let ahead = (if self.is_in_train { INBOX } else { READ_AHEAD }).saturating_sub(self.inbox.waiting().len());
+        let ahead = (if self.is_in_run { INBOX } else { READ_AHEAD }).saturating_sub(self.inbox.waiting().len());
         let (began, room) = ((unread >= LEAST_TO_PACE).then(Instant::now), &mut self.inbox.room()[..ahead]);
         let wanted = piece.len() + room.len();
         let received = match net::receive(&self.socket, piece, room).map_err(fault)? {
@@ -248,11 +221,8 @@ impl Pipe for TcpPipe {
     }
 
     fn flush(&mut self) -> bool {
-        if !self.holds && !self.outbox.waiting().is_empty() {
+        if !self.outbox.waiting().is_empty() {
             let _ = self.send(Source::EMPTY);
-        }
-        if !self.holds && std::mem::take(&mut self.corked) {
-            net::push(&self.socket);
         }
         if self.wants_room == Some(!self.full)
             && self.set.change(&self.socket, self.channel.into(), self.interest()).is_ok()
@@ -271,7 +241,7 @@ impl Pipe for TcpPipe {
             return Err(Fault::Violation("it offered its memory over TCP"));
         }
         if header.length > Self::SHORT {
-            self.is_in_train = header.length <= Self::WHOLE;
+            self.is_in_run = header.length <= Self::WHOLE;
         }
         self.inbox.consume(HEADER);
         Ok(Some(header))

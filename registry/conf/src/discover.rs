@@ -91,6 +91,7 @@ fn each_fabric_gets_its_usual_names() {
             port("cxgb4_1", Fabric::Iwarp, "ACTIVE", "eth9"),
         ],
         interfaces: ["lo", "ib0", "eth2", "eth4", "eth9"].map(interface).into(),
+        ephemeral_ports: None,
     };
     let entries = discover(&node);
     let names: Vec<&str> = entries.iter().map(|entry| entry.key.name.trim_start_matches("ofa-v2-")).collect();

@@ -78,6 +78,10 @@ impl Entry {
         self.default && !self.kernel
     }
 
+    pub fn is_soft(&self) -> bool {
+        self.provider() == Some(Provider::Soft)
+    }
+
     /// The provider that the library's name stands for, in any version and folder.
     pub fn provider(&self) -> Option<Provider> {
         const STEMS: [(&str, Provider); 8] = [

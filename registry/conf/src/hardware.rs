@@ -1,6 +1,7 @@
 //! What an entry's parameters name on a node.
 
 use dapl_os::place::{AUTO, Place, may_be_own_host_name, names_rails, rails};
+use dapl_os::ports::PORTS_WORD;
 
 use crate::entry::{Entry, Provider};
 use crate::node::{Interface, Node, Port};
@@ -14,8 +15,9 @@ impl Entry {
     }
 
     /// The first parameter, which for soft may be left out.
-    fn place(&self) -> &str {
-        let is_option = |word: &&str| word.is_empty() || word.eq_ignore_ascii_case("tcp");
+    pub(crate) fn place(&self) -> &str {
+        let is_option =
+            |word: &&str| word.is_empty() || word.eq_ignore_ascii_case("tcp") || word.starts_with(PORTS_WORD);
         let default = if self.provider() == Some(Provider::Soft) { "127.0.0.1" } else { "" };
         self.params.split([' ', ',']).find(|word| !is_option(word)).unwrap_or(default)
     }
@@ -24,6 +26,11 @@ impl Entry {
     pub fn is_loopback(&self) -> bool {
         self.provider() == Some(Provider::Soft)
             && (self.place().starts_with("127.") || ["lo", "::1"].contains(&self.place()))
+    }
+
+    /// Whether it is a soft entry that uses nothing but shared memory.
+    pub(crate) fn is_shared_memory_only(&self) -> bool {
+        self.is_loopback() && !self.params.split([' ', ',']).any(|word| word.eq_ignore_ascii_case("tcp"))
     }
 
     /// The interface and the port that it names, where the node has them. Of several rails, the best one's.

@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use dapl_os::ports::Ports;
+
 const DEVICES: &str = "/sys/class/infiniband";
+const EPHEMERAL_PORTS: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 /// GID tables have hundreds of slots and fill from the front, so a search ends after this many empty ones in a row.
 const MAX_GID_GAP: usize = 8;
 
@@ -38,6 +41,8 @@ pub struct Interface {
 pub struct Node {
     pub ports: Vec<Port>,
     pub interfaces: Vec<Interface>,
+    /// The TCP ports that the kernel hands to a listener which asks for none.
+    pub ephemeral_ports: Option<Ports>,
 }
 
 impl Node {
@@ -46,7 +51,14 @@ impl Node {
         let mut ports: Vec<Port> = devices.iter().flat_map(|device| ports_of(device)).collect();
         // Where a node has InfiniBand, that is the cluster's fabric, and its Ethernet ports may not even be routed.
         ports.sort_by_key(|port| port.fabric != Fabric::InfiniBand);
-        Node { ports, interfaces: interfaces() }
+        let ephemeral_ports = attribute(Path::new(EPHEMERAL_PORTS)).and_then(|range| Ports::parse(&range));
+        Node { ports, interfaces: interfaces(), ephemeral_ports }
+    }
+
+    /// The state of its first port, if it has ports and none of them is active.
+    pub fn why_inactive(&self) -> Option<String> {
+        let port = self.ports.first().filter(|_| !self.ports.iter().any(Port::is_active))?;
+        Some(format!("{} port {} is {}", port.device, port.number, port.state))
     }
 
     pub fn interface(&self, name: &str) -> Option<&Interface> {

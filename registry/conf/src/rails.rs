@@ -1,35 +1,56 @@
-//! The entry of `datctl run --rails`. The launcher chooses its rails, so that all nodes have them in one order.
+//! The entry of `datctl run --rails`.
+
+use dapl_os::place;
 
 use crate::entry::{Entry, Key, Provider};
 use crate::node::{Fabric, Node};
 
 pub const NAME: &str = "ofa-v2-rails";
-/// Holds a provider's name and then the parameters.
-pub const SETTING: &str = "DAT_RUN_RAILS";
 const MOST: usize = 4;
 
-/// The setting for a node whose best provider is this one, if that has several ports. `subnets` are soft's.
-pub fn choose(best: Provider, node: &Node, subnets: Vec<String>) -> Option<String> {
-    let ports = || node.ports.iter().filter(|port| port.is_active() && port.fabric != Fabric::Iwarp);
-    let of_one_fabric = ports().filter(|port| ports().next().is_some_and(|first| first.fabric == port.fabric));
-    let (provider, mut rails) = match best {
-        Provider::Soft => (best, subnets),
-        // Unlike ucm, it connects whichever rail is down.
-        _ => (Provider::Scm, of_one_fabric.map(|port| format!("{} {}", port.device, port.number)).collect()),
-    };
-    rails.truncate(MOST);
-    (rails.len() > 1).then(|| format!("{} {}", provider.name(), rails.join(", ")))
+fn entry(provider: Provider, params: String) -> Option<Entry> {
+    let (key, library) = (Key::usual(NAME, 2), provider.library(2)?.into());
+    Some(Entry { key, kernel: false, default: true, library, params, line: 0 })
 }
 
-/// For each version of DAT.
-pub(crate) fn entries(setting: &str) -> Option<Vec<Entry>> {
-    let (provider, params) = setting.split_once(' ')?;
-    let provider = Provider::named(provider)?;
-    let entry = |major| {
-        let (key, library) = (Key::usual(NAME, major), provider.library(major)?.into());
-        Some(Entry { key, kernel: false, default: true, library, params: params.into(), line: 0 })
+fn of_several(provider: Provider, rails: &[String]) -> Option<Entry> {
+    entry(provider, rails[..rails.len().min(MOST)].join(", ")).filter(|_| rails.len() > 1)
+}
+
+/// For the active ports of the node's first fabric. Unlike ucm, scm connects whichever rail is down.
+pub(crate) fn over_rdma(node: &Node) -> Option<Entry> {
+    let ports = || node.ports.iter().filter(|port| port.is_active() && port.fabric != Fabric::Iwarp);
+    let fabric = ports().next()?.fabric;
+    let rails = ports().filter(|port| port.fabric == fabric).map(|port| format!("{} {}", port.device, port.number));
+    of_several(Provider::Scm, &rails.collect::<Vec<_>>())
+}
+
+pub(crate) fn over_tcp(subnets: &[String]) -> Option<Entry> {
+    of_several(Provider::Soft, subnets)
+}
+
+/// This node's subnets that could be rails, in an order that other nodes of the same networks share.
+pub(crate) fn subnets() -> Vec<String> {
+    let interfaces = dapl_os::interfaces().unwrap_or_default();
+    let mut subnets = place::rail_subnets(&interfaces, place::outward(&interfaces));
+    if let Some(further) = subnets.get_mut(1..) {
+        further.sort();
+    }
+    subnets
+}
+
+pub(crate) fn in_each_version(entry: &Entry) -> Vec<Entry> {
+    let in_version = |major| {
+        let library = entry.provider()?.library(major)?.into();
+        Some(Entry { key: Key::usual(NAME, major), library, ..entry.clone() })
     };
-    Some([2, 1].into_iter().filter_map(entry).collect())
+    [2, 1].into_iter().filter_map(in_version).collect()
+}
+
+/// `setting` is a provider's name, and then the parameters.
+pub(crate) fn from_setting(setting: &str) -> Option<Entry> {
+    let (provider, params) = setting.split_once(' ')?;
+    entry(Provider::named(provider)?, params.into())
 }
 
 #[test]
@@ -43,9 +64,9 @@ fn the_rails_are_the_active_ports_of_the_first_fabric() {
     };
     let (ib, roce) = (Fabric::InfiniBand, Fabric::Roce);
     let ports = [("a", ib, "ACTIVE"), ("b", ib, "DOWN"), ("c", roce, "ACTIVE"), ("d", ib, "ACTIVE")].map(port);
-    let node = |count| Node { ports: ports[..count].into(), interfaces: vec![] };
-    assert_eq!(choose(Provider::Ucm, &node(4), vec![]).unwrap(), "scm a 1, d 1");
-    assert_eq!(choose(Provider::Ucm, &node(3), vec!["x".into(), "y".into()]), None);
-    assert_eq!(choose(Provider::Soft, &node(4), vec!["x".into(), "y".into()]).unwrap(), "soft x, y");
-    assert_eq!(entries("scm a 1, d 1").unwrap()[1].library, "libdaplscm.so.1");
+    let node = |count| Node { ports: ports[..count].into(), ..Node::default() };
+    assert_eq!(over_rdma(&node(4)), from_setting("scm a 1, d 1"));
+    assert_eq!(over_rdma(&node(4)).unwrap().library, "libdaploscm.so.2");
+    assert_eq!(over_rdma(&node(3)), None);
+    assert_eq!(over_tcp(&["x".into(), "y".into()]).unwrap().params, "x, y");
 }

@@ -1,16 +1,14 @@
 //! Under `datctl run`, one entry serves under every name whose hardware is gone.
-//!
-//! The launcher chooses it, so that all ranks agree, and names it in `DAT_STAND_IN`.
 
 use crate::entry::{Entry, Key, Provider};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct StandIn {
-    /// The setting: names of entries or of providers, of which the first that the node has counts.
+    /// `DAT_STAND_IN`.
     pub wanted: String,
     pub entry: Option<Entry>,
-    /// What programs are shown, in order. Some open all that they see, so it has only what is meant to be used.
-    pub(crate) shown: Vec<Entry>,
+    /// Why it serves, up to the name that it serves under.
+    pub reason: &'static str,
 }
 
 impl StandIn {

@@ -60,6 +60,7 @@ pub fn registered_keys() -> Vec<Key> {
 
 impl Lease {
     pub fn take(key: &Key) -> Result<Lease, Failure> {
+        dapl_os::make_room_for_descriptors();
         let conf = conf();
         let mut loader = LOADER.lock();
         let index = match loader.iter().position(|active| active.key == *key) {

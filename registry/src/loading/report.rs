@@ -4,16 +4,17 @@
 //! printed once it is plain that none will: when every entry has failed, or when the process exits.
 
 use dat_api::trace::registry::GENERAL;
-use dat_api::{private, trace};
-use dat_conf::intel::{self, Fabric, Job};
+use dat_api::trace::tell;
+use dat_api::{private, status, trace};
+use dat_conf::intel::Job;
 use dat_conf::node::Node;
-use dat_conf::{Key, Provider};
+use dat_conf::{Key, Provider, Variables};
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::base::entries::{MAX_LINES, conf, tell};
+use crate::base::entries::{MAX_LINES, conf};
 use crate::base::global::Global;
-use crate::base::status::{MAJOR, entry};
+use crate::base::status::MAJOR;
 
 /// The most failures that are remembered.
 const MAX_FAILURES: usize = 1024;
@@ -76,7 +77,7 @@ pub fn listed() {
 
 /// The settings of the Intel MPI job that this process may be a rank of.
 fn intel_job() -> Option<Job> {
-    std::env::var_os("PMI_RANK").map(|_| Job::from_environment())
+    std::env::var_os("PMI_RANK").map(|_| Job::read(&Variables::current()))
 }
 
 /// Whether any adapter has opened. The registry of the other version of DAT reads it.
@@ -99,7 +100,7 @@ pub fn query_failed(key: &Key, failure: Failure) {
     let conf = conf();
     let mut history = HISTORY.lock();
     history.last = Some(failure.clone());
-    if conf.unreadable.is_some() {
+    if conf.unreadable.is_some() || conf.are_withheld {
         return; // That has been reported, and is the whole explanation.
     }
     let record = (key.name.clone(), failure);
@@ -108,7 +109,7 @@ pub fn query_failed(key: &Key, failure: Failure) {
     }
     let has_failed = |name: &String| history.failures.iter().any(|(failed, _)| failed == name);
     // MPI goes on to the other version of DAT, and asks each registry for the other's entries too.
-    let in_any_version = intel::rank().is_some() && std::env::var_os("I_MPI_DAT_LIBRARY").is_none();
+    let in_any_version = status::rank().is_some() && std::env::var_os("I_MPI_DAT_LIBRARY").is_none();
     let mut candidates = conf.listed().into_iter().filter(|entry| entry.key.major == MAJOR || in_any_version);
     if candidates.all(|entry| entry.key.major == MAJOR && has_failed(&entry.key.name)) {
         history.explain();
@@ -143,14 +144,9 @@ pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
     }
     let first = !std::mem::replace(&mut history.opened, true);
     HAS_OPENED.store(true, Relaxed);
-    if let Some(stand_in) = conf.stand_in_for(key).and(conf.stand_in_name()) {
-        if !std::mem::replace(&mut history.told_of_stand_in, true) && intel::rank().is_none_or(|rank| rank == "0") {
-            let why = if stand_in == dat_conf::rails::NAME {
-                "several rails are wanted in place of"
-            } else {
-                "this node has no hardware for"
-            };
-            tell(format_args!("DAT: {why} {}, so {stand_in} serves under that name", key.name));
+    if let Some((stand_in, name)) = conf.stand_in.as_ref().zip(conf.stand_in_for(key).and(conf.stand_in_name())) {
+        if !std::mem::replace(&mut history.told_of_stand_in, true) && status::rank().is_none_or(|rank| rank == "0") {
+            tell(format_args!("DAT: {} {}, so {name} serves under that name", stand_in.reason, key.name));
         }
         return;
     }
@@ -158,10 +154,9 @@ pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
     if first && discovered && provider == Some(Provider::Soft) && by_default && speaks_for_node() {
         let node = Node::inspect();
         let failed = history.failures.first().map(|(name, failure)| format!("{name} failed: {}", failure.cause));
-        let inactive = (node.ports.first().filter(|_| !node.ports.iter().any(|port| port.is_active())))
-            .map(|port| format!("{} port {} is {}", port.device, port.number, port.state));
-        let by_launcher = conf.stand_in.as_ref().map(|_| "`datctl run` found none that works where it started".into());
-        if let Some(why) = inactive.or(failed).or(by_launcher).filter(|_| !node.ports.is_empty()) {
+        if let Some(why) =
+            conf.without_rdma.clone().or_else(|| node.why_inactive()).or(failed).filter(|_| !node.ports.is_empty())
+        {
             tell(format_args!("DAT: using {}, without RDMA, because {why}. Run `datctl doctor`.", key.name));
         }
     }
@@ -169,28 +164,6 @@ pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
 
 fn speaks_for_node() -> bool {
     std::env::var("MPI_LOCALRANKID").map_or(true, |rank| rank == "0")
-}
-
-/// For the preload, when Intel MPI is about to find the locked-memory limit too low: whether its job needs none.
-#[unsafe(no_mangle)]
-extern "C" fn udapl_pins_nothing() -> bool {
-    let mut answer = false;
-    entry("udapl_pins_nothing", || {
-        let (conf, job) = (conf(), Job::from_environment());
-        let pinning = conf.pinning_entry(&job, &Node::inspect());
-        // Every rank says it, since the first that fails ends the others.
-        if let Some(entry) = pinning.filter(|_| job.fabric == Fabric::Dapl) {
-            tell(format_args!(
-                "DAT: {} pins memory, and Intel MPI insists on a locked-memory limit of {} MiB for it; \
-                 raise the limit, or name a soft entry",
-                entry.key.name,
-                intel::LEAST_LOCKED_BYTES >> 20
-            ));
-        }
-        answer = pinning.is_none() && !matches!(job.fabric, Fabric::Other(_));
-        Ok(())
-    });
-    answer
 }
 
 impl History {

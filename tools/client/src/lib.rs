@@ -45,3 +45,14 @@ pub use link::Link;
 pub use memory::{Buffer, Segment, Window};
 pub use object::Object;
 pub use raw::{library_path, load};
+
+/// Has this process's listeners take the user's key, though `mpiexec` or `srun` started it, unless `DAPL_ADMIT` is set.
+///
+/// # Safety
+/// No other thread uses the environment.
+pub unsafe fn admit_by_host_name() {
+    if dat_api::settings::ADMIT.text().is_none() {
+        // SAFETY: the caller's promise.
+        unsafe { std::env::set_var(dat_api::settings::ADMIT.name, "user") };
+    }
+}

@@ -3,7 +3,6 @@
 use crate::output::{HEADING, plain, show, table};
 use crate::probe::{self, attributes::Info};
 use anyhow::Result;
-use dat_conf::Conf;
 use dat_conf::node::Node;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -32,7 +31,7 @@ fn render(info: &Info) -> String {
 }
 
 pub fn run(wanted: Option<&str>, json: bool) -> Result<bool> {
-    let (conf, node) = (Conf::load(), Node::inspect());
+    let (conf, node) = (crate::entries::load(), Node::inspect());
     let present = conf.listed().into_iter().filter(|entry| entry.key.major == 2 && !entry.is_absent(&node));
     let names = wanted.map_or_else(|| present.map(|entry| &*entry.key.name).collect(), |name| vec![name]);
     let (mut entries, mut failures) = (Vec::new(), BTreeMap::new());

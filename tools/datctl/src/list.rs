@@ -39,7 +39,7 @@ pub fn hidden_entries(conf: &Conf) -> Vec<String> {
 }
 
 pub fn entries(json: bool) -> Result<bool> {
-    let conf = Conf::load();
+    let conf = crate::entries::load();
     if let (Some(path), Some(error)) = (&conf.path, &conf.unreadable) {
         eprintln!("datctl: cannot read {}: {error}", path.display());
     }

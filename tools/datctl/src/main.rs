@@ -4,6 +4,7 @@
 mod check;
 mod diff;
 mod doctor;
+mod entries;
 mod info;
 mod key;
 mod list;
@@ -64,7 +65,7 @@ enum Command {
     List,
     /// Print a dat.conf for what is active on this node
     Conf,
-    /// Print the key that `run` gives to the software provider, and make it if there is none
+    /// Print the user's key for the software provider, and make it if there is none
     Key,
     /// Check the path between two processes, with latency and bandwidth
     Ping(ping::Options),
@@ -73,6 +74,9 @@ enum Command {
     Selftest(selftest::Options),
     #[command(hide = true, subcommand)]
     Probe(probe::Request),
+    /// For a rank that is deciding: try the entry on this line of dat.conf
+    #[command(hide = true, name = dat_conf::decision::trial::COMMAND)]
+    TryEntry { line: String },
     #[cfg(unix)]
     #[command(hide = true)]
     CheckAgent,
@@ -125,6 +129,7 @@ fn main() -> ExitCode {
         #[cfg(unix)]
         Command::Selftest(options) => selftest::run(&options, json),
         Command::Probe(request) => probe::answer(&request).map(|()| true),
+        Command::TryEntry { line } => probe::try_for_rank(&line),
         Command::Generate { share } => generate(&share).map(|()| true),
     };
     match all_is_well {

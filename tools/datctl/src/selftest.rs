@@ -3,13 +3,14 @@
 use crate::output::{BAD, GOOD, show, table};
 use crate::run;
 use anyhow::{Context, Result, bail};
-use dat_conf::Conf;
+use dat_conf::decision::{AUTOMATIC, Client, Situation, Test, decide, propose};
 use dat_conf::node::{Node, Port, attribute};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 const SUITE: &str = "libexec/udapl/conformance";
 
@@ -85,7 +86,7 @@ fn describe_port(port: &Port) -> impl Iterator<Item = (&'static str, Option<Stri
 
 /// Nothing here names the host or its addresses.
 fn describe_system(entry: &str) -> Result<Facts> {
-    let (conf, node) = (Conf::load(), Node::inspect());
+    let (conf, node) = (crate::entries::load(), Node::inspect());
     let Some(entry) = conf.entries.iter().find(|it| it.key.name == entry && it.key.major == 2) else {
         bail!("there is no DAT 2.0 entry {entry:?}; `datctl list` shows them");
     };
@@ -144,10 +145,19 @@ fn render(report: &Report, file: &Path) -> String {
     )
 }
 
+/// The one that a job under the launcher would take.
+fn best_entry() -> Option<String> {
+    let mut variables = dat_conf::Variables::default();
+    variables.set(dat_api::settings::DAT_RUN.name, Some("1"));
+    variables.set(dat_api::settings::DAT_STAND_IN.name, Some(AUTOMATIC));
+    let situation = Situation::observe(Client::Other, variables);
+    let passes = |entry: &_, test| test == Test::Opens || crate::probe::moves_data(entry, Duration::from_secs(20));
+    Some(decide(&situation, &propose(&situation, passes)).entry.ok()?.key.name)
+}
+
 pub fn run(options: &Options, json: bool) -> Result<bool> {
     let environment = run::library_environment()?;
-    let best = || Some(run::choose_stand_in(&environment)?.rsplit_once(',')?.0.to_owned());
-    let entry = options.entry.clone().or_else(best).context("no entry works; `datctl doctor` says why")?;
+    let entry = options.entry.clone().or_else(best_entry).context("no entry works; `datctl doctor` says why")?;
     let system = describe_system(&entry)?;
     // So that a long run does not end with nowhere to go. An earlier report stays until there is a new one.
     let unwritable = || format!("cannot write {:?}", options.output);

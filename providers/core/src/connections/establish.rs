@@ -10,9 +10,10 @@ use super::request::ConnectionRequest;
 use crate::handles::{Handle, Kind};
 use crate::objects::endpoint::Endpoint;
 use crate::objects::wait::deadline;
-use crate::seams::connector::Reports;
+use crate::seams::connector::{LocalEnd, Proof, Reports};
 use crate::seams::transport::Transport;
 use crate::seams::{Address, Error, Result, require, require_memory};
+use crate::shared::gate::Callee;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Destination {
@@ -50,19 +51,26 @@ impl<T: Transport> Control<'_, T> {
         private_data: &[u8],
         size_position: u32,
     ) -> Result<()> {
-        check_private_data(private_data, self.adapter.connector.max_request_data, size_position)?;
+        let info = &self.adapter.connector;
+        let Callee { address: peer, token: peer_token, provider } = self.adapter.gate.read(&to.address);
+        let password = match &peer_token {
+            Some(token) if info.proof == Proof::Unsupported => &token.0[..],
+            _ => &[],
+        };
+        check_private_data(private_data, info.max_request_data - password.len(), size_position)?;
         require(timeout != 0, Error::argument(size_position - 1))?;
-        self.check_provider(&to.address)?;
+        self.check_provider(&peer, provider)?;
         require_memory("connect")?;
         let local = {
             let endpoint = Endpoint::<T>::lock(handle)?;
             let free = endpoint.state() == DAT_EP_STATE_UNCONNECTED || (endpoint.is_datagram() && !endpoint.halted);
             require(free && !endpoint.is_spoken_for(), endpoint.wrong_state())?;
-            endpoint.local_end()?
+            LocalEnd { peer_token, ..endpoint.local_end()? }
         };
         trace!(trace::CM, "endpoint {:#x} connects to {}, qualifier {}", handle.0, to.address, to.qualifier);
         let mut reports = Reports::new();
-        let link = self.connector()?.connect(local, &to.address, to.qualifier, private_data, &mut reports)?;
+        let request_data = [password, private_data].concat();
+        let link = self.connector()?.connect(local, &peer, to.qualifier, &request_data, &mut reports)?;
         let mut endpoint = Endpoint::<T>::lock(handle)?;
         endpoint.status.count(DCNT_EP_CONNECT);
         endpoint.set_peer(to.address);
@@ -109,9 +117,9 @@ impl<T: Transport> Control<'_, T> {
         Ok(())
     }
 
-    fn check_provider(&self, peer: &Address) -> Result<()> {
+    fn check_provider(&self, peer: &Address, provider: Option<&str>) -> Result<()> {
         let ours = self.adapter.context.provider;
-        let Some(theirs) = peer.provider().filter(|theirs| *theirs != ours) else { return Ok(()) };
+        let Some(theirs) = provider.filter(|theirs| *theirs != ours) else { return Ok(()) };
         let (entry, theirs, ours) = (&self.adapter.context.entry.name, theirs.to_lowercase(), ours.to_lowercase());
         trace!(
             trace::ERROR,

@@ -49,7 +49,8 @@ impl<T: Transport> Control<'_, T> {
     pub(super) fn request_arrived(&mut self, origin: Origin, qualifier: u64, private_data: &[u8]) {
         trace!(trace::CM, "{} asks to connect to qualifier {qualifier}", origin.peer);
         self.adapter.counters.count(DCNT_IA_SP_CR);
-        if self.offer(origin, qualifier, private_data).is_err()
+        let admitted = self.adapter.gate.admit(&origin.peer, private_data);
+        if admitted.is_none_or(|private_data| self.offer(origin, qualifier, private_data).is_err())
             && let Ok(connector) = self.connector()
         {
             connector.reject(origin.link, Rejection::Provider, &[]);

@@ -141,7 +141,7 @@ pub(crate) fn of_provider<T: Transport>(adapter: &Adapter<T>, named: &OnceLock<N
         iov_ownership_on_return: DAT_IOV_CONSUMER,
         dat_qos_supported: DAT_QOS_BEST_EFFORT,
         completion_flags_supported: COMPLETION_FLAGS,
-        max_private_data_size: adapter.connector.max_request_data as DAT_COUNT,
+        max_private_data_size: (adapter.connector.max_request_data - adapter.gate.password_length()) as DAT_COUNT,
         ep_creator: DAT_PSP_CREATES_EP_IFASKED,
         pz_support: DAT_PZ_UNIQUE,
         optimal_buffer_alignment: DAT_OPTIMAL_ALIGNMENT,

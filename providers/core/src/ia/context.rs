@@ -12,6 +12,7 @@ use crate::seams::status::Board;
 use crate::seams::transport::Transport;
 use crate::shared::adapter::{Adapter, DeviceContext, MAX_MARKERS};
 use crate::shared::entry::RegistryEntry;
+use crate::shared::gate::Gate;
 
 /// Bounds the thread's work at each turn. A further adapter gets a new context.
 const MAX_ADAPTERS: usize = 64;
@@ -64,8 +65,9 @@ impl<T: Transport> Sharing<T> {
         let is_free = |index: &u16| *index >= FIRST_ADAPTER && others.iter().all(|it| it.index != *index);
         state.last_index = indices.find(is_free).unwrap_or_default();
         let (watcher, counters) = (context.poller.watcher(state.last_index), Arc::default());
-        let connector = state.connectors.make(Opening { query_only, watcher, counters: Arc::clone(&counters) })?;
-        let adapter = Arc::new(Adapter::new(context.clone(), state.last_index, connector, counters));
+        let mut connector = state.connectors.make(Opening { query_only, watcher, counters: Arc::clone(&counters) })?;
+        let gate = Gate::new(&mut *connector, context.provider)?;
+        let adapter = Arc::new(Adapter::new(context.clone(), state.last_index, connector, gate, counters));
         self.events.set_adapters(others.iter().chain([&adapter]).cloned().collect());
         Ok((adapter, self.clone()))
     }

@@ -45,6 +45,7 @@ impl<T: Transport> Ia<T> {
         purpose: Purpose,
     ) -> std::result::Result<Arc<Adapter<T>>, OpenFailure> {
         let query_only = purpose == Purpose::Query;
+        dapl_os::make_room_for_descriptors();
         // It is found by a handle, so a child of `fork` finds none of its parent's.
         let other = Self::lock(Handle(entry.open_adapter.load(Relaxed))).ok();
         let other = other.filter(|ia| !query_only && std::ptr::eq(ia.adapter.context.entry, entry));

@@ -226,6 +226,7 @@ impl<T: Transport> Endpoint<T> {
             max_reads_out: self.attributes.0.max_rdma_read_out as u32,
             offers_rails: false,
             is_spare: false,
+            peer_token: None,
         })
     }
 

@@ -6,7 +6,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::time::{Duration, Instant};
 
 use dapl_os::net::{self, Stream};
-use dapl_os::{Interest, Ready, Watcher};
+use dapl_os::{EventFd, Interest, Ready, Watcher};
 use dat_api::trace;
 
 use super::connector::LinkId;
@@ -21,8 +21,10 @@ pub const GRACE: Duration = Duration::from_secs(2);
 const BATCH: usize = 32;
 /// How long a listener rests when we cannot accept. Its callers wait in the kernel meanwhile.
 const REST: Duration = Duration::from_millis(10);
+/// After this long with no descriptor for them, callers are refused. They would otherwise wait for ever.
+const SHORTAGE_PATIENCE: Duration = Duration::from_secs(5);
 
-pub enum Admission {
+pub enum Arrival {
     /// The socket is watched for reading, with the link as its token. A local socket has no address.
     Caller { link: LinkId, socket: Stream, address: Option<SocketAddr>, qualifier: u64 },
     /// Take one more look at this half-open link, and drop it unless its request is there.
@@ -37,8 +39,10 @@ pub struct Acceptor {
     ready: Vec<(u64, usize)>,
     paused: Vec<u64>,
     resume_at: Option<Instant>,
-    /// The last accept failed, and that has been said.
-    failing: bool,
+    /// Every accept has failed since then.
+    failing_since: Option<Instant>,
+    /// A descriptor that we give up in order to refuse a caller, when the process has no other.
+    reserve: Option<EventFd>,
     /// When each connected, and the same in that order.
     half_open: BTreeMap<LinkId, Instant>,
     by_age: BTreeSet<(Instant, LinkId)>,
@@ -48,16 +52,16 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn new(watcher: Watcher) -> Self {
-        let (listeners, tokens, ready, paused, half_open, by_age) = Default::default();
         Self {
-            listeners,
-            tokens,
-            ready,
-            paused,
+            listeners: BTreeMap::new(),
+            tokens: BTreeMap::new(),
+            ready: Vec::new(),
+            paused: Vec::new(),
             resume_at: None,
-            failing: false,
-            half_open,
-            by_age,
+            failing_since: None,
+            reserve: None,
+            half_open: BTreeMap::new(),
+            by_age: BTreeSet::new(),
             last_token: 0,
             watcher,
         }
@@ -72,6 +76,9 @@ impl Acceptor {
     /// A qualifier may have several sockets. If one cannot be watched, it keeps none.
     pub fn listen(&mut self, qualifier: u64, socket: Stream) -> io::Result<()> {
         let LinkId(token) = self.new_link();
+        if self.reserve.is_none() {
+            self.reserve = Some(EventFd::new().inspect_err(|_| self.unlisten(qualifier))?);
+        }
         self.watcher.add(&socket, token, Interest::Read).inspect_err(|_| self.unlisten(qualifier))?;
         self.listeners.insert(token, (socket, qualifier));
         self.tokens.entry(qualifier).or_default().push(token);
@@ -108,13 +115,24 @@ impl Acceptor {
         self.listeners.get(&token).inspect(|(socket, _)| _ = self.watcher.change(socket, token, interest));
     }
 
-    fn older_than(&mut self, age: Duration, now: Instant) -> Option<Admission> {
+    fn older_than(&mut self, age: Duration, now: Instant) -> Option<Arrival> {
         let &(_, link) = self.by_age.first().filter(|(since, _)| *since + age <= now)?;
         self.forget(link);
-        Some(Admission::Overdue(link))
+        Some(Arrival::Overdue(link))
     }
 
-    pub fn admit(&mut self, now: Instant) -> Option<Admission> {
+    fn refuse_waiting_callers(&mut self, token: u64) {
+        let Some((listener, _)) = self.listeners.get(&token) else { return };
+        self.reserve = None;
+        for _ in 0..BATCH {
+            if net::accept(listener).is_err() {
+                break;
+            }
+        }
+        self.reserve = EventFd::new().ok();
+    }
+
+    pub fn admit(&mut self, now: Instant) -> Option<Arrival> {
         if let Some(overdue) = self.older_than(REQUEST_TIME, now) {
             return Some(overdue);
         }
@@ -125,14 +143,14 @@ impl Acceptor {
                 Some(Ok((socket, address))) => {
                     let link = self.new_link();
                     self.ready.push((token, left - 1));
-                    self.failing = false;
+                    self.failing_since = None;
                     if self.watcher.add(&socket, link.0, Interest::Read).is_err() {
                         continue;
                     }
                     let waited = net::age(&socket).and_then(|age| now.checked_sub(age.min(GRACE)));
                     self.half_open.insert(link, waited.unwrap_or(now));
                     self.by_age.insert((waited.unwrap_or(now), link));
-                    return Some(Admission::Caller { link, socket, address, qualifier });
+                    return Some(Arrival::Caller { link, socket, address, qualifier });
                 }
                 Some(Err(error)) if !dapl_os::is_shortage(&error) => continue,
                 other => other.and_then(Result::err),
@@ -141,8 +159,19 @@ impl Acceptor {
                 self.ready.push((token, left));
                 return Some(overdue);
             }
-            if let Some(error) = shortage.filter(|_| !std::mem::replace(&mut self.failing, true)) {
-                trace!(trace::ERROR, "requests for qualifier {qualifier} must wait: {}", dapl_os::explain(&error));
+            if let Some(error) = shortage {
+                match self.failing_since {
+                    None => {
+                        let cause = dapl_os::explain(&error);
+                        trace!(
+                            trace::ERROR,
+                            "requests for qualifier {qualifier} must wait, and may be refused: {cause}"
+                        );
+                        self.failing_since = Some(now);
+                    }
+                    Some(since) if now >= since + SHORTAGE_PATIENCE => self.refuse_waiting_callers(token),
+                    Some(_) => {}
+                }
             }
             self.watch(token, Interest::Paused);
             self.paused.push(token);

@@ -62,8 +62,8 @@ impl Address {
         self
     }
 
-    /// The provider that made this address, if the address tells.
-    pub(crate) fn provider(&self) -> Option<&str> {
+    /// The provider that made this address, if it has a label.
+    pub(crate) fn label(&self) -> Option<&str> {
         // ucm keeps its queue pair type, 4, where a scope id's last byte would be.
         if self.family() == DAT_AF_INET6 {
             return (self.0[27] == 4).then_some("UCM");
@@ -119,10 +119,10 @@ mod tests {
     #[test]
     fn a_label_names_the_provider_and_keeps_the_address() {
         let socket: SocketAddr = "192.0.2.1:7".parse().unwrap();
-        assert_eq!(Address::from(socket).provider(), None);
+        assert_eq!(Address::from(socket).label(), None);
         for name in ["SCM", "SOFT"] {
             let address = Address::from(socket).labelled(name);
-            assert_eq!(address.provider(), Some(name));
+            assert_eq!(address.label(), Some(name));
             assert_eq!(address.socket_address(), Some(socket));
         }
     }
@@ -131,6 +131,6 @@ mod tests {
     fn an_ipv6_address_keeps_its_scope_and_takes_no_label() {
         let socket: SocketAddr = "[fe80::1%4]:9".parse().unwrap();
         let address = Address::from(socket).labelled("SOFT");
-        assert_eq!((address.socket_address(), address.provider()), (Some(socket), None));
+        assert_eq!((address.socket_address(), address.label()), (Some(socket), None));
     }
 }

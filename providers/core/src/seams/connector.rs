@@ -12,6 +12,7 @@ use dapl_os::{Ready, Watcher};
 use super::address::Address;
 use super::counters::AdapterCounters;
 use super::error::{Error, Result};
+use super::token::{Form, Token};
 use super::transport::{Service, Transport};
 
 /// One connection or attempt. The connector chooses it and never reuses it. Calls that name a link which is
@@ -29,6 +30,8 @@ pub struct LocalEnd<T: Transport> {
     pub offers_rails: bool,
     /// Other links can take this one's place, so its failure is no news for the user.
     pub is_spare: bool,
+    /// What the address that we call holds, for a connector that proves it.
+    pub peer_token: Option<Token>,
 }
 
 /// The bits for tracing why a link failed, which are `usual` unless it is a spare one.
@@ -82,10 +85,33 @@ pub struct ConnectorInfo {
     pub datagrams: bool,
     /// Whether an address is an IP address, whose port can name a qualifier. Common service points need that.
     pub socket_addresses: bool,
+    pub proof: Proof,
+}
+
+impl ConnectorInfo {
+    pub(crate) fn address_form(&self) -> Form {
+        if self.socket_addresses { Form::Socket } else { Form::InfiniBand }
+    }
+}
+
+/// What a connector's listeners have their callers prove.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// Its handshake has no place for a proof. Where there is a token, the core carries it in the private data.
+    Unsupported,
+    /// The token in its address, which [`Connector::set_token`] brings.
+    OfToken,
+    /// Nothing, and its address is to say so.
+    Waived,
+    /// Something that is not in its address, if anything.
+    Other,
 }
 
 pub trait Connector<T: Transport>: Send {
     fn info(&self) -> ConnectorInfo;
+
+    /// Comes before the first `listen`, if the connector's proof is [`Proof::OfToken`].
+    fn set_token(&mut self, _token: Token) {}
 
     /// `DAT_CONN_QUAL_IN_USE` if somebody else has the qualifier, which the core may try many of.
     fn listen(&mut self, qualifier: u64) -> Result<()>;

@@ -6,6 +6,7 @@ pub mod connector;
 pub mod counters;
 mod error;
 pub mod status;
+pub mod token;
 pub mod transport;
 
 pub use address::Address;

@@ -10,6 +10,7 @@ use dat_api::*;
 use super::agents::Agents;
 use super::entry::RegistryEntry;
 use super::event::Event;
+use super::gate::Gate;
 use crate::handles::{Group, Handle};
 use crate::seams::Address;
 use crate::seams::connector::{Connector, ConnectorInfo, LinkId};
@@ -65,6 +66,7 @@ pub(crate) struct Adapter<T: Transport> {
     pub handle: OnceLock<Handle>,
     pub async_evd: OnceLock<Handle>,
     pub address: Address,
+    pub gate: Gate,
     pub connector: ConnectorInfo,
     pub counters: Arc<AdapterCounters>,
     /// The device's counters when the consumer last started them.
@@ -84,6 +86,7 @@ impl<T: Transport> Adapter<T> {
         context: Arc<DeviceContext<T>>,
         index: u16,
         connector: Box<dyn Connector<T>>,
+        gate: Gate,
         counters: Arc<AdapterCounters>,
     ) -> Self {
         let (info, connector) = (connector.info(), Some(connector));
@@ -92,7 +95,8 @@ impl<T: Transport> Adapter<T> {
             group: Group { table: std::ptr::from_ref(&context.entry.table) as usize, closed: false.into() },
             handle: OnceLock::new(),
             async_evd: OnceLock::new(),
-            address: info.address.labelled(context.provider),
+            address: gate.address,
+            gate,
             connector: info,
             counters,
             counter_baseline: Lock::default(),

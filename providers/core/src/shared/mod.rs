@@ -4,3 +4,4 @@ pub mod adapter;
 pub mod agents;
 pub mod entry;
 pub mod event;
+pub mod gate;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dapl_core::connector::*;
+use dapl_core::token::Token;
 use dapl_core::transport::{MAX_RAILS, Transport};
 use dapl_core::{Address, Error, Result, Status};
 use dapl_emulation::keys::MOST_INLINE;
@@ -46,6 +47,7 @@ pub struct Bundle<T: Transport> {
     pub ticket: u64,
     id: LinkId,
     peer: Address,
+    peer_token: Option<Token>,
     /// Only the side that called has them.
     places: Option<PerRail<(Address, u16)>>,
     /// Bits by rail, as in [`Join`].
@@ -75,12 +77,12 @@ impl<T: Transport> Bundle<T> {
     fn new(id: LinkId, ticket: u64, peer: Address, [shared, awaited]: [u8; 2]) -> Self {
         let (phase, last_loss) = (Phase::Connecting, (0, Ending::Unreachable, String::new()));
         let (places, links, reply, attached) = Default::default();
-        Self { ticket, id, peer, places, shared, awaited, links, phase, reply, last_loss, attached }
+        Self { ticket, id, peer, peer_token: None, places, shared, awaited, links, phase, reply, last_loss, attached }
     }
 
     pub fn dial(
         id: LinkId,
-        peer: Address,
+        (peer, peer_token): (Address, Option<Token>),
         directory: Directory,
         channel: Arc<Channel<T>>,
         hub: &mut Hub<T>,
@@ -91,6 +93,7 @@ impl<T: Transport> Bundle<T> {
         let (awake, healthy) = (shared & bits(&|rail| !hub.rests(rail)), shared & bits(&|rail| !hub.is_missed(rail)));
         let mut bundle = Self::new(id, directory.ticket, peer, [shared, healthy & awake]);
         bundle.places = Some(directory.places);
+        bundle.peer_token = peer_token;
         bundle.attach(channel)?;
         rails(if awake == 0 { shared } else { awake }).for_each(|rail| bundle.dial_lane(rail, hub));
         Ok(bundle)
@@ -126,7 +129,8 @@ impl<T: Transport> Bundle<T> {
         let (channel, frames) = self.attached.as_ref().ok_or(Error::NOT_SUPPORTED)?;
         let shape = lane::shape(hub.fabric().transport(rail).info());
         let part = hub.engine.make_part(channel, rail, shape, Status::default())?;
-        let local = local_end(&part.pair, [shape.reads_in, shape.reads_out]);
+        let local =
+            LocalEnd { peer_token: self.peer_token, ..local_end(&part.pair, [shape.reads_in, shape.reads_out]) };
         let lane = Lane::new(part, self.links[rail].generation, frames.clone())?;
         channel.add_lane(lane).then_some(local).ok_or(Error::NOT_SUPPORTED)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dapl_core::connector::*;
+use dapl_core::token::Token;
 use dapl_core::transport::Transport;
 use dapl_core::{Address, Result, Status};
 use dat_api::trace;
@@ -19,6 +20,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub struct Call<T: Transport> {
     id: LinkId,
     pub peer: Address,
+    pub peer_token: Option<Token>,
     qualifier: u64,
     private_data: Vec<u8>,
     reads: [u32; 2],
@@ -43,7 +45,7 @@ impl<T: Transport> Call<T> {
     pub fn start(
         id: LinkId,
         (channel, reads): (Arc<Channel<T>>, [u32; 2]),
-        (peer, qualifier): (Address, u64),
+        (peer, peer_token, qualifier): (Address, Option<Token>, u64),
         private_data: &[u8],
         hub: &mut Hub<T>,
     ) -> Result<Self> {
@@ -58,8 +60,19 @@ impl<T: Transport> Call<T> {
         }
         untried.reverse();
         let (has_choice, private_data, tries) = (untried.len() > 1, private_data.into(), PerRail::default());
-        let mut call =
-            Self { id, peer, qualifier, private_data, reads, untried, has_choice, due: None, tries, channel };
+        let mut call = Self {
+            id,
+            peer,
+            peer_token,
+            qualifier,
+            private_data,
+            reads,
+            untried,
+            has_choice,
+            due: None,
+            tries,
+            channel,
+        };
         call.try_next(hub).map(|()| call)
     }
 
@@ -72,7 +85,12 @@ impl<T: Transport> Call<T> {
         }
         let status = if rail == hub.fabric().home { self.channel.status.clone() } else { Status::default() };
         let tried = hub.engine.make_part(&self.channel, rail, self.channel.shape, status).and_then(|part| {
-            let local = LocalEnd { offers_rails: true, is_spare: self.has_choice, ..local_end(&part.pair, self.reads) };
+            let local = LocalEnd {
+                offers_rails: true,
+                is_spare: self.has_choice,
+                peer_token: self.peer_token,
+                ..local_end(&part.pair, self.reads)
+            };
             let link = hub.connect((self.id, rail), local, (&address, self.qualifier), &self.private_data)?;
             self.tries[rail] = Some((link, part));
             Ok(())
@@ -99,8 +117,8 @@ impl<T: Transport> Call<T> {
             _ if !self.has_choice => {}
             Ending::NonPeerRejected => trace!(
                 trace::WARN,
-                "{peer} refused qualifier {qualifier}: nothing listens there with this provider and DAPL_SOFT_KEY, or its \
-                 backlog is full; DAPL_DBG_TYPE=0x10003 says which"
+                "{peer} refused qualifier {qualifier}: nothing listens there with this provider, it does not admit us, or \
+                 its backlog is full; DAPL_DBG_TYPE=0x10003 says which"
             ),
             _ => trace!(trace::WARN, "cannot reach {peer} on any rail; check that it runs and that a link is up"),
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dapl_core::connector::*;
+use dapl_core::token::Token;
 use dapl_core::transport::{Service, Transport};
 use dapl_core::{Address, Result};
 use dapl_os::{Ready, Watcher};
@@ -59,6 +60,12 @@ impl<T: Transport> Hub<T> {
 
     pub fn home_info(&mut self) -> ConnectorInfo {
         self.port(self.fabric().home).connector.info()
+    }
+
+    pub fn set_token(&mut self, token: Token) {
+        for port in self.ports.iter_mut().flatten() {
+            port.connector.set_token(token);
+        }
     }
 
     pub fn addresses(&self) -> PerRail<Address> {
@@ -207,5 +214,5 @@ impl<T: Transport> Hub<T> {
 /// For a link of our own.
 pub fn local_end<T: Transport>(pair: &Arc<T::QueuePair>, [max_reads_in, max_reads_out]: [u32; 2]) -> LocalEnd<T> {
     let (queue_pair, service) = (pair.clone(), Service::Connected);
-    LocalEnd { queue_pair, service, max_reads_in, max_reads_out, offers_rails: false, is_spare: true }
+    LocalEnd { queue_pair, service, max_reads_in, max_reads_out, offers_rails: false, is_spare: true, peer_token: None }
 }

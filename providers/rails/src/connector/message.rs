@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use dapl_core::Address;
+use dapl_core::token::SHARED_TAG;
 use dapl_core::transport::MAX_RAILS;
 use dat_api::DAT_AF_INET;
 use zerocopy::little_endian::{U32, U64};
@@ -15,8 +16,7 @@ const MAGIC: [u8; 4] = *b"\xd7R\xa1\x01";
 /// The private data that refuses a lane because its request is refused, as against the lane alone.
 pub const REFUSAL: &[u8] = b"\xd7R\xa1\x01none";
 
-/// In `sin_zero`: this, the home rail, another rail, a zero, and that rail's address.
-const IPV4_MARK: u8 = b'R';
+/// It holds a tag with the numbers of the home rail and of another, room for a token, and that other rail's address.
 const SIN_ZERO: usize = 8;
 /// In an IB address, the service level. Peers take their own, so it can hold the home rail.
 const IB_HOME: usize = 26;
@@ -35,7 +35,7 @@ pub fn mark(addresses: &PerRail<Address>, home: usize) -> Address {
     let mut marked = addresses[home].unwrap_or_default();
     let other = crate::fabric::each(addresses).find(|(_, address)| **address != marked);
     if let Some((rail, other)) = other.filter(|_| is_ipv4(&marked)) {
-        marked.0[SIN_ZERO..][..4].copy_from_slice(&[IPV4_MARK, home as u8, rail as u8, 0]);
+        marked.0[SIN_ZERO] = SHARED_TAG | (home as u8) << 2 | rail as u8;
         marked.0[SIN_ZERO + 4..][..4].copy_from_slice(&other.0[4..8]);
     } else if is_ib(&marked) {
         marked.0[IB_HOME] = home as u8;
@@ -47,8 +47,8 @@ pub fn mark(addresses: &PerRail<Address>, home: usize) -> Address {
 pub fn ways_to(peer: &Address) -> Vec<(Option<usize>, Address)> {
     let rail = |byte: u8| Some(byte.into()).filter(|rail| *rail < MAX_RAILS);
     match peer.0[SIN_ZERO..][..8] {
-        [IPV4_MARK, home, other, 0, a, b, c, d] if is_ipv4(peer) => {
-            vec![(rail(home), *peer), (rail(other), std::net::IpAddr::from(Ipv4Addr::new(a, b, c, d)).into())]
+        [tag, 0, 0, 0, a, b, c, d] if is_ipv4(peer) && tag & 0xf0 == SHARED_TAG => {
+            vec![(rail(tag >> 2 & 3), *peer), (rail(tag & 3), std::net::IpAddr::from(Ipv4Addr::new(a, b, c, d)).into())]
         }
         _ => vec![(rail(peer.0[IB_HOME]).filter(|rail| *rail > 0 && is_ib(peer)), *peer)],
     }
@@ -131,7 +131,7 @@ mod tests {
     fn an_ipv4_address_leads_to_two_rails_and_is_still_the_home_rails() {
         let [first, second] = [ip("10.0.0.7"), ip("10.0.1.7")];
         let marked = mark(&[Some(first), None, Some(second), None], 2);
-        assert_eq!(marked.0[..16], [2, 0, 0, 0, 10, 0, 1, 7, b'R', 2, 0, 0, 10, 0, 0, 7]);
+        assert_eq!(marked.0[..16], [2, 0, 0, 0, 10, 0, 1, 7, 0xc8, 0, 0, 0, 10, 0, 0, 7]);
         assert_eq!(ways_to(&marked), [(Some(2), marked), (Some(0), first)]);
         assert_eq!(ways_to(&first), [(None, first)]);
         assert_eq!(mark(&[Some(first), Some(first), None, None], 0), first);

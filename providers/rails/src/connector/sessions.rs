@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dapl_core::connector::*;
+use dapl_core::token::Token;
 use dapl_core::transport::{Service, Transport};
 use dapl_core::{Address, Error, Result};
 use dapl_os::Ready;
@@ -134,7 +135,7 @@ impl<T: Transport> RailsConnector<T> {
                 out.push(Report::Established { link: id, private_data });
             }
             call::Outcome::Rails(directory) => {
-                match Bundle::dial(id, call.peer, directory, call.channel, &mut self.hub) {
+                match Bundle::dial(id, (call.peer, call.peer_token), directory, call.channel, &mut self.hub) {
                     Ok(bundle) => self.after_bundle(id, Box::new(bundle), None, out),
                     Err(_) => out.push(ended(id, Ending::Broken, Vec::new())),
                 }
@@ -272,9 +273,17 @@ impl<T: Transport> RailsConnector<T> {
                 self.hub.engine.make_part(channel, self.hub.fabric().home, channel.shape, channel.status.clone())?;
             channel.become_plain(part)?;
         }
-        let LocalEnd { service, max_reads_in, max_reads_out, .. } = *local;
+        let LocalEnd { service, max_reads_in, max_reads_out, peer_token, .. } = *local;
         let queue_pair = channel.plain_pair().ok_or(Error::NOT_SUPPORTED)?;
-        Ok(LocalEnd { queue_pair, service, max_reads_in, max_reads_out, offers_rails: false, is_spare: false })
+        Ok(LocalEnd {
+            queue_pair,
+            service,
+            max_reads_in,
+            max_reads_out,
+            offers_rails: false,
+            is_spare: false,
+            peer_token,
+        })
     }
 }
 
@@ -293,6 +302,10 @@ fn pass_on<T: Transport>(link: LinkId, report: Report<T>) -> Option<Report<Devic
 impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
     fn info(&self) -> ConnectorInfo {
         self.info
+    }
+
+    fn set_token(&mut self, token: Token) {
+        self.hub.set_token(token);
     }
 
     fn listen(&mut self, qualifier: u64) -> Result<()> {
@@ -316,7 +329,13 @@ impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
             Session::Plain(self.hub.connect((id, home), self.plain_end(&local)?, (peer, qualifier), private_data)?)
         } else {
             let end = (local.queue_pair.channel.clone(), [local.max_reads_in, local.max_reads_out]);
-            Session::Call(Box::new(Call::start(id, end, (*peer, qualifier), private_data, &mut self.hub)?))
+            Session::Call(Box::new(Call::start(
+                id,
+                end,
+                (*peer, local.peer_token, qualifier),
+                private_data,
+                &mut self.hub,
+            )?))
         };
         self.put(id, session);
         self.settle(reports);

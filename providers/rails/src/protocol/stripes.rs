@@ -11,28 +11,34 @@ use crate::local::Local;
 
 /// Pieces in flight on one lane. Each lasts about this long, so a wrong estimate costs little.
 const PIECES: usize = 4;
-const PIECE_SECONDS: f32 = 0.001;
-const PIECE_SIZES: Range<f32> = 32768.0..2097152.0;
+const PIECE_MILLISECONDS: u64 = 1;
+const PIECE_SIZES: Range<u64> = 32 << 10..2 << 20;
 const LEAST_PIECE: u32 = 4096;
-/// What remains of the earlier measurements at each new one.
-const MEMORY: f32 = 15.0 / 16.0;
 /// A longer wait is a stop or an outage, and says nothing of the rail.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(100);
-/// Each lane counts as quicker by this much of the mean speed, but at most of twice its own. That draws equal rails
+/// Each lane counts as quicker by this part of the mean speed, but at most of twice its own. That draws equal rails
 /// back to equal shares, when it is the processor that limits both.
-const BENEFIT: f32 = 0.1;
+const BENEFIT_DIVISOR: u64 = 10;
+/// The sum of all lanes' shares.
+const WHOLE: u64 = 1 << 20;
+
+/// What remains of the earlier measurements at each new one.
+fn fade(sum: u64) -> u64 {
+    sum - sum / 16
+}
 
 #[derive(Clone, Copy, Default)]
 struct Speed {
-    bytes: f32,
-    seconds: f32,
+    bytes: u64,
+    nanoseconds: u64,
     /// Of the last completion, or of the post that ended its rest, in the present transfer.
     since: Option<Instant>,
 }
 
 impl Speed {
-    fn known(&self) -> Option<f32> {
-        (self.seconds > 0.0).then(|| self.bytes / self.seconds)
+    /// Never 0, and small enough to be multiplied by [`WHOLE`].
+    fn bytes_per_millisecond(&self) -> Option<u64> {
+        (self.bytes * 1_000_000).checked_div(self.nanoseconds).map(|speed| speed.clamp(1, 1 << 40))
     }
 }
 
@@ -40,29 +46,33 @@ impl Speed {
 pub struct Speeds([Speed; MAX_RAILS]);
 
 impl Speeds {
-    /// They add up to 1. A lane that has shown nothing yet counts as the quickest.
-    fn shares(&self, lanes: &Lanes) -> [f32; MAX_RAILS] {
-        let best = self.0.iter().filter_map(Speed::known).fold(1.0, f32::max);
-        let mut shares = [0.0; MAX_RAILS];
-        lanes.rails().for_each(|rail| shares[rail] = self.0[rail].known().unwrap_or(best));
-        let mean = shares.iter().sum::<f32>() / lanes.rails().count() as f32;
-        lanes.rails().for_each(|rail| shares[rail] += BENEFIT * mean.min(2.0 * shares[rail]));
-        let total: f32 = shares.iter().sum();
-        shares.map(|share| share / total)
+    /// Parts of [`WHOLE`], at least one for each lane. A lane that has shown nothing yet counts as the quickest.
+    fn shares(&self, lanes: &Lanes) -> [u64; MAX_RAILS] {
+        let best = self.0.iter().filter_map(Speed::bytes_per_millisecond).max().unwrap_or(1);
+        let mut speeds = [0; MAX_RAILS];
+        for rail in lanes.rails() {
+            speeds[rail] = self.0[rail].bytes_per_millisecond().unwrap_or(best);
+        }
+        let mean = speeds.iter().sum::<u64>() / lanes.rails().count().max(1) as u64;
+        let speeds = speeds.map(|speed| speed + mean.min(2 * speed) / BENEFIT_DIVISOR);
+        let total = speeds.iter().sum::<u64>().max(1);
+        speeds.map(|speed| (speed * WHOLE).div_ceil(total))
     }
 
     /// The lane with room that would be first to get through its number of bytes.
     pub fn quickest(&self, lanes: &Lanes, bytes: [usize; MAX_RAILS]) -> Option<usize> {
         let shares = self.shares(lanes);
-        let time = |rail: &usize| bytes[*rail] as f32 / shares[*rail];
-        lanes.rails().filter(|rail| lanes.has_room(*rail)).min_by(|one, other| time(one).total_cmp(&time(other)))
+        let time = |rail: &usize| bytes[*rail] as u64 * WHOLE / shares[*rail];
+        lanes.rails().filter(|rail| lanes.has_room(*rail)).min_by_key(time)
     }
 
     /// A lane that the last transfer did without looks a little quicker each time, until it is tried again.
     pub fn start_transfer(&mut self, lanes: &Lanes) {
         for rail in lanes.rails() {
             let speed = &mut self.0[rail];
-            speed.seconds *= if speed.since.take().is_none() { MEMORY } else { 1.0 };
+            if speed.since.take().is_none() {
+                speed.nanoseconds = fade(speed.nanoseconds);
+            }
         }
     }
 
@@ -71,14 +81,15 @@ impl Speeds {
     }
 
     fn piece_size(&self, rail: usize) -> u32 {
-        (self.0[rail].known().unwrap_or(0.0) * PIECE_SECONDS).clamp(PIECE_SIZES.start, PIECE_SIZES.end) as u32
+        let bytes = self.0[rail].bytes_per_millisecond().unwrap_or(0) * PIECE_MILLISECONDS;
+        bytes.clamp(PIECE_SIZES.start, PIECE_SIZES.end) as u32
     }
 
     fn note(&mut self, rail: usize, bytes: u32, now: Instant) {
         let speed = &mut self.0[rail];
         let time = speed.since.replace(now).map_or(Duration::ZERO, |since| (now - since).min(LONGEST_SAMPLE));
-        (speed.bytes, speed.seconds) =
-            (speed.bytes * MEMORY + bytes as f32, speed.seconds * MEMORY + time.as_secs_f32());
+        speed.bytes = fade(speed.bytes) + u64::from(bytes);
+        speed.nanoseconds = fade(speed.nanoseconds) + time.as_nanos() as u64;
     }
 }
 
@@ -157,15 +168,15 @@ impl Stripes {
     }
 
     /// Its place among the pieces, its offset, and the most that it may take.
-    fn next_piece(&self, rail: usize, shares: &[f32], size: u32) -> Option<(usize, u32, u32)> {
+    fn next_piece(&self, rail: usize, shares: &[u64], size: u32) -> Option<(usize, u32, u32)> {
         let lost = |(index, piece): (usize, &Option<Piece>)| {
             piece.filter(|it| it.post.is_none()).map(|it| (index, it.offset, it.length))
         };
         self.pieces.iter().enumerate().find_map(lost).or_else(|| {
             let (rest, length) = (self.rest.len() as u32, |piece: &Piece| piece.length);
             let unfinished = rest + self.pieces.iter().flatten().map(length).sum::<u32>();
-            let due =
-                ((unfinished as f32 * shares[rail]).ceil() as u32).checked_sub(self.on(rail).map(length).sum())?;
+            let share = (u64::from(unfinished) * shares[rail]).div_ceil(WHOLE) as u32;
+            let due = share.checked_sub(self.on(rail).map(length).sum())?;
             // A slow lane would hold the end up with the least piece.
             let least = if shares.iter().all(|other| *other <= shares[rail]) { 1 } else { LEAST_PIECE };
             let index = self.pieces.iter().position(Option::is_none).filter(|_| due >= least && rest > 0)?;

@@ -8,24 +8,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use dapl_cm::Refusal;
-use dapl_cm::soft::{self, Action, Key, KeyFault, Nonce, Phase, Session, Terms, Trouble};
+use dapl_cm::soft::{self, Action, Listener, Phase, Session, Terms, Trouble};
+use dapl_cm::{Refusal, SILENCE};
 use dapl_core::Address;
 use dapl_core::connector::{Ending, LinkId, Report, Reports, failure_bits};
 use dapl_core::counters::AdapterCounters;
 use dapl_core::transport::Service;
 use dapl_os::net::{self, Stream};
-use dapl_os::{Descriptor, Interest, Mapping, Process, Watcher, local};
+use dapl_os::{Descriptor, Interest, Lock, Mapping, Process, Watcher, local};
 use dat_api::*;
 
+use super::admission::Admission;
 use crate::channel::Channel;
 use crate::device::{Device, Route};
 use crate::engine::Engine;
 use crate::params::Params;
 use crate::shm::{Peer, Segment, SharedPipe, Side};
 
-pub fn local_name(address: SocketAddr, qualifier: u64) -> String {
-    format!("dapl-soft/{}/{qualifier}", address.ip())
+pub fn local_name(listener: Listener) -> String {
+    format!("dapl-soft/{}/{}", listener.address.ip(), listener.address.port())
 }
 
 /// What gets the pipe.
@@ -50,23 +51,25 @@ pub struct Host {
     pub engine: Arc<Engine>,
     pub watcher: Watcher,
     pub counters: Arc<AdapterCounters>,
-    pub key: Option<Key>,
-    /// A port scan must not fill a job's output.
+    pub admission: Lock<Admission>,
+    /// A port scan must not fill a job's output, and nor must a firewall.
     pub warned_of_key: AtomicBool,
+    pub warned_of_silence: AtomicBool,
 }
 
 impl Host {
-    /// A socket for this qualifier at this address, and its port there.
-    pub fn tcp(&self, mut address: SocketAddr, qualifier: u64) -> io::Result<(Stream, SocketAddr)> {
+    /// The listener for this qualifier on the host at this address.
+    pub fn listener(&self, mut address: SocketAddr, qualifier: u64) -> Listener {
+        address.set_port(self.params.ports.for_qualifier(qualifier));
+        Listener { address, qualifier }
+    }
+
+    /// A socket that can listen at this address, or call it.
+    pub fn tcp(&self, address: SocketAddr) -> io::Result<Stream> {
         let socket = net::tcp(address, self.engine.outage)?;
         // For the handshake, whose messages even a stopped peer's kernel takes. The kernel's pauses double.
         net::limit_silence(&socket, Some(2 * self.engine.outage))?;
-        address.set_port(soft::tcp_port(qualifier));
-        Ok((socket, address))
-    }
-
-    pub fn nonce(&self) -> io::Result<Nonce> {
-        self.key.as_ref().map_or(Ok(Nonce::default()), |_| dapl_os::random())
+        Ok(socket)
     }
 }
 
@@ -84,7 +87,6 @@ pub struct Handshake {
     other: Option<Peer>,
     /// Too many descriptors are in flight.
     tcp_only: bool,
-    peer_has_credits: bool,
     peer: SocketAddr,
     peer_queue: u32,
     link: LinkId,
@@ -102,22 +104,19 @@ impl Drop for Handshake {
 
 impl Handshake {
     pub fn new(host: Arc<Host>, link: LinkId, session: Session, mut peer: SocketAddr) -> Self {
-        let (timer, end, socket, process, descriptors, segment, segment_fd, other, tcp_only, peer_has_credits) =
-            Default::default();
         peer.set_port(0);
         Self {
             session,
-            timer,
-            end,
+            timer: None,
+            end: None,
             is_spare: false,
-            socket,
-            process,
-            descriptors,
-            segment,
-            segment_fd,
-            other,
-            tcp_only,
-            peer_has_credits,
+            socket: None,
+            process: None,
+            descriptors: Vec::new(),
+            segment: None,
+            segment_fd: None,
+            other: None,
+            tcp_only: false,
             peer,
             peer_queue: 0,
             link,
@@ -149,7 +148,8 @@ impl Handshake {
         if self.connect_locally()? {
             return Ok(self.greet());
         }
-        let (socket, address) = self.host.tcp(self.peer, self.session.qualifier())?;
+        let address = self.session.listener().address;
+        let socket = self.host.tcp(address)?;
         let attempt = net::dial(&socket, address);
         self.set_socket(socket, Interest::Write)?;
         Ok(attempt.map_err(Trouble::from).and_then(|()| self.hear()))
@@ -158,7 +158,7 @@ impl Handshake {
     /// Returns whether the peer is on this host and may share our memory.
     fn connect_locally(&mut self) -> io::Result<bool> {
         let wanted = self.host.params.shared_memory && !self.tcp_only;
-        let name = wanted.then(|| local_name(self.peer, self.session.qualifier()));
+        let name = wanted.then(|| local_name(self.session.listener()));
         let Some((socket, process)) = name.map_or(Ok(None), |name| local::connect(&name))? else { return Ok(false) };
         let (segment, fd) = Mapping::create()?;
         (self.process, self.segment, self.segment_fd) = (Some(process), Some(segment), Some(fd));
@@ -166,7 +166,7 @@ impl Handshake {
     }
 
     fn greet(&mut self) -> Step {
-        Ok(Some(self.session.connected(self.host.nonce()?)))
+        Ok(Some(self.session.connected(dapl_os::random()?)))
     }
 
     /// On a local socket it brings the segment and our doorbell.
@@ -197,6 +197,10 @@ impl Handshake {
             self.connect_locally()?;
             return self.greet();
         }
+        if self.process.is_some() {
+            // The kernel drops the descriptors that a message brings if we have no room for them.
+            dapl_os::make_room_for_descriptors();
+        }
         let mut bytes = [0; soft::MAX_MESSAGE_LENGTH];
         loop {
             let action = match local::receive(socket, &mut bytes[..self.session.wanted()], &mut self.descriptors)? {
@@ -212,7 +216,7 @@ impl Handshake {
 
     /// Takes the peer's terms, and on a local socket its memory: the segment with a request, and then its doorbell.
     fn meet(&mut self, terms: &Terms) -> Result<(), Trouble> {
-        (self.peer_queue, self.peer_has_credits) = (terms.datagram_queue.unwrap_or(0), terms.credits);
+        self.peer_queue = terms.datagram_queue.unwrap_or(0);
         let (Some(process), mut descriptors) = (self.process, std::mem::take(&mut self.descriptors)) else {
             return Ok(());
         };
@@ -228,10 +232,14 @@ impl Handshake {
     }
 
     pub fn act(&mut self, action: Action, reports: &mut Reports<Device>) -> Step {
-        let (link, qualifier) = (self.link, self.session.qualifier());
+        let (link, qualifier) = (self.link, self.session.listener().qualifier);
         let ended = |ending, private_data| Report::Ended { link, ending, private_data };
         reports.push(match action {
             Action::Dial => return self.dial()?,
+            Action::Unanswered => {
+                self.report_silence();
+                return Ok(None);
+            }
             Action::Pause => {
                 self.count(&[DCNT_IA_CM_ERR_REQ_RETRY]);
                 self.take_socket();
@@ -277,14 +285,24 @@ impl Handshake {
         Ok(None)
     }
 
+    fn report_silence(&self) {
+        let (address, ports) = (self.session.listener().address, self.host.params.ports);
+        trace!(
+            if self.host.warned_of_silence.swap(true, Relaxed) { trace::CM_WARN } else { trace::ERROR },
+            "{} has not answered on TCP port {} for {} s: a firewall is in the way, or the host is down. Open ports \
+             {ports} between the hosts, or name open ones in I_MPI_PORT_RANGE",
+            address.ip(),
+            address.port(),
+            SILENCE.as_secs()
+        );
+    }
+
     fn hand_over(&mut self, side: Side, private_data: Vec<u8>) -> Report<Device> {
         let (link, peer, queue_number) = (self.link, Address::from(self.peer), self.peer_queue);
         trace!(trace::CM, "the way to {peer} is {}", if self.process.is_some() { "shared memory" } else { "TCP" });
         let parts = self.end.take().zip(self.take_socket()).ok_or(ErrorKind::NotConnected.into());
         let attached = parts.and_then(|(end, socket)| {
-            if self.peer_has_credits {
-                end.channel().use_credits();
-            }
+            end.channel().offer_credits();
             end.channel().set_spare(self.is_spare);
             match self.segment.take().zip(self.other.take()) {
                 Some((segment, other)) => {
@@ -306,7 +324,7 @@ impl Handshake {
 
     fn explain(&self, phase: Phase, trouble: &Trouble) -> Ending {
         use ErrorKind::*;
-        let (peer, qualifier) = (self.peer.ip(), self.session.qualifier());
+        let (peer, Listener { address, qualifier }) = (self.peer.ip(), self.session.listener());
         let error = if let Trouble::Os(error) = trouble { Some(error) } else { None };
         self.count(&[DCNT_IA_CM_ERR]);
         let cause = match trouble {
@@ -315,29 +333,25 @@ impl Handshake {
                 "it does not speak the soft provider's protocol; both sides need the same provider".into()
             }
             Trouble::Version(theirs) => {
-                format!("it speaks version {theirs} of the protocol, and we speak {}", soft::VERSION)
+                format!("it speaks version {theirs} of the protocol, and we speak {}; run one release on both", soft::VERSION)
             }
             Trouble::Misdirected => "it wants another qualifier of the same TCP port".into(),
-            Trouble::Key(KeyFault::Differs) => "its DAPL_SOFT_KEY differs from ours; give both sides the same".into(),
-            Trouble::Key(KeyFault::OnlyHere) => {
-                "DAPL_SOFT_KEY is set here, as by `datctl run`, but not there; set it on both sides, or on neither"
-                    .into()
-            }
-            Trouble::Key(KeyFault::OnlyThere) => {
-                "DAPL_SOFT_KEY is set there, as by `datctl run`, but not here; set it on both sides, or on neither"
-                    .into()
-            }
+            Trouble::Key(fault) => self.host.admission.lock().explain(*fault),
             Trouble::Overdue => "it has brought no request".into(),
-            Trouble::Os(error) if error.kind() == ConnectionRefused => format!(
-                "nothing listens on TCP port {}; check that the peer has started and uses the soft provider on that address",
-                soft::tcp_port(qualifier)
-            ),
+            Trouble::Os(error) if error.kind() == ConnectionRefused => {
+                "nothing listens there; check that the peer has started and uses the soft provider on that address, and \
+                 that no firewall is in the way"
+                    .into()
+            }
+            Trouble::Os(error) if matches!(error.kind(), TimedOut | HostUnreachable) => {
+                format!("{error}; a firewall is in the way, or the host is down")
+            }
             Trouble::Os(error) => dapl_os::explain(error),
         };
         let bits = failure_bits(self.is_spare, trace::WARN);
         match phase {
             Phase::Calling => {
-                trace!(bits, "cannot connect to {peer}, qualifier {qualifier}: {cause}");
+                trace!(bits, "cannot connect to {peer}, TCP port {}, qualifier {qualifier}: {cause}", address.port());
                 return match error.map(io::Error::kind) {
                     Some(TimedOut | HostUnreachable | NetworkUnreachable | AddrNotAvailable | InvalidInput) => {
                         Ending::Unreachable
@@ -347,7 +361,7 @@ impl Handshake {
             }
             Phase::Accepted => trace!(bits, "{peer} did not confirm the connection that we accepted: {cause}"),
             Phase::Called => {
-                // A port scan is not worth a line; a lack on our side, a newer peer or a first wrong key is.
+                // A port scan is not worth a line; a lack on our side, another release or a first wrong key is.
                 let is_short = error.is_some_and(dapl_os::is_shortage);
                 let is_news = match trouble {
                     Trouble::Key(_) => !self.host.warned_of_key.swap(true, Relaxed),

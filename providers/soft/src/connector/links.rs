@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dapl_cm::Refusal;
-use dapl_cm::soft::{self, Key, MAX_PRIVATE_DATA, Session, Terms};
-use dapl_core::acceptor::{Acceptor, Admission};
+use dapl_cm::soft::{self, MAX_PRIVATE_DATA, Session, Terms};
+use dapl_core::acceptor::{Acceptor, Arrival};
 use dapl_core::connector::*;
+use dapl_core::token::Token;
 use dapl_core::transport::Service;
 use dapl_core::{Address, Error, Result};
-use dapl_os::{Ready, local, net};
+use dapl_os::{Lock, Ready, local, net};
 use dat_api::*;
 
+use super::admission::Admission;
 use super::handshake::{End, Handshake, Host, Step, local_name};
 use crate::device::{Device, QueuePair, Route};
 use crate::engine::Engine;
@@ -24,6 +26,8 @@ pub struct SoftConnector {
     handshakes: BTreeMap<LinkId, Handshake>,
     timers: BTreeSet<(Instant, LinkId)>,
     acceptor: Acceptor,
+    /// The last qualifier whose port was taken, and how many in a row that ends.
+    taken: (u64, u32),
     host: Arc<Host>,
 }
 
@@ -33,11 +37,40 @@ fn shortage(what: &str, error: &io::Error) -> Error {
 }
 
 impl SoftConnector {
-    pub fn new(params: Params, engine: Arc<Engine>, Opening { watcher, counters, .. }: Opening) -> Self {
-        let (acceptor, key) =
-            (Acceptor::new(watcher.clone()), settings::SOFT_KEY.text().map(|it| Key::new(it.as_bytes())));
-        let host = Arc::new(Host { params, engine, watcher, counters, key, warned_of_key: false.into() });
-        Self { handshakes: BTreeMap::new(), timers: BTreeSet::new(), acceptor, host }
+    pub fn new(params: Params, engine: Arc<Engine>, opening: Opening) -> std::result::Result<Self, OpenFailure> {
+        let Opening { watcher, counters, query_only } = opening;
+        let status = Error::resources(DAT_RESOURCE_DEVICE).status();
+        let admission = Admission::new(query_only).map_err(|cause| OpenFailure { status, absent: false, cause })?;
+        let acceptor = Acceptor::new(watcher.clone());
+        let host = Arc::new(Host {
+            params,
+            engine,
+            watcher,
+            counters,
+            admission: Lock::new(admission),
+            warned_of_key: false.into(),
+            warned_of_silence: false.into(),
+        });
+        Ok(Self { handshakes: BTreeMap::new(), timers: BTreeSet::new(), acceptor, taken: (0, 0), host })
+    }
+
+    /// Consumers step on to the next qualifier for as long as they are told that one is in use.
+    fn port_is_taken(&mut self, qualifier: u64) -> Error {
+        let (last, run) = self.taken;
+        let run = if qualifier == last.wrapping_add(1) { run + 1 } else { 1 };
+        self.taken = (qualifier, run);
+        let Params { address, ports, .. } = self.host.params;
+        if run <= ports.count() {
+            return Error::new(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE);
+        }
+        if run == ports.count() + 1 {
+            let ip = address.ip();
+            trace!(
+                trace::ERROR,
+                "all TCP ports {ports} of {ip} are taken; each rank needs one, so widen I_MPI_PORT_RANGE"
+            );
+        }
+        Error::new(DAT_CONN_QUAL_UNAVAILABLE, DAT_NO_SUBTYPE)
     }
 
     fn end_and_terms(&self, local: &LocalEnd<Device>, private_data: &[u8]) -> Result<(End, Terms)> {
@@ -51,14 +84,7 @@ impl SoftConnector {
         let (channel, address) = (end.channel().index, Address::from(self.host.params.address).0);
         Ok((
             end,
-            Terms {
-                channel,
-                address,
-                datagram_queue,
-                credits: datagram_queue.is_none(),
-                rails: local.offers_rails,
-                private_data: private_data.into(),
-            },
+            Terms { channel, address, datagram_queue, rails: local.offers_rails, private_data: private_data.into() },
         ))
     }
 
@@ -81,12 +107,13 @@ impl SoftConnector {
         }
     }
 
-    fn admit(&mut self, admission: Admission, now: Instant, reports: &mut Reports<Device>) {
-        match admission {
-            Admission::Caller { link, socket, address, qualifier } => {
+    fn admit(&mut self, arrival: Arrival, now: Instant, reports: &mut Reports<Device>) {
+        match arrival {
+            Arrival::Caller { link, socket, address, qualifier } => {
                 let peer = address.unwrap_or(self.host.params.address);
-                let Ok(nonce) = self.host.nonce() else { return self.acceptor.forget(link) };
-                let session = Session::answer(qualifier, self.host.key.clone(), nonce);
+                let Ok(nonce) = dapl_os::random() else { return self.acceptor.forget(link) };
+                let listener = self.host.listener(self.host.params.address, qualifier);
+                let session = Session::answer(listener, self.host.admission.lock().key_for_listening(), nonce);
                 let mut handshake = Handshake::new(self.host.clone(), link, session, peer);
                 handshake.process = address.is_none().then(|| local::peer(&socket)).flatten();
                 handshake.socket = Some(socket);
@@ -97,7 +124,7 @@ impl SoftConnector {
                 self.handshakes.insert(link, handshake);
                 self.step(link, reports, Handshake::hear);
             }
-            Admission::Overdue(link) => {
+            Arrival::Overdue(link) => {
                 self.step(link, reports, Handshake::hear);
                 self.step(link, reports, |it| Ok(it.session.evict(now)));
             }
@@ -114,20 +141,26 @@ impl Connector<Device> for SoftConnector {
             max_reject_data: MAX_PRIVATE_DATA,
             datagrams: true,
             socket_addresses: true,
+            proof: self.host.admission.lock().proof(),
         }
+    }
+
+    fn set_token(&mut self, token: Token) {
+        self.host.admission.lock().set_token(token);
     }
 
     fn listen(&mut self, qualifier: u64) -> Result<()> {
         let Params { address, shared_memory, .. } = self.host.params;
+        let listener = self.host.listener(address, qualifier);
         let mut open = || {
             // First, so that a caller who finds the port can count on finding this too.
-            let local = shared_memory.then(|| local::listen(&local_name(address, qualifier))).transpose()?;
-            let port = self.host.tcp(address, qualifier).and_then(|(socket, address)| net::listen(socket, address))?;
+            let local = shared_memory.then(|| local::listen(&local_name(listener))).transpose()?;
+            let port = net::listen(self.host.tcp(listener.address)?, listener.address)?;
             local.into_iter().chain([port]).try_for_each(|socket| self.acceptor.listen(qualifier, socket))
         };
         open().map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => Error::new(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE),
-            _ => shortage(&format!("listen on {}, TCP port {}", address.ip(), soft::tcp_port(qualifier)), &error),
+            io::ErrorKind::AddrInUse => self.port_is_taken(qualifier),
+            _ => shortage(&format!("listen on {}, TCP port {}", address.ip(), listener.address.port()), &error),
         })?;
         self.host.counters.count(DCNT_IA_CM_LISTEN);
         Ok(())
@@ -155,7 +188,11 @@ impl Connector<Device> for SoftConnector {
         let is_mixed = local.service == Service::Connected && !self.host.engine.datagram_queues.is_empty();
         let qualifier = if is_mixed { qualifier & u64::from(u32::MAX) } else { qualifier };
         let ((end, terms), link) = (self.end_and_terms(&local, private_data)?, self.acceptor.new_link());
-        let session = Session::dial(qualifier, terms, self.host.key.clone());
+        let key = self.host.admission.lock().key_for_calling(local.peer_token).map_err(|cause| {
+            trace!(trace::ERROR, "cannot connect to {peer}: {cause}");
+            Error::resources(DAT_RESOURCE_DEVICE)
+        })?;
+        let session = Session::dial(self.host.listener(address, qualifier), terms, key, Instant::now());
         let mut handshake = Handshake::new(self.host.clone(), link, session, address);
         (handshake.end, handshake.is_spare) = (Some(end), local.is_spare);
         let step = handshake.dial().map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
@@ -199,8 +236,8 @@ impl Connector<Device> for SoftConnector {
     fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Reports<Device>) {
         ready.iter().for_each(|it| self.step(LinkId(it.token), reports, Handshake::hear));
         self.acceptor.hear(ready, now);
-        while let Some(admission) = self.acceptor.admit(now) {
-            self.admit(admission, now, reports);
+        while let Some(arrival) = self.acceptor.admit(now) {
+            self.admit(arrival, now, reports);
         }
         while let Some(&(_, link)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.step(link, reports, |it| Ok(it.session.expire(now)));

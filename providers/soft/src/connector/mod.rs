@@ -1,5 +1,6 @@
 //! The I/O of soft's handshake. The socket then goes to the queue pair, which sees its end.
 
+mod admission;
 mod handshake;
 mod links;
 

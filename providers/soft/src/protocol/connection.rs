@@ -152,8 +152,8 @@ impl Connection {
         }
     }
 
-    pub fn use_credits(&mut self) {
-        self.credits.enable();
+    /// The peer is to hear of the receives that were posted before the connection was made.
+    pub fn offer_credits(&mut self) {
         self.ack_owed = self.credits.are_low(&self.receives).then_some(0);
     }
 

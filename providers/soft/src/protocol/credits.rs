@@ -7,8 +7,6 @@ const MAX_WINDOW: usize = i16::MAX as usize;
 
 #[derive(Default)]
 pub(super) struct Credits {
-    /// All ones if both sides use credits. If not, none are given and none are needed.
-    mask: u16,
     /// The peer's last word.
     pub limit: u16,
     /// The peer's messages that have used a receive, and our last word.
@@ -21,14 +19,10 @@ pub(super) struct Credits {
 }
 
 impl Credits {
-    pub fn enable(&mut self) {
-        self.mask = u16::MAX;
-    }
-
     /// Whether one more message may follow so many.
     #[inline(always)]
     pub fn allow(&self, messages: u16) -> bool {
-        self.limit.wrapping_sub(messages) as i16 > 0 || self.mask == 0
+        self.limit.wrapping_sub(messages) as i16 > 0
     }
 
     /// What a frame says now. A shared queue's receives are offered to all its members, since to set them aside would
@@ -36,7 +30,7 @@ impl Credits {
     #[inline(always)]
     pub fn grant(&self, receives: &Receives) -> u16 {
         let window = receives.own.len() + if self.caution == 0 { receives.unclaimed() } else { 0 };
-        self.taken.wrapping_add(window.min(MAX_WINDOW) as u16) & self.mask
+        self.taken.wrapping_add(window.min(MAX_WINDOW) as u16)
     }
 
     /// What the peer knows that it may still send.
@@ -48,7 +42,7 @@ impl Credits {
     /// Whether the peer knows of less than half of our receives.
     #[inline(always)]
     pub fn are_low(&self, receives: &Receives) -> bool {
-        2 * usize::from(self.known()) < (receives.own.len().min(MAX_WINDOW) & usize::from(self.mask))
+        2 * usize::from(self.known()) < receives.own.len().min(MAX_WINDOW)
     }
 
     #[inline(always)]

@@ -115,6 +115,11 @@ impl<P: TestPipe> End<P> {
         self.connection.retry_receive();
     }
 
+    /// Takes credit that the peer has not given, as when others get a shared queue's last receives first.
+    pub fn overdraw(&mut self) {
+        self.connection.credits.limit = self.connection.requests.messages.wrapping_add(100);
+    }
+
     pub fn turn(&mut self) -> Outcome<u32> {
         self.pipe.refresh();
         self.connection.turn(&mut self.pipe, false).map(|turn| turn.steps)
@@ -133,7 +138,7 @@ pub(super) fn withstand<P: TestPipe>(frames: &[WildFrame], credits: bool) {
     let [pipe, mut hostile] = P::pair();
     let mut end = End::new(pipe, 256, 0);
     if credits {
-        end.connection.use_credits();
+        end.overdraw();
     }
     let before = end.memory.clone();
     for (id, kind) in [kind::READ, kind::SEND, kind::READ].into_iter().enumerate() {

@@ -115,6 +115,22 @@ impl Connection {
         is_sent
     }
 
+    /// Asks the peer to acknowledge the requests that are under way. Returns their unsent bytes, and one more for each.
+    ///
+    /// A message that waits for a receive may wait for ever, so it counts for nothing.
+    #[cfg(unix)]
+    pub fn hasten<P: Pipe>(&mut self, pipe: &mut P) -> u64 {
+        let requests = &self.requests;
+        if requests.first == requests.end || requests.has_asked || self.paused {
+            return 0;
+        }
+        let unsent = (0..requests.end.wrapping_sub(requests.sending)).map(|index| requests.sending.wrapping_add(index));
+        let bytes: u64 = unsent.map(|number| u64::from(requests.entry(number).payload())).sum();
+        let left = bytes - u64::from(requests.sent) + u64::from(requests.end.wrapping_sub(requests.first));
+        self.ping(pipe);
+        left
+    }
+
     /// Returns whether anything moved.
     #[inline(always)]
     fn step<P: Pipe>(&mut self, pipe: &mut P) -> Outcome<bool> {

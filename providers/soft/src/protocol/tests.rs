@@ -23,17 +23,19 @@ fn seeded(cases: u32) -> Config {
 }
 
 /// Operations from both ends at once. Each has a source and a destination of its own, and the receives come late.
-fn exchange<P: TestPipe>(fetches: bool, credits: bool, operations: &[(usize, u8, u32)], schedule: &[usize]) {
+fn exchange<P: TestPipe>(fetches: bool, overdraws: bool, operations: &[(usize, u8, u32)], schedule: &[usize]) {
     let offsets: Vec<usize> =
         operations.iter().scan(0, |end, it| Some(std::mem::replace(end, *end + it.2 as usize))).collect();
     let size = operations.iter().map(|it| it.2 as usize).sum::<usize>() + 1;
     let mut seeds = [0x11, 0xc3].into_iter();
     let mut ends = P::pair().map(|pipe| End::new(pipe, size, seeds.next().unwrap()));
-    ends.iter_mut().filter(|_| credits).for_each(|end| end.connection.use_credits());
     let mut expected = Vec::new();
     for (id, (&(from, kind, length), &offset)) in operations.iter().zip(&offsets).enumerate() {
         let target = (ends[1 - from].address(offset), ends[1 - from].region.key);
         expected.push(ends[if kind == kind::READ { 1 - from } else { from }].bytes(offset, length));
+        if overdraws {
+            ends[from].overdraw();
+        }
         ends[from].post(id as u64, kind, offset, length, target);
     }
     if !fetches {
@@ -45,7 +47,7 @@ fn exchange<P: TestPipe>(fetches: bool, credits: bool, operations: &[(usize, u8,
     for (id, &(from, _, length)) in operations.iter().enumerate().filter(|(_, it)| needs_receive(it.1)) {
         for end in schedule.by_ref().take(5) {
             ends[end].turn().unwrap();
-            assert!(!credits || !ends[end].connection.paused, "a message was dropped");
+            assert!(overdraws || !ends[end].connection.paused, "a message was dropped");
         }
         ends[1 - from].post_receive(id as u64, offsets[id], length);
     }
@@ -83,10 +85,10 @@ proptest! {
         operations in prop::collection::vec(operation(), 1..40),
         schedule in prop::collection::vec(0..2usize, 0..200),
     ) {
-        for credits in [false, true] {
-            exchange::<TcpPipe>(false, credits, &operations, &schedule);
-            exchange::<SharedPipe>(true, credits, &operations, &schedule);
-            exchange::<SharedPipe>(false, credits, &operations, &schedule);
+        for overdraws in [false, true] {
+            exchange::<TcpPipe>(false, overdraws, &operations, &schedule);
+            exchange::<SharedPipe>(true, overdraws, &operations, &schedule);
+            exchange::<SharedPipe>(false, overdraws, &operations, &schedule);
         }
     }
 }
@@ -112,7 +114,6 @@ proptest! {
 #[test]
 fn credit_goes_on_when_its_count_wraps() {
     let mut ends = SharedPipe::pair().map(|pipe| End::new(pipe, 8, 0));
-    ends.iter_mut().for_each(|end| end.connection.use_credits());
     for id in 0..70_000 {
         // The send comes first only now and then, so that it asks again at the very count at which it last did.
         let is_late = id % 65_536 == 5;

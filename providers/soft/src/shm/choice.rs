@@ -13,8 +13,8 @@ const TRIAL: u32 = 2;
 /// Messages between trials. There are more after each one that changes nothing.
 const FIRST_INTERVAL: u32 = 8;
 const LAST_INTERVAL: u32 = 256;
-/// A trial wins if it takes less than this share of the time.
-const MARGIN: f32 = 0.9;
+/// A trial wins if it takes less than so many tenths of the time.
+const WINNING_TENTHS: u128 = 9;
 
 /// The long message that is arriving.
 struct Timed {
@@ -28,8 +28,8 @@ struct Timed {
 pub struct Choice {
     timed: Option<Timed>,
     by_ring: bool,
-    /// Seconds for each byte of the latest two messages that came that way, and that came the other.
-    costs: [[f32; 2]; 2],
+    /// Picoseconds for each byte of the latest two messages that came that way, and that came the other.
+    costs: [[u128; 2]; 2],
     interval: u32,
     /// Since the last trial, and in this one.
     counts: [u32; 2],
@@ -46,7 +46,7 @@ impl Choice {
     pub fn end(&mut self, frame: &Header, now: impl FnOnce() -> Instant) {
         self.timed.iter_mut().for_each(|timed| timed.come = timed.come.saturating_add(frame.length));
         if let Some(Timed { began, by_ring, total, .. }) = self.timed.take_if(|timed| timed.come >= timed.total) {
-            self.learn(by_ring, (now() - began).as_secs_f32() / total as f32);
+            self.learn(by_ring, (now() - began).as_nanos() * 1000 / u128::from(total.max(1)));
         }
     }
 
@@ -59,7 +59,7 @@ impl Choice {
     }
 
     /// Messages that were sent before the peer heard of our wish still come the old way.
-    fn learn(&mut self, by_ring: bool, cost: f32) {
+    fn learn(&mut self, by_ring: bool, cost: u128) {
         let is_other = by_ring != self.by_ring;
         if is_other && !self.is_on_trial() {
             return;
@@ -69,7 +69,7 @@ impl Choice {
         self.counts[way] = self.counts[way].saturating_add(1);
         if self.counts[1] == TRIAL {
             let [usual, other] = self.costs.map(|[one, another]| one.min(another));
-            let wins = other < MARGIN * usual;
+            let wins = 10 * other < WINNING_TENTHS * usual;
             self.interval = if wins { 0 } else { 4 * self.interval }.clamp(FIRST_INTERVAL, LAST_INTERVAL);
             (self.by_ring, self.counts) = (self.by_ring != wins, [0; 2]);
         }

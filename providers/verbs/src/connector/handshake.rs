@@ -2,7 +2,7 @@
 
 use dapl_cm::{Gid, IbAddress, MAX_PRIVATE_DATA, Op, QueueType, Refusal, Terms};
 use dapl_core::Address;
-use dapl_core::connector::{ConnectorInfo, LinkId, LocalEnd, Rejection, Report};
+use dapl_core::connector::{ConnectorInfo, LinkId, LocalEnd, Proof, Rejection, Report};
 use dapl_core::counters::AdapterCounters;
 use dapl_core::transport::Service;
 use dat_api::*;
@@ -13,6 +13,7 @@ use crate::transport::Route;
 
 pub fn info(address: Address, socket_addresses: bool) -> ConnectorInfo {
     ConnectorInfo {
+        proof: Proof::Unsupported,
         address,
         max_request_data: MAX_PRIVATE_DATA,
         max_reply_data: MAX_PRIVATE_DATA,

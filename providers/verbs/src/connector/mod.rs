@@ -83,18 +83,17 @@ fn explain_end(link: u64, end: End, peer: impl Display, is_spare: bool) -> Repor
 
 /// The status for a listener that could not be made, which is traced unless the qualifier is merely taken.
 fn listen_failure(qualifier: u64, address: impl Display, error: &std::io::Error) -> Error {
-    let (status, fix) = match error.raw_os_error() {
+    let (bits, status, fix) = match error.raw_os_error() {
         Some(libc::EADDRINUSE) => return QUALIFIER_IN_USE,
-        Some(libc::EACCES) => {
-            (Error::new(DAT_CONN_QUAL_UNAVAILABLE, DAT_NO_SUBTYPE), "; only root may use a port below 1024")
-        }
-        _ => (Error::resources(DAT_RESOURCE_DEVICE), ""),
+        // Intel MPI starts at its process id and steps on, perhaps through all of the privileged ports.
+        Some(libc::EACCES) => (
+            if status::is_mpi_rank() { trace::CM_WARN } else { trace::ERROR },
+            Error::new(DAT_CONN_QUAL_UNAVAILABLE, DAT_NO_SUBTYPE),
+            "; only root may use a port below 1024",
+        ),
+        _ => (trace::ERROR, Error::resources(DAT_RESOURCE_DEVICE), ""),
     };
-    trace!(
-        trace::ERROR,
-        "cannot listen for qualifier {qualifier} on {address}: {}{fix}",
-        dapl_core::os::explain(error)
-    );
+    trace!(bits, "cannot listen for qualifier {qualifier} on {address}: {}{fix}", dapl_core::os::explain(error));
     status
 }
 

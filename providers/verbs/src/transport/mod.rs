@@ -37,7 +37,7 @@ use crate::sys::*;
 pub struct Verbs {
     info: DeviceInfo,
     inline_size: u32,
-    cache: Option<Cache>,
+    cache: Option<Arc<Cache>>,
     stalls: Arc<Stalls<Filter>>,
     _spacer: Option<Arc<CompletionQueue>>,
     channel: Channel,
@@ -73,7 +73,7 @@ impl Verbs {
 
     /// What the cache holds counts against the locked-memory limit, so it is given back before anything fails for that.
     fn make<V>(&self, make: impl Fn() -> io::Result<V>) -> io::Result<V> {
-        make().or_else(|error| self.cache.as_ref().map(Cache::clear).ok_or(error).and_then(|()| make()))
+        make().or_else(|error| self.cache.as_deref().map(Cache::clear).ok_or(error).and_then(|()| make()))
     }
 
     fn unregistered(&self, address: u64, length: u64, error: &io::Error) -> Error {

@@ -247,5 +247,7 @@ fn run(own: Options) -> Result {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread has started.
+    unsafe { dat_client::admit_by_host_name() };
     exit_status("dtest", run(Options::parse()))
 }

@@ -75,5 +75,7 @@ fn run(own: Options) -> Result {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread has started.
+    unsafe { dat_client::admit_by_host_name() };
     exit_status("dtestcm", run(Options::parse()))
 }

@@ -49,7 +49,8 @@ fn start(order: &Order, remarks: &std::fs::File) -> Result<Worker> {
         Task::Examine => {
             command.args(["--json", "doctor", "--timeout", &seconds.div_ceil(3).to_string(), "--"]).args(&order.entry)
         }
-        _ => command.arg("check-end"),
+        // The ends get each other's addresses from us, as ranks do from their MPI, so they need no shared key file.
+        _ => command.arg("check-end").env(dat_api::settings::ADMIT.name, "job"),
     };
     // A node's own settings are part of what is checked.
     command

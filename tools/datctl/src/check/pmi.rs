@@ -3,17 +3,14 @@
 
 use super::{agent, node::Node};
 use anyhow::{Context, Result, ensure};
+use dat_conf::Variables;
+use dat_conf::pmi::Pmi;
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::os::fd::FromRawFd;
 use std::time::{Duration, Instant};
 
-pub struct Launcher {
-    line: BufReader<std::fs::File>,
-    rank: usize,
-    size: usize,
-}
+pub struct Launcher(Pmi);
 
 /// What a rank says first: this many random bytes that the first rank chose, and its own number.
 const TOKEN: usize = 16;
@@ -39,42 +36,27 @@ impl Drop for Orders {
 
 impl Launcher {
     pub fn find() -> Result<Option<Self>> {
-        let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
-        let [Some(descriptor), Some(rank), Some(size)] = ["PMI_FD", "PMI_RANK", "PMI_SIZE"].map(number) else {
-            return Ok(None);
-        };
-        ensure!(
-            rank < size && std::fs::exists(format!("/proc/self/fd/{descriptor}"))?,
-            "PMI_FD is set, but no launcher is there"
-        );
-        // SAFETY: the launcher left it open for us, and nothing else here uses it.
-        let line = BufReader::new(unsafe { std::fs::File::from_raw_fd(descriptor as i32) });
-        Ok(Some(Self { line, rank: rank as usize, size: size as usize }))
-    }
-
-    /// The value of `field` in the answer.
-    fn ask(&mut self, command: &str, field: &str) -> Result<String> {
-        let mut answer = String::new();
-        self.line.get_mut().write_all(format!("cmd={command}\n").as_bytes())?;
-        self.line.read_line(&mut answer)?;
-        let value = answer.split_whitespace().find_map(|word| word.strip_prefix(field)?.strip_prefix('='));
-        value.map(String::from).with_context(|| format!("the launcher answered {answer:?} to {command:?}"))
+        Ok(Pmi::connect(&Variables::current())?.map(Self))
     }
 
     /// Gives ours, and returns those of so many ranks.
-    fn exchange(mut self, ours: &[u8], wanted: usize) -> Result<Vec<Vec<u8>>> {
-        self.ask("init pmi_version=1 pmi_subversion=1", "rc")?;
-        let store = self.ask("get_my_kvsname", "kvsname")?;
-        self.ask(&format!("put kvsname={store} key=check{} value={}", self.rank, hex::encode(ours)), "rc")?;
-        self.ask("barrier_in", "cmd")?;
-        let get = |rank| Ok(hex::decode(self.ask(&format!("get kvsname={store} key=check{rank}"), "value")?)?);
+    fn exchange(self, ours: &[u8], wanted: usize) -> Result<Vec<Vec<u8>>> {
+        let Self(mut pmi) = self;
+        pmi.put(&format!("check{}", pmi.rank), &hex::encode(ours))?;
+        pmi.barrier()?;
+        let get = |rank| {
+            let value =
+                pmi.get(&format!("check{rank}"))?.with_context(|| format!("rank {rank} is not `datctl check`"))?;
+            Ok(hex::decode(value)?)
+        };
         let values = (0..wanted).map(get).collect();
-        self.ask("finalize", "cmd").and(values)
+        pmi.finalize()?;
+        values
     }
 
     /// The first rank gets the nodes. The others serve it, and get `None`.
     pub fn gather(self, most: usize, patience: Duration) -> Result<Option<Vec<Node>>> {
-        let (rank, size, host) = (self.rank, self.size, dapl_os::host_name());
+        let (rank, size, host) = (self.0.rank as usize, self.0.size as usize, dapl_os::host_name());
         if rank != 0 {
             let first = self.exchange(host.as_bytes(), 1)?.remove(0);
             let (token, rest) = first.split_first_chunk::<TOKEN>().context("the first rank is not `datctl check`")?;

@@ -26,7 +26,7 @@ impl fmt::Display for Outcome {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Verdict {
     pub name: String,
     pub api: String,
@@ -45,10 +45,6 @@ pub struct Verdict {
 impl Verdict {
     pub fn works(&self) -> bool {
         self.outcome == Outcome::Works
-    }
-
-    pub fn is_soft(&self) -> bool {
-        self.entry.provider() == Some(Provider::Soft)
     }
 }
 
@@ -117,7 +113,7 @@ fn fix_for(entry: &Entry, cause: &str) -> String {
 fn try_rails(entry: &Entry, node: &Node, registry: Option<&str>, patience: Duration) -> Finding {
     const WORKS: &str = "opens, connects and moves data";
     let fault = |rail: &Entry| {
-        let by_trial = || match probe::entry_alone(rail, registry, patience) {
+        let by_trial = || match probe::entry_alone(rail, registry, patience).0 {
             Ok(Trial::Works) => None,
             Ok(Trial::CannotOpen { cause, .. } | Trial::CannotTransfer { cause }) | Err(cause) => {
                 Some(Finding::fault(&cause, fix_for(rail, &cause)))
@@ -138,8 +134,8 @@ fn try_rails(entry: &Entry, node: &Node, registry: Option<&str>, patience: Durat
     }
 }
 
-/// `registry` is a library to use for the entries of its own version.
-fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Duration) -> Verdict {
+/// `registry` is a library to use for the entries of its own version. `file` is dat.conf as it was read.
+pub fn judge(entry: &Entry, file: &Conf, node: &Node, registry: Option<(&str, u32)>, patience: Duration) -> Verdict {
     let api = crate::list::api(entry);
     let verdict = |outcome, opens, finding| Verdict {
         name: entry.key.name.clone(),
@@ -159,7 +155,13 @@ fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Du
         let finding = Finding::fault(format!("cannot load its library: {cause}"), system::use_ours());
         return verdict(Outcome::Fails, false, finding);
     }
-    let (trial, remarks) = probe::entry(&entry.key, registry, &Default::default(), patience);
+    // A stand-in, or an entry on the job's own network, is in no file.
+    let attempt = if file.entries.contains(entry) {
+        probe::entry(&entry.key, registry, patience)
+    } else {
+        probe::entry_alone(entry, registry, patience)
+    };
+    let (trial, remarks) = attempt;
     let (opens, said_absent, mut cause) = match trial {
         Ok(Trial::Works) => return verdict(Outcome::Works, true, try_rails(entry, node, registry, patience)),
         Ok(Trial::CannotOpen { absent, cause }) => (false, absent, cause),
@@ -190,6 +192,7 @@ fn judge(entry: &Entry, node: &Node, registry: Option<(&str, u32)>, patience: Du
 
 pub fn try_all(
     conf: &Conf,
+    file: &Conf,
     node: &Node,
     wanted: Option<&str>,
     registry: Option<(&str, u32)>,
@@ -204,7 +207,7 @@ pub fn try_all(
     let judge_together = |some: &[&Entry]| -> Vec<Verdict> {
         std::thread::scope(|scope| {
             let threads: Vec<_> =
-                some.iter().map(|entry| scope.spawn(|| judge(entry, node, registry, patience))).collect();
+                some.iter().map(|entry| scope.spawn(|| judge(entry, file, node, registry, patience))).collect();
             threads.into_iter().map(|thread| thread.join().expect("judging does not panic")).collect()
         })
     };

@@ -1,11 +1,14 @@
 //! What only Linux has: packages, the preload, rdma-core and the locked-memory limit.
 
-use super::mpi::Setting;
-use super::{Facts, Finding};
+use super::mpi::Peers;
+use super::{Facts, Finding, Options};
 use crate::probe::{self, Library};
+use anyhow::Context;
+use dat_conf::decision::vote::Vote;
+use dat_conf::decision::{Client, Decision, Reach, Situation};
 use dat_conf::intel::LEAST_LOCKED_BYTES;
 use dat_conf::node::Node;
-use dat_conf::{Conf, Entry};
+use dat_conf::{Conf, Entry, Variables, platform};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
@@ -72,22 +75,56 @@ pub fn registration_cache() -> Finding {
         Ok(_) => Finding::ok("the registration cache is on, for scm, ucm and cma"),
         Err(error) => Finding::warning(
             format!("the registration cache stays off, since userfaultfd fails: {error}"),
-            "it needs Linux 5.11, or 6.10 on Arm, and no seccomp filter that refuses that call, as a container's may",
+            "it needs Linux 6.11, and no seccomp filter that refuses that call, as a container's may",
         ),
     }
 }
 
 fn is_preloaded() -> bool {
-    // SAFETY: the name is a C string, and the result is not used.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"udapl_preload".as_ptr()) }.is_null()
+    dapl_os::Library::is_defined(c"udapl_preload")
 }
 
-/// As Intel MPI reads it.
-fn locked_bytes() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: it writes only `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    limit.rlim_cur
+pub fn reach() -> Reach {
+    if is_preloaded() { Reach::Whole } else { Reach::Nothing }
+}
+
+pub fn peers(options: &Options) -> Option<Peers> {
+    options.ranks.then_some(|own| {
+        let vote = Vote::join(&Variables::current())?.context("--ranks needs mpiexec to start the doctor")?;
+        Ok(vote.hold(Some(own))?)
+    })
+}
+
+/// What Platform MPI's manuals say that it needs, beyond an entry that works.
+pub fn platform_mpi(situation: &Situation, decision: &Decision) -> Vec<Finding> {
+    let mut findings = vec![Finding::note("this follows Platform MPI's manuals; udapl has not run with the real one")];
+    let order = situation.variables.text(platform::ORDER).unwrap_or("ibv:udapl").to_lowercase();
+    if !order.starts_with("udapl") {
+        let text = "Platform MPI tries other interconnects before uDAPL";
+        findings.push(Finding::warning(text, "give mpirun -UDAPL, unless the script does"));
+    }
+    let Ok(entry) = &decision.entry else { return findings };
+    if platform::entry_name(&situation.variables).is_none() {
+        let fix = format!("give mpirun -e {}={}", platform::ENTRY, entry.key.name);
+        let place = decision.conf.listed().iter().position(|listed| listed.key == entry.key);
+        if situation.node.ports.is_empty() {
+            findings.push(Finding::fault("Platform MPI takes uDAPL only where an RDMA kernel module is loaded", fix));
+        } else if place.is_none_or(|place| place >= platform::MOST_ENTRIES) {
+            findings.push(Finding::fault(
+                format!("Platform MPI tries only the first {} entries", platform::MOST_ENTRIES),
+                fix,
+            ));
+        }
+    }
+    let is_loadable = |name: &&str| matches!(probe::library(name, Duration::from_secs(20)), Library::Found { .. });
+    if !platform::REGISTRIES.iter().any(is_loadable) {
+        findings.push(Finding::fault("Platform MPI can load neither libdat2.so nor libdat.so", use_ours()));
+    }
+    if !situation.variables.get(platform::OPTIONS).is_some_and(|options| options.contains(dat_conf::launch::PRELOAD)) {
+        let text = "Platform MPI's ranks on other hosts inherit no settings, and so may not find these libraries";
+        findings.push(Finding::warning(text, "start the job with `datctl run`, from a tree whose path has no space"));
+    }
+    findings
 }
 
 /// With `waived`, MPI will accept the limit as it is.
@@ -113,35 +150,32 @@ fn locked_memory(bytes: u64, waived: bool, facts: &mut Facts) -> Finding {
     )
 }
 
-fn limit_fault(bytes: u64, pinning_entry: Option<&str>) -> Finding {
-    let text = format!(
-        "Intel MPI will decline DAPL: the locked-memory limit is {} KiB, and it insists on {} MiB",
-        bytes >> 10,
-        LEAST_LOCKED_BYTES >> 20
-    );
-    let fix = match pinning_entry {
-        Some(name) => format!(
-            "raise the limit, as under Limits above, since {name} pins memory; or name a soft entry and use `datctl run`"
-        ),
-        None => {
-            "start the job with `datctl run`, which then takes soft; for RDMA, raise the limit as under Limits above"
-                .into()
-        }
-    };
-    Finding::fault(text, fix)
-}
-
 /// The limit, and what may stop Intel MPI before it has loaded its first registry, which may be `ours`.
-pub fn limits_and_obstacles(mpi: &Setting, node: &Node, ours: bool, facts: &mut Facts) -> (Finding, Vec<Finding>) {
-    let (bytes, mut obstacles) = (locked_bytes(), Vec::new());
-    let pinning_entry = mpi.conf.pinning_entry(mpi.job, node).map(|entry| entry.key.name.as_str());
-    let (is_low, is_waived) = (bytes < LEAST_LOCKED_BYTES, is_preloaded() && ours && pinning_entry.is_none());
-    if !is_preloaded() && mpi.job.asks_for_dapl() {
-        let text = "on some processors Intel MPI 2018 crashes in strtok as it starts, with glibc 2.25 or later";
+pub fn limits_and_obstacles(
+    situation: &Situation,
+    decision: Option<&Decision>,
+    ours: bool,
+    facts: &mut Facts,
+) -> (Finding, Vec<Finding>) {
+    let bytes = dapl_os::lockable_bytes().unwrap_or(libc::RLIM_INFINITY);
+    let is_waived = is_preloaded() && ours && decision.is_some_and(|decision| decision.waives_limit);
+    let asks_for_dapl = situation.client != Client::Other && situation.job().asks_for_dapl();
+    let mut obstacles = Vec::new();
+    if asks_for_dapl && !is_preloaded() {
+        let text =
+            "without the preload, Intel MPI 2018 can crash in one-sided calls, and on some processors as it starts";
         obstacles.push(Finding::warning(text, "start the job with `datctl run`"));
     }
-    if is_low && !is_waived && mpi.job.asks_for_dapl() {
-        obstacles.push(limit_fault(bytes, pinning_entry.filter(|_| !mpi.job.names.is_empty())));
+    let has_entry = decision.is_some_and(|decision| decision.entry.is_ok());
+    if situation.client != Client::Other && !situation.may_pin && !is_waived && (has_entry || !is_preloaded()) {
+        let text = format!(
+            "Intel MPI will decline DAPL: the locked-memory limit is {} KiB, and it insists on {} MiB",
+            bytes >> 10,
+            LEAST_LOCKED_BYTES >> 20
+        );
+        let fix =
+            "start the job with `datctl run`, which then takes soft; for RDMA, raise the limit as under Limits above";
+        obstacles.push(Finding::fault(text, fix));
     }
-    (locked_memory(bytes, is_low && is_waived, facts), obstacles)
+    (locked_memory(bytes, !situation.may_pin && is_waived, facts), obstacles)
 }

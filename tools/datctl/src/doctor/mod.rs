@@ -10,10 +10,10 @@ mod system;
 
 use crate::output::{BAD, DOUBTFUL, GOOD, HEADING, show};
 use anyhow::Result;
-use dat_conf::Conf;
-use dat_conf::intel::Job;
-use dat_conf::node::Node;
+use dat_conf::decision::{Client, Situation};
+use dat_conf::{Entry, Variables, platform};
 use serde::Serialize;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -24,6 +24,10 @@ pub struct Options {
     /// Succeed only if an entry that uses RDMA works: for a boot script that waits for the fabric
     #[arg(long)]
     rdma: bool,
+    /// Settle with the other ranks as a job would: for `mpiexec ... datctl doctor --ranks`
+    #[cfg(unix)]
+    #[arg(long, conflicts_with = "entry")]
+    ranks: bool,
     /// Seconds after which a provider counts as hung
     #[arg(long, default_value_t = 20, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
@@ -84,33 +88,52 @@ struct Report {
 }
 
 pub fn run(options: &Options, json: bool) -> Result<bool> {
-    let (conf, node, patience) = (Conf::load(), Node::inspect(), Duration::from_secs(options.timeout));
-    let mut facts = Facts::new();
-    let mut sections = Vec::new();
-    let mut add = |title, findings| sections.push(Section { title, findings });
-    let job = Job::from_environment();
-    let (findings, registry) = software::libraries(&conf, &node, job.library.as_deref(), patience, &mut facts);
-    let named_registry = job.library.as_deref().zip(registry.map(|registry| registry.major));
-    let majors = if job.library.is_some() { registry.iter().map(|it| it.major).collect() } else { vec![2, 1] };
-    let mpi = mpi::Setting { job: &job, conf: &conf, majors };
-    let is_ours = registry.is_some_and(|registry| registry.ours);
-    let (limits, obstacles) = system::limits_and_obstacles(&mpi, &node, is_ours, &mut facts);
-    add("Libraries", findings);
-    add("dat.conf", software::conf(&conf, &mut facts));
-    add("Kernel and devices", hardware::devices(&node, &mut facts));
-    add("Addresses", hardware::addresses(&node));
-    add("Limits", vec![limits]);
-    add("Settings", software::settings(&mut facts));
+    let patience = Duration::from_secs(options.timeout);
+    let variables = Variables::current();
+    let client = if platform::is_in_use(&variables) { Client::Other } else { Client::Intel(system::reach()) };
+    let situation = Situation::observe(client, variables);
+    let (conf, file, node) = (crate::entries::load(), &situation.file, &situation.node);
 
+    let mut facts = Facts::new();
+    let library = match situation.replaced_library() {
+        Some(major) => Some(dat_api::registry_file(major).into()),
+        None => situation.job().library,
+    };
+    let (library_findings, registry) = software::libraries(&conf, node, library.as_deref(), patience, &mut facts);
+    let named_registry = library.as_deref().zip(registry.map(|registry| registry.major));
     let wanted = options.entry.as_deref();
-    let verdicts = entries::try_all(&conf, &node, wanted, named_registry, patience);
-    add("Entries", entries::findings(&conf, &verdicts, wanted));
+    let verdicts = entries::try_all(&conf, file, node, wanted, named_registry, patience);
     facts.extend(verdicts.iter().map(|it| (format!("entry {} ({})", it.name, it.api), it.outcome.to_string())));
 
-    let mut works = verdicts.iter().any(|verdict| verdict.works() && !(options.rdma && verdict.is_soft()));
+    let known = RefCell::new(verdicts.clone());
+    let verdict_of = |entry: &Entry| {
+        let found = known.borrow().iter().find(|verdict| verdict.entry == *entry).cloned();
+        found.unwrap_or_else(|| {
+            let verdict = entries::judge(entry, file, node, named_registry, patience);
+            known.borrow_mut().push(verdict.clone());
+            verdict
+        })
+    };
+    let majors = if library.is_some() { registry.iter().map(|it| it.major).collect() } else { vec![2, 1] };
+    let mpi = mpi::Setting { situation: &situation, majors, verdict_of: &verdict_of };
+    let decision = wanted.is_none().then(|| mpi.decide(system::peers(options))).transpose()?;
+    let is_ours = registry.is_some_and(|registry| registry.ours);
+    let (limits, obstacles) = system::limits_and_obstacles(&situation, decision.as_ref(), is_ours, &mut facts);
+
+    let mut sections = Vec::new();
+    let mut add = |title, findings| sections.push(Section { title, findings });
+    add("Libraries", library_findings);
+    add("dat.conf", software::conf(&situation, &mut facts));
+    add("Kernel and devices", hardware::devices(node, &mut facts));
+    add("Addresses", hardware::addresses(node));
+    add("Limits", vec![limits]);
+    add("Settings", software::settings(&mut facts));
+    add("Entries", entries::findings(&conf, &verdicts, wanted));
+
+    let mut works = verdicts.iter().any(|verdict| verdict.works() && !(options.rdma && verdict.entry.is_soft()));
     let mut mpi_entry = None;
-    if wanted.is_none() {
-        let (choice, findings) = mpi.judge(&verdicts, obstacles);
+    if let Some(decision) = &decision {
+        let (choice, findings) = mpi.judge(decision, obstacles);
         works &= findings.iter().all(|finding| finding.level != Level::Fault);
         facts.insert("MPI takes".into(), choice.clone().unwrap_or("nothing".into()));
         mpi_entry = choice;

@@ -1,66 +1,52 @@
-//! What an Intel MPI job would do under these settings.
+//! What an MPI job would do under these settings. The decision is the one that its ranks make.
 
 use super::entries::{Outcome, Verdict, miss};
-use super::{Finding, Level};
-use dat_conf::intel::{Fabric, Job};
-use dat_conf::{Conf, Provider};
+use super::{Finding, Level, system};
+use anyhow::Result;
+use dat_conf::decision::{Client, Decision, Refusal, Situation, Terms, Test, decide, propose};
+use dat_conf::{Entry, Key};
 
 pub struct Setting<'a> {
-    pub job: &'a Job,
-    pub conf: &'a Conf,
+    pub situation: &'a Situation,
     /// The versions of DAT whose registries it would try, in order.
     pub majors: Vec<u32>,
+    /// Tries an entry, unless that has been done.
+    pub verdict_of: &'a dyn Fn(&Entry) -> Verdict,
 }
 
+/// Gives the terms that all ranks settle on, for ours.
+pub type Peers = fn(&Terms) -> Result<Option<Terms>>;
+
 impl Setting<'_> {
-    fn visible<'v>(&self, verdicts: &'v [Verdict], major: u32) -> impl Iterator<Item = &'v Verdict> {
-        verdicts.iter().filter(move |it| it.entry.key.major == major && !it.entry.key.thread_safe)
-    }
-
-    fn can_serve(&self, verdict: &Verdict) -> bool {
-        !self.job.datagrams || verdict.entry.has_datagrams()
-    }
-
-    /// It takes the entry that it is given. Otherwise it asks every entry, and takes the first ucm that opens, else
-    /// scm, else cma, else the first of any kind.
-    fn choose<'v>(&self, verdicts: &'v [Verdict]) -> Result<&'v Verdict, Finding> {
-        if let Some(name) = self.job.names.first() {
-            let namesakes = self.majors.iter().flat_map(|major| self.visible(verdicts, *major));
-            let named = namesakes.filter(|verdict| verdict.name == *name).min_by_key(|verdict| !verdict.opens);
-            return named.ok_or_else(|| self.with_launcher_as_fix(miss(self.conf, name, self.majors[0])));
-        }
-        let best = |major: &u32| {
-            let open = self.visible(verdicts, *major).filter(|verdict| verdict.opens && self.can_serve(verdict));
-            open.min_by_key(|verdict| verdict.entry.provider().unwrap_or(Provider::Soft))
+    pub fn decide(&self, peers: Option<Peers>) -> Result<Decision> {
+        let passes = |entry: &Entry, test| match test {
+            Test::Opens => (self.verdict_of)(entry).opens,
+            Test::MovesData => (self.verdict_of)(entry).works(),
         };
-        self.majors.iter().find_map(best).ok_or_else(|| {
-            let wanted = if self.job.datagrams { "opens and has datagram endpoints" } else { "opens" };
-            let text = format!("MPI will find no DAT {} entry that {wanted}", self.majors[0]);
-            match self.conf.path.is_some() && verdicts.iter().all(|verdict| verdict.outcome == Outcome::Absent) {
-                true => self.with_launcher_as_fix(Finding::fault(
-                    text,
-                    "add the lines that `datctl conf` prints to dat.conf, or remove the file",
-                )),
-                false => Finding::fault(text, "mend a fault above"),
-            }
-        })
+        let own = propose(self.situation, passes);
+        let settled = peers.map(|ask| ask(&own)).transpose()?.flatten();
+        Ok(decide(self.situation, &settled.unwrap_or(own)))
     }
 
     fn with_launcher_as_fix(&self, finding: Finding) -> Finding {
-        let more =
-            if self.conf.stand_in.is_none() { "; `datctl run` serves any name with an entry that works" } else { "" };
+        let has_stand_in = self.situation.wanted_stand_in().is_some();
+        let more = if has_stand_in { "" } else { "; `datctl run` serves any name with an entry that works" };
         Finding { fix: finding.fix.map(|fix| fix + more), ..finding }
     }
 
-    fn judge_choice(&self, verdict: &Verdict) -> Finding {
+    fn judge_entry(&self, entry: &Entry) -> Finding {
+        let (verdict, job) = ((self.verdict_of)(entry), self.situation.job());
         let text = format!("MPI will take {}", verdict.name);
-        let variable = if self.job.datagrams { "I_MPI_DAPL_UD_PROVIDER" } else { "I_MPI_DAPL_PROVIDER" };
-        let fault =
-            |why| Finding::fault(format!("{text}, which {why}"), format!("mend it, or name another in {variable}"));
+        let variable = match self.situation.client {
+            Client::Other => dat_conf::platform::ENTRY,
+            Client::Intel(_) if job.datagrams => "I_MPI_DAPL_UD_PROVIDER",
+            Client::Intel(_) => "I_MPI_DAPL_PROVIDER",
+        };
+        let fails = Finding::fault(format!("{text}, which fails"), format!("mend it, or name another in {variable}"));
         match verdict.outcome {
-            Outcome::Absent => self.with_launcher_as_fix(fault("fails")),
-            Outcome::Fails => fault("fails"),
-            Outcome::Works if !self.can_serve(verdict) => Finding::fault(
+            Outcome::Absent => self.with_launcher_as_fix(fails),
+            Outcome::Fails => fails,
+            Outcome::Works if job.datagrams && !entry.has_datagrams() => Finding::fault(
                 format!("{text}, which has no datagram endpoints"),
                 format!("name a DAT 2.0 entry of ucm, scm or soft in {variable}, or unset I_MPI_DAPL_UD"),
             ),
@@ -68,50 +54,96 @@ impl Setting<'_> {
         }
     }
 
-    /// The entry that the job will take, and the findings, of which any fault stops the job.
-    pub fn judge(&self, verdicts: &[Verdict], obstacles: Vec<Finding>) -> (Option<String>, Vec<Finding>) {
-        let mut findings = vec![Finding::note(
-            "if Intel MPI 2017.0 delivers wrong data, set I_MPI_DAPL_TRANSLATION_CACHE=0: its own cache is at fault",
-        )];
-        if let Fabric::Other(setting) = &self.job.fabric {
-            findings.push(Finding::fault(
-                format!("{setting} keeps MPI off DAPL"),
-                "unset it, or set I_MPI_FABRICS=shm:dapl",
-            ));
-        }
+    /// The entry of this name that the registry would open.
+    fn listed<'d>(&self, decision: &'d Decision, name: &str) -> Option<&'d Entry> {
+        let in_version = |major: &u32| decision.conf.listed().into_iter().find(|it| it.key == Key::usual(name, *major));
+        self.majors.iter().find_map(in_version)
+    }
+
+    fn judge_refusal(&self, refusal: &Refusal, decision: &Decision) -> Vec<Finding> {
+        let (file, job) = (&self.situation.file, self.situation.job());
+        let (text, cause) = match refusal {
+            Refusal::NotWanted(setting) => {
+                return vec![Finding::fault(
+                    format!("{setting} keeps MPI off DAPL"),
+                    "unset it, or set I_MPI_FABRICS=shm:dapl",
+                )];
+            }
+            Refusal::FallsBack(cause) => ("MPI will run on its own fabric, and not on DAPL", cause),
+            Refusal::Fails(cause) => ("MPI will fail", cause),
+        };
+        let is_for_other_hardware =
+            file.path.is_some() && file.entries.iter().all(|it| it.is_absent(&self.situation.node));
+        let mut findings = Vec::from_iter(
+            job.names.first().and_then(|name| self.listed(decision, name)).map(|it| self.judge_entry(it)),
+        );
+        let fix = match job.names.first() {
+            Some(_) => "mend that, or use a name from `datctl list`",
+            None if is_for_other_hardware => "add the lines that `datctl conf` prints to dat.conf, or remove the file",
+            None => "mend that, or a fault above",
+        };
+        findings.push(self.with_launcher_as_fix(Finding::fault(format!("{text}, since {cause}"), fix)));
+        findings
+    }
+
+    fn judge_further_names(&self, decision: &Decision, major: u32) -> Vec<Finding> {
+        let names = decision.names(&self.situation.job());
+        let fix = "take it out of I_MPI_DAPL_PROVIDER_LIST";
+        let judge = |name: &String| match self.listed(decision, name) {
+            Some(further) if (self.verdict_of)(further).works() => None,
+            Some(_) => Some(Finding::fault(format!("MPI will also take {name}, which fails"), fix)),
+            None if names.len() > 2 => {
+                let text = format!("MPI crashes unless all of three names open, and {name} is in no entry");
+                Some(self.with_launcher_as_fix(Finding::fault(text, fix)))
+            }
+            None => Some(Finding { level: Level::Warning, ..miss(&decision.conf, name, major) }),
+        };
+        names.iter().skip(1).filter_map(judge).collect()
+    }
+
+    /// The entry that the job will take, and the findings, of which any fault keeps the job off DAPL.
+    pub fn judge(&self, decision: &Decision, obstacles: Vec<Finding>) -> (Option<String>, Vec<Finding>) {
+        let job = self.situation.job();
+        let is_intel = self.situation.client != Client::Other;
+        let mut findings = match is_intel {
+            true => vec![Finding::note(
+                "if Intel MPI 2017.0 delivers wrong data, set I_MPI_DAPL_TRANSLATION_CACHE=0: its own cache is at fault",
+            )],
+            false => system::platform_mpi(self.situation, decision),
+        };
         findings.extend(obstacles);
         if self.majors.is_empty() {
-            let text = format!("MPI cannot use I_MPI_DAT_LIBRARY={}", self.job.library.as_deref().unwrap_or_default());
+            let text = format!("MPI cannot use I_MPI_DAT_LIBRARY={}", job.library.as_deref().unwrap_or_default());
             findings.push(Finding::fault(text, "unset it, or correct it as under Libraries above"));
             return (None, findings);
         }
-        if let Some(fatal) = verdicts.iter().find(|verdict| verdict.is_fatal_to_query && self.job.names.is_empty()) {
-            let trouble = if self.job.asks_for_dapl() { Finding::fault } else { Finding::warning };
-            let text = format!("with no name MPI asks every entry, and will not get past {}", fatal.name);
+        let mut queried = decision.conf.listed().into_iter().filter(|_| is_intel && job.names.is_empty());
+        if let Some(fatal) = queried.find(|entry| (self.verdict_of)(entry).is_fatal_to_query) {
+            let trouble = if job.asks_for_dapl() { Finding::fault } else { Finding::warning };
+            let text = format!("with no name MPI asks every entry, and will not get past {}", fatal.key.name);
             findings.push(trouble(text, "remove that entry, or name another in I_MPI_DAPL_PROVIDER"));
         }
-        let verdict = match self.choose(verdicts) {
-            Ok(verdict) => verdict,
-            Err(finding) => return (None, [findings, vec![finding]].concat()),
+        let entry = match &decision.entry {
+            Ok(entry) => entry,
+            Err(refusal) => return (None, [findings, self.judge_refusal(refusal, decision)].concat()),
         };
-        for name in self.job.names.iter().skip(1) {
-            findings.extend(match self.visible(verdicts, verdict.entry.key.major).find(|it| it.name == *name) {
-                Some(further) if further.works() => None,
-                Some(_) => Some(Finding::fault(
-                    format!("MPI will also take {name}, which fails"),
-                    "take it out of I_MPI_DAPL_PROVIDER_LIST",
-                )),
-                None => Some(Finding { level: Level::Warning, ..miss(self.conf, name, verdict.entry.key.major) }),
-            });
+        findings.extend(self.judge_further_names(decision, entry.key.major));
+        if let Some(stand_in) = decision.conf.stand_in_for(&entry.key).and(decision.conf.stand_in_name()) {
+            findings.push(Finding::note(format!("{stand_in} serves under the name {}", entry.key.name)));
         }
-        if let Some(stand_in) = self.conf.stand_in_for(&verdict.entry.key).and(self.conf.stand_in_name()) {
-            findings.push(Finding::note(format!("{stand_in} serves under the name {}", verdict.name)));
+        if let Some(why) = &decision.without_rdma {
+            findings.push(Finding::note(format!("the job goes without RDMA, because {why}")));
         }
-        if verdict.entry.is_loopback() {
+        if entry.is_loopback() {
             let text = "this entry reaches one host only; between hosts, name a soft entry that is on a network";
             findings.push(Finding::note(text));
+        } else if entry.is_soft() {
+            findings.push(Finding::note(format!("soft runs with the parameters \"{}\"", entry.params)));
         }
-        findings.push(self.judge_choice(verdict));
-        (Some(verdict.name.clone()), findings)
+        findings.extend(
+            decision.doubt.iter().map(|doubt| Finding::fault(format!("the job may fail, since {doubt}"), "mend that")),
+        );
+        findings.push(self.judge_entry(entry));
+        (Some(entry.key.name.clone()), findings)
     }
 }

@@ -5,6 +5,7 @@ use super::{Facts, Finding};
 use crate::list::{REGENERATE, hidden_entries, why_empty};
 use crate::probe::{self, Library};
 use dat_api::{registry_file, settings};
+use dat_conf::decision::Situation;
 use dat_conf::node::Node;
 use dat_conf::{Conf, STANDARD_PATHS, nearest};
 use std::path::Path;
@@ -61,7 +62,8 @@ pub fn libraries(
     (findings, first)
 }
 
-pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
+pub fn conf(situation: &Situation, facts: &mut Facts) -> Vec<Finding> {
+    let conf = &situation.file;
     let Some(path) = &conf.path else {
         facts.insert("dat.conf".into(), "none".into());
         return vec![Finding::ok(format!(
@@ -73,6 +75,9 @@ pub fn conf(conf: &Conf, facts: &mut Facts) -> Vec<Finding> {
     let named = if settings::DAT_OVERRIDE.text().is_some() { " (named by DAT_OVERRIDE)" } else { "" };
     facts.insert("dat.conf".into(), format!("{file}{}", if conf.unreadable.is_some() { " (unreadable)" } else { "" }));
     let mut findings = vec![match (&conf.unreadable, conf.listed().len()) {
+        (Some(_), _) if conf.is_absent && situation.wanted_stand_in().is_some() => {
+            Finding::note(format!("{file}{named} is not there, so the entries are what this node has"))
+        }
         (Some(error), _) if path.is_file() => Finding::fault(
             format!("cannot read {file}{named}: {error}"),
             match cfg!(windows) {
@@ -130,7 +135,9 @@ fn hide_secret(name: String, value: String) -> (String, String) {
 
 pub fn settings(facts: &mut Facts) -> Vec<Finding> {
     let relevant = |name: &str| {
-        ["DAT_", "DAPL_", "I_MPI_DA", "I_MPI_DEVICE", "I_MPI_FABRICS"].iter().any(|prefix| name.starts_with(prefix))
+        let for_intel_mpi = ["DA", "DEVICE", "FABRICS", "FALLBACK", "TCP_NETMASK", "NETMASK", "PORT_RANGE"];
+        ["DAT_", "DAPL_"].iter().any(|prefix| name.starts_with(prefix))
+            || name.strip_prefix("I_MPI_").is_some_and(|rest| for_intel_mpi.iter().any(|start| rest.starts_with(start)))
     };
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).filter(|it| relevant(&it.0));

@@ -1,8 +1,9 @@
 //! What only Windows has: its order of DLLs, and Notepad's names for files.
 
-use super::mpi::Setting;
-use super::{Facts, Finding};
+use super::mpi::Peers;
+use super::{Facts, Finding, Options};
 use crate::probe::{self, Library};
+use dat_conf::decision::{Decision, Reach, Situation};
 use dat_conf::node::Node;
 use dat_conf::{Conf, Entry, STANDARD_PATHS};
 use std::path::Path;
@@ -62,6 +63,25 @@ pub fn registration_cache() -> Finding {
     Finding::note("the registration cache is only for RDMA adapters")
 }
 
-pub fn limits_and_obstacles(_: &Setting, _: &Node, _ours: bool, _: &mut Facts) -> (Finding, Vec<Finding>) {
+/// The launcher sets what a preload would answer.
+pub fn reach() -> Reach {
+    Reach::Whole
+}
+
+pub fn peers(_: &Options) -> Option<Peers> {
+    None
+}
+
+/// It has no uDAPL on Windows.
+pub fn platform_mpi(_: &Situation, _: &Decision) -> Vec<Finding> {
+    Vec::new()
+}
+
+pub fn limits_and_obstacles(
+    _: &Situation,
+    _: Option<&Decision>,
+    _ours: bool,
+    _: &mut Facts,
+) -> (Finding, Vec<Finding>) {
     (Finding::ok("soft pins no memory"), Vec::new())
 }

@@ -89,6 +89,8 @@ fn measure(options: &Options, host: &str, json: bool) -> Result<()> {
 }
 
 pub fn run(options: &Options, json: bool) -> Result<bool> {
+    // SAFETY: no other thread has started. Anyone may call the TCP port and learn our address, so that proves nothing.
+    unsafe { dat_client::admit_by_host_name() };
     let outcome = match &options.host {
         Some(host) => measure(options, host, json),
         None => serve(options, json),

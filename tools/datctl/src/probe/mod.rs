@@ -7,9 +7,9 @@ mod system;
 mod transfer;
 
 use crate::run::{Environment, set_environment};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use dat_api::registry_file;
-use dat_api::settings::{DAT_OVERRIDE, DAT_STAND_IN};
+use dat_api::settings::{ADMIT, DAT_OVERRIDE, DAT_STAND_IN};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Seek, Write};
@@ -19,6 +19,8 @@ use system::{Loaded, scratch_file};
 
 /// The most of a child's own messages that are kept.
 const MAX_REMARK_BYTES: u64 = 4096;
+/// For an entry that a rank is waiting for.
+const RANKS_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Subcommand)]
 pub enum Request {
@@ -47,34 +49,68 @@ pub fn library(name: &str, patience: Duration) -> Library {
         .unwrap_or_else(|error| Library::Unloadable { error: format!("it {error}") })
 }
 
-/// What happened to the entry, or how the child died; and what it printed meanwhile.
-pub fn entry(
-    key: &dat_conf::Key,
-    registry: Option<&str>,
-    environment: &Environment,
-    patience: Duration,
-) -> (Result<Trial, String>, String) {
-    let [major, minor, thread_safe] = [key.major, key.minor, key.thread_safe.into()].map(|number| number.to_string());
-    let registry = registry.unwrap_or(registry_file(key.major));
-    ask(&["entry", "--", &major, &minor, &thread_safe, &key.name, registry], environment, patience)
+/// What happened to an entry, or how the child died; and what it printed meanwhile.
+pub type Attempt = (Result<Trial, String>, String);
+
+/// Tries the entry that has this key in dat.conf, or on the node.
+pub fn entry(key: &dat_conf::Key, registry: Option<&str>, patience: Duration) -> Attempt {
+    entry_with(key, registry, Environment::new(), patience)
 }
 
 /// The same for an entry that is in no file.
-pub fn entry_alone(alone: &dat_conf::Entry, registry: Option<&str>, patience: Duration) -> Result<Trial, String> {
-    let file = system::named_file().and_then(|(mut file, path)| writeln!(file, "{alone}").map(|()| (file, path)));
-    let (_file, path) = file.map_err(|error| format!("could not be tried: {error}"))?;
-    let environment = [(DAT_OVERRIDE.name, Some(path.into())), (DAT_STAND_IN.name, None)];
-    entry(&alone.key, registry, &environment.into(), patience).0
+pub fn entry_alone(alone: &dat_conf::Entry, registry: Option<&str>, patience: Duration) -> Attempt {
+    match system::named_file().and_then(|(mut file, path)| writeln!(file, "{alone}").map(|()| (file, path))) {
+        Ok((_file, path)) => {
+            entry_with(&alone.key, registry, [(DAT_OVERRIDE.name, Some(path.into()))].into(), patience)
+        }
+        Err(error) => (Err(format!("could not be tried: {error}")), String::new()),
+    }
+}
+
+fn entry_with(
+    key: &dat_conf::Key,
+    registry: Option<&str>,
+    mut environment: Environment,
+    patience: Duration,
+) -> Attempt {
+    let [major, minor, thread_safe] = [key.major, key.minor, key.thread_safe.into()].map(|number| number.to_string());
+    let registry = registry.unwrap_or(registry_file(key.major));
+    // The child is to open this very entry, and needs no key file to call itself.
+    environment.extend([(DAT_STAND_IN.name, None), (ADMIT.name, Some("job".into()))]);
+    ask(&["entry", "--", &major, &minor, &thread_safe, &key.name, registry], &environment, patience)
+}
+
+/// Tries an entry on the libraries that were installed with this program.
+pub fn moves_data(entry: &dat_conf::Entry, patience: Duration) -> bool {
+    let registry = crate::run::library_folder().map(|folder| folder.join(registry_file(entry.key.major)));
+    let registry = registry.ok().map(|path| path.to_string_lossy().into_owned());
+    matches!(entry_alone(entry, registry.as_deref(), patience).0, Ok(Trial::Works))
+}
+
+pub fn try_for_rank(line: &str) -> Result<bool> {
+    let entry = dat_conf::parse(line.as_bytes()).0.pop().context("that is no entry")?;
+    let works = moves_data(&entry, RANKS_PATIENCE);
+    if works {
+        write!(std::io::stdout(), "{}", dat_conf::decision::trial::WORKS)?;
+    }
+    Ok(works)
 }
 
 /// Whether a process lives through asking a DAT 2.0 entry for its attributes, as MPI does when it has no name.
 pub fn survives_query(name: &str, registry: Option<&str>, patience: Duration) -> bool {
-    ask::<()>(&["query", "--", name, registry.unwrap_or(registry_file(2))], &Environment::new(), patience).0.is_ok()
+    ask::<()>(
+        &["query", "--", name, registry.unwrap_or(registry_file(2))],
+        &[(DAT_STAND_IN.name, None)].into(),
+        patience,
+    )
+    .0
+    .is_ok()
 }
 
 /// What the entry can do, or why it does not open.
 pub fn info(name: &str, patience: Duration) -> Result<attributes::Info, String> {
-    let (answer, remarks) = ask(&["info", "--", name], &Environment::new(), patience);
+    let (answer, remarks) =
+        ask(&["info", "--", name], &crate::run::library_environment().unwrap_or_default(), patience);
     let cause = |error: String| remarks.lines().next().map_or(error, str::to_owned);
     answer.map_err(|error| format!("it {error}")).and_then(|answer: Result<_, String>| answer.map_err(cause))
 }

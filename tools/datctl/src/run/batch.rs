@@ -1,9 +1,7 @@
 //! The launcher's settings as a batch file for cmd. It keeps what the user has set by then.
 
-use super::{Change, FABRICS};
+use super::Change;
 use anyhow::{Context, Result};
-use dat_api::settings::SOFT_KEY;
-use dat_conf::intel::{self, LAUNCHER_FABRICS};
 use std::ffi::OsStr;
 use std::io::Write;
 
@@ -26,21 +24,11 @@ fn text(value: &OsStr) -> Result<String> {
 }
 
 fn line(change: &Change) -> Result<String> {
-    let (fabrics, key) = (intel::FABRICS, SOFT_KEY.name);
     Ok(match change {
         Change::Prepend(name, item) => format!("set \"{name}={};%{name}%\"", text(item)?),
         Change::Set(name, value) => format!("set \"{name}={}\"", text(value)?),
-        Change::Suggest(name, value) => format!("if not defined {name} set \"{name}={value}\""),
+        Change::Suggest(name, value) => format!("if not defined {name} set \"{name}={}\"", text(value.as_ref())?),
         Change::Unset(name) => format!("set \"{name}=\""),
-        // By name, since its folder is first on PATH by now, and `for` would parse a path again.
-        Change::AskForKey(datctl) => {
-            let program = text(std::path::Path::new(datctl).file_name().unwrap_or_default())?;
-            format!("if not defined {key} for /f \"delims=\" %%k in ('{program} key') do @set \"{key}=%%k\"")
-        }
-        Change::ChooseFabrics => format!(
-            "if not defined {fabrics} set \"{LAUNCHER_FABRICS}={FABRICS}\"\r\n\
-             @if not defined {fabrics} set \"{fabrics}={FABRICS}\""
-        ),
     })
 }
 

@@ -1,16 +1,18 @@
 //! Where our libraries are on Linux, how a program gets them, and how to become it.
 
-use super::{Change, Environment, apply};
+use super::{Change, Environment};
 use anyhow::{Context, Result, bail};
-use dat_api::settings::DAT_RUN;
-use dat_conf::intel::LEAST_LOCKED_BYTES;
+use dat_api::settings::{DAT_RUN, DAT_STAND_IN};
+use dat_conf::launch::{Libraries, PRELOAD, PRELOADS, SEARCH_PATH};
+use dat_conf::platform;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const PRELOAD: &str = "libudapl-preload.so";
+/// The tool that Intel MPI's `mpiexec` starts its processes with, from version 5 on.
+const HYDRA_TOOL: &str = "I_MPI_GTOOL";
 
 /// The tree that this program was installed in, wherever it has been moved.
 pub fn prefix() -> Result<PathBuf> {
@@ -31,30 +33,34 @@ pub fn library_folder() -> Result<PathBuf> {
 }
 
 pub(super) fn library_changes() -> Result<Vec<Change>> {
-    // An installed tree has links to our libraries alone, so that no other in a shared folder comes first with them.
-    let folder = library_folder()?;
-    let folder = Some(folder.join("udapl")).filter(|own| own.join(PRELOAD).exists()).unwrap_or(folder);
-    let has_any = |special: &[u8]| folder.as_os_str().as_bytes().iter().any(|byte| special.contains(byte));
+    let Libraries { folder, preload } = Libraries::at(&library_folder()?);
+    let has_separator = folder.as_os_str().as_bytes().iter().any(|byte| b":;".contains(byte));
     let has_token = ["$ORIGIN", "$LIB", "$PLATFORM", "${"].iter().any(|token| folder.to_string_lossy().contains(token));
-    if has_any(b":;") || has_token {
+    if has_separator || has_token {
         bail!("the loader cannot search {folder:?}, whose path has a colon, a semicolon or a $ token; move the tree");
     }
-    // LD_PRELOAD is split at spaces too, so such a folder is left to the search.
-    let preload = if has_any(b" ") { PRELOAD.into() } else { folder.join(PRELOAD) };
-    Ok(vec![
-        Change::Prepend("LD_LIBRARY_PATH", folder.into()),
-        Change::Append("LD_PRELOAD", preload.into()),
-        Change::Set(DAT_RUN.name, "1".into()),
-    ])
+    Ok(vec![Change::Prepend(SEARCH_PATH, folder.into()), Change::Prepend(PRELOADS, preload)])
 }
 
-/// What makes a program run on those libraries.
-pub fn library_environment() -> Result<Environment> {
-    Ok(apply(&library_changes()?))
+/// `NAME=VALUE`, if it means the same with a shell in between as without one. Starters give no way to quote.
+fn assignment(name: &str, value: &OsStr) -> Option<String> {
+    let is_plain = |text: &&str| text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-+,".contains(it));
+    Some(format!("{name}={}", value.to_str().filter(is_plain)?))
 }
 
-pub fn may_pin() -> bool {
-    dapl_os::limit(libc::RLIMIT_MEMLOCK).is_none_or(|bytes| bytes >= LEAST_LOCKED_BYTES)
+/// What reaches the ranks that inherit no environment: those of `mpiexec -genvnone`, and all of Platform MPI's.
+pub(super) fn changes_for_mpi(environment: &Environment) -> Result<Vec<Change>> {
+    let inherited = |name| assignment(name, environment.get(name)?.as_ref()?);
+    let auditor = assignment("LD_AUDIT", library_folder()?.join(PRELOAD).as_os_str());
+    let (Some(auditor), Some(launcher)) = (auditor, inherited(DAT_RUN.name)) else { return Ok(Vec::new()) };
+    let settings: Vec<String> = [auditor, launcher].into_iter().chain(inherited(DAT_STAND_IN.name)).collect();
+
+    // With `node-wide` the tool starts each host's proxy, and so reaches every program of the job.
+    let tool = format!("/usr/bin/env {}:all=node-wide", settings.join(" "));
+    let is_ours = |name| std::env::var(name).is_ok_and(|value| value.contains(PRELOAD));
+    let for_hydra =
+        if is_ours(HYDRA_TOOL) { Change::Set(HYDRA_TOOL, tool.into()) } else { Change::Suggest(HYDRA_TOOL, tool) };
+    Ok(vec![for_hydra, Change::PrependWords(platform::OPTIONS, format!("-e {}", settings.join(" -e ")))])
 }
 
 /// Returns only if the command cannot be started.

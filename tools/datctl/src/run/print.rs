@@ -1,9 +1,7 @@
-//! The launcher's settings as text for a shell or for Environment Modules. Both keep what the user has set by then.
+//! The launcher's settings as text for a shell or for Environment Modules. All keep what the user has set by then.
 
-use super::{Change, FABRICS};
-use anyhow::{Context, Result};
-use dat_api::settings::SOFT_KEY;
-use dat_conf::intel::{self, LAUNCHER_FABRICS};
+use super::Change;
+use anyhow::{Context, Result, ensure};
 use std::ffi::OsStr;
 use std::io::Write;
 
@@ -15,6 +13,9 @@ pub enum Format {
     #[default]
     #[value(alias = "shell", alias = "bash")]
     Sh,
+    /// For `eval` or `source` in csh or tcsh
+    #[value(alias = "tcsh")]
+    Csh,
     /// A Tcl modulefile, for Environment Modules or Lmod
     #[value(alias = "module")]
     Modulefile,
@@ -24,20 +25,41 @@ fn text(value: &OsStr) -> Result<&str> {
     value.to_str().with_context(|| format!("{value:?} is not UTF-8, so it cannot be printed"))
 }
 
-fn for_shell(change: &Change) -> Result<String> {
-    let word = |value| anyhow::Ok(shlex::try_quote(text(value)?)?);
-    let (fabrics, key) = (intel::FABRICS, SOFT_KEY.name);
-    Ok(match change {
-        Change::Prepend(name, item) => format!("export {name}={}\"${{{name}:+:${name}}}\"", word(item)?),
-        Change::Append(name, item) => format!("export {name}=\"${{{name}:+${name}:}}\"{}", word(item)?),
-        Change::Set(name, value) => format!("export {name}={}", word(value)?),
-        Change::Suggest(name, value) => format!("export {name}=\"${{{name}-{value}}}\""),
-        Change::Unset(name) => format!("unset {name}"),
-        Change::AskForKey(datctl) => format!("[ -n \"${{{key}+set}}\" ] || export {key}=\"$({} key)\"", word(datctl)?),
-        Change::ChooseFabrics => {
-            format!("[ -n \"${{{fabrics}-}}\" ] || export {fabrics}={FABRICS} {LAUNCHER_FABRICS}={FABRICS}")
+fn for_sh(change: &Change) -> Result<String> {
+    let word = |value: &OsStr| anyhow::Ok(shlex::try_quote(text(value)?)?.into_owned());
+    let prepend =
+        |name, item, separator| Ok(format!("export {name}={}\"${{{name}:+{separator}${name}}}\"", word(item)?));
+    match change {
+        Change::Prepend(name, item) => prepend(name, item, ':'),
+        Change::PrependWords(name, words) => prepend(name, words.as_ref(), ' '),
+        Change::Set(name, value) => Ok(format!("export {name}={}", word(value)?)),
+        Change::Suggest(name, value) => {
+            Ok(format!("[ -n \"${{{name}+set}}\" ] || export {name}={}", word(value.as_ref())?))
         }
-    })
+        Change::Unset(name) => Ok(format!("unset {name}")),
+    }
+}
+
+/// `eval` joins the lines, so each is a whole command. csh expands all of a line before it runs any of it, so a variable
+/// that may be unset is read with `printenv`.
+fn for_csh(change: &Change) -> Result<String> {
+    let word = |value: &OsStr| {
+        let text = text(value)?;
+        ensure!(!text.contains('\n'), "csh cannot hold {text:?}, which has a line break");
+        let escape =
+            |it: char| if it.is_alphanumeric() || "/._-+,:=".contains(it) { it.to_string() } else { format!("\\{it}") };
+        Ok(text.chars().map(escape).collect::<String>())
+    };
+    let prepend = |name, item, separator| {
+        Ok(format!("setenv {name} {}\"`printenv {name} | sed '/./s/^/{separator}/'`\";", word(item)?))
+    };
+    match change {
+        Change::Prepend(name, item) => prepend(name, item, ':'),
+        Change::PrependWords(name, words) => prepend(name, words.as_ref(), ' '),
+        Change::Set(name, value) => Ok(format!("setenv {name} {};", word(value)?)),
+        Change::Suggest(name, value) => Ok(format!("if (! $?{name}) setenv {name} {};", word(value.as_ref())?)),
+        Change::Unset(name) => Ok(format!("unsetenv {name};")),
+    }
 }
 
 fn for_modules(change: &Change) -> Result<String> {
@@ -47,35 +69,26 @@ fn for_modules(change: &Change) -> Result<String> {
         ' ' | '\t' | '\x0b' | '\x0c' | '"' | '$' | ';' | '[' | '\\' | ']' | '{' | '}' => format!("\\{character}"),
         _ => character.to_string(),
     };
-    let word = |value| text(value).map(|text| text.chars().map(escape).collect::<String>());
-    let (fabrics, key) = (intel::FABRICS, SOFT_KEY.name);
+    let word = |value: &OsStr| text(value).map(|text| text.chars().map(escape).collect::<String>());
     Ok(match change {
         Change::Prepend(name, item) => format!("prepend-path {name} {}", word(item)?),
-        Change::Append(name, item) => format!("append-path {name} {}", word(item)?),
-        Change::Set(name, value) => format!("setenv {name} {}", word(value)?),
-        Change::Suggest(name, value) => {
+        // A list's items are kept only once each, which would leave one `-e` of several.
+        Change::PrependWords(name, value) | Change::Suggest(name, value) => {
+            // The second condition holds when the module is unloaded, which must undo this.
+            let value = word(value.as_ref())?;
             format!(
-                "if {{![info exists ::env({name})] || $::env({name}) eq {{{value}}}}} {{\n    setenv {name} {value}\n}}"
+                "if {{![info exists ::env({name})] || [string equal $::env({name}) {value}]}} {{\n    setenv {name} {value}\n}}"
             )
         }
+        Change::Set(name, value) => format!("setenv {name} {}", word(value)?),
         Change::Unset(name) => format!("unsetenv {name}"),
-        // A key that the user has set is not the file's, and so stays when the module is unloaded too.
-        Change::AskForKey(datctl) => format!(
-            "if {{![catch {{exec -ignorestderr {} key}} key] && (![info exists ::env({key})] || $::env({key}) eq $key)}} {{\n    \
-             setenv {key} $key\n}}",
-            word(datctl)?
-        ),
-        // The first condition holds when the module is unloaded, which must undo these lines.
-        Change::ChooseFabrics => format!(
-            "if {{[info exists ::env({LAUNCHER_FABRICS})] || ![info exists ::env({fabrics})]}} {{\n    \
-             setenv {fabrics} {FABRICS}\n    setenv {LAUNCHER_FABRICS} {FABRICS}\n}}"
-        ),
     })
 }
 
 pub fn print(format: Format, changes: &[Change]) -> Result<()> {
     let (heading, line): (_, fn(&Change) -> _) = match format {
-        Format::Sh => ("", for_shell),
+        Format::Sh => ("", for_sh),
+        Format::Csh => ("", for_csh),
         Format::Modulefile => ("#%Module1.0\n", for_modules),
     };
     let lines = changes.iter().map(|change| Ok(line(change)? + "\n")).collect::<Result<String>>()?;

@@ -1,18 +1,18 @@
 //! Where our libraries are on Windows, how a program gets them, and how to stand for it.
 
-use super::Change;
+use super::{Change, Environment};
 use anyhow::{Context, Result, ensure};
 use dapl_os::Library;
 use dat_api::registry_file;
-use dat_api::settings::DAT_RUN;
+use dat_conf::Variables;
+use dat_conf::decision::{Client, Reach, Situation, decide, propose};
+use dat_conf::intel::LIBRARY;
 use std::os::windows::io::AsRawHandle;
 use std::path::PathBuf;
 use std::process::Command;
 use std::ptr::null;
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::JobObjects::*;
-
-const LIBRARY: &str = "I_MPI_DAT_LIBRARY";
 
 /// The folder of the libraries that were installed with this program.
 pub fn library_folder() -> Result<PathBuf> {
@@ -28,15 +28,18 @@ pub(super) fn library_changes() -> Result<Vec<Change>> {
     // Windows' own folders and the current one come before PATH.
     let is_hidden = Library::early_folders().any(|early| early != folder && early.join(registry_file(2)).is_file());
     let named = (is_hidden && std::env::var_os(LIBRARY).is_none()).then(|| Change::Set(LIBRARY, own.into()));
-    Ok([Change::Prepend("PATH", folder.into()), Change::Set(DAT_RUN.name, "1".into())]
-        .into_iter()
-        .chain(named)
-        .collect())
+    Ok([Change::Prepend("PATH", folder.into())].into_iter().chain(named).collect())
 }
 
-/// Nothing limits it.
-pub fn may_pin() -> bool {
-    true
+/// No preload can answer Intel MPI's questions here, so the launcher decides for the ranks, and sets the answers.
+pub(super) fn changes_for_mpi(environment: &Environment) -> Result<Vec<Change>> {
+    let mut variables = Variables::current();
+    for (name, value) in environment {
+        variables.set(name, value.as_ref().map(|value| value.to_string_lossy()).as_deref());
+    }
+    let situation = Situation::observe(Client::Intel(Reach::Whole), variables);
+    let answers = decide(&situation, &propose(&situation, |_, _| true)).answers;
+    Ok(answers.into_iter().map(|(name, value)| Change::Suggest(name, value)).collect())
 }
 
 /// Returns only if the command cannot be started. Ctrl-C and the exit code are the command's, and it ends with us.

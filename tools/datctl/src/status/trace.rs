@@ -8,7 +8,8 @@ use dat_api::{settings, trace};
 use serde_json::json;
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -34,11 +35,12 @@ fn bits(text: &str) -> Result<u32, String> {
 fn tell(process: &Found, board: &Board, bits: u32) -> Result<()> {
     let header = board.header();
     let path = process.folder.clone().unwrap_or_default().join(format!("fd/{}", header.inbox_descriptor.get()));
-    // The descriptor may be another's by now.
-    let is_inbox = |it: std::fs::Metadata| it.file_type().is_fifo() && it.ino() == header.inbox_inode.get();
-    ensure!(path.metadata().is_ok_and(is_inbox), "it has no pipe for that");
+    // The descriptor may be another's by now. It must never lead root to a named pipe that the process may only read.
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).context("it has no pipe for that")?;
+    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let wanted = format!("pipe:[{}]", header.inbox_inode.get());
+    ensure!(std::fs::read_link(&path)?.as_os_str() == wanted.as_str(), "it has no pipe for that");
     let mut inbox = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    ensure!(is_inbox(inbox.metadata()?), "it has just closed its adapter");
     Ok(inbox.write_all(&bits.to_ne_bytes())?)
 }
 

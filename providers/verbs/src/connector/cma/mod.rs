@@ -44,6 +44,7 @@ const REST: Duration = Duration::from_millis(50);
 
 fn info(address: SocketAddr) -> ConnectorInfo {
     ConnectorInfo {
+        proof: Proof::Unsupported,
         address: address.into(),
         max_request_data: MAX_REQUEST_DATA,
         max_reply_data: MAX_REPLY_DATA,

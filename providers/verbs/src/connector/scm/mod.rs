@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dapl_cm::scm::{Action, Session, tcp_port};
-use dapl_cm::{End, MAX_MESSAGE_LENGTH, Message, Op};
-use dapl_core::acceptor::{Acceptor, Admission, GRACE};
+use dapl_cm::{End, MAX_MESSAGE_LENGTH, Message, Op, SILENCE};
+use dapl_core::acceptor::{Acceptor, Arrival, GRACE};
 use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::net::Stream;
@@ -66,6 +66,7 @@ impl Connectors<Verbs> for Scm {
             links: BTreeMap::new(),
             timers: BTreeSet::new(),
             warned_of_stranger: false,
+            warned_of_silence: false,
             watcher: opening.watcher,
             counters: opening.counters,
             device: self.device.clone(),
@@ -94,6 +95,8 @@ struct Link {
     dialled_at: Instant,
     /// Nothing listened, and we dial again then.
     redial_at: Option<Instant>,
+    /// When to tell the user that the peer's host is silent.
+    report_at: Option<Instant>,
 }
 
 impl Link {
@@ -110,7 +113,12 @@ impl Link {
             redials,
             dialled_at: Instant::now(),
             redial_at: None,
+            report_at: Some(Instant::now() + SILENCE),
         }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.redial_at.or(self.report_at.filter(|_| self.session.is_dialing()))
     }
 
     fn is_spare(&self) -> bool {
@@ -131,6 +139,7 @@ struct Sockets {
     links: BTreeMap<u64, Link>,
     timers: BTreeSet<(Instant, u64)>,
     warned_of_stranger: bool,
+    warned_of_silence: bool,
     watcher: Watcher,
     counters: Arc<AdapterCounters>,
     device: Arc<Device>,
@@ -146,7 +155,8 @@ impl Sockets {
     fn with_link(&mut self, id: u64, step: impl FnOnce(&mut Self, &mut Link)) {
         let Some(mut link) = self.links.remove(&id) else { return };
         step(self, &mut link);
-        if let Some(old) = std::mem::replace(&mut link.timer, link.redial_at) {
+        let deadline = link.deadline();
+        if let Some(old) = std::mem::replace(&mut link.timer, deadline) {
             self.timers.remove(&(old, id));
         }
         self.timers.extend(link.timer.map(|due| (due, id)));
@@ -158,14 +168,14 @@ impl Sockets {
         }
     }
 
-    fn admit(&mut self, admission: Admission, reports: &mut Reports<Verbs>) {
-        match admission {
-            Admission::Caller { link: LinkId(id), socket, address: Some(SocketAddr::V4(peer)), qualifier } => {
+    fn admit(&mut self, arrival: Arrival, reports: &mut Reports<Verbs>) {
+        match arrival {
+            Arrival::Caller { link: LinkId(id), socket, address: Some(SocketAddr::V4(peer)), qualifier } => {
                 self.links.insert(id, Link::new(socket, Session::answer(), peer, qualifier, None));
                 self.with_link(id, |this, link| this.read(id, link, reports));
             }
-            Admission::Caller { link, .. } => self.acceptor.forget(link),
-            Admission::Overdue(LinkId(id)) => self.with_link(id, |this, link| {
+            Arrival::Caller { link, .. } => self.acceptor.forget(link),
+            Arrival::Overdue(LinkId(id)) => self.with_link(id, |this, link| {
                 this.read(id, link, reports);
                 let action = link.session.evict();
                 this.act(id, link, action, reports);
@@ -196,6 +206,16 @@ impl Sockets {
         self.counters.count(if refused { DCNT_IA_CM_ERR_REFUSED } else { DCNT_IA_CM_ERR_TIMEOUT });
         link.session.release();
         reports.push(explain_end(id, if refused { End::Refused } else { End::Unanswered }, &link, link.is_spare()));
+    }
+
+    fn report_silence(&mut self, link: &mut Link) {
+        link.report_at = None;
+        let (host, port, seconds) = (link.peer.ip(), link.peer.port(), SILENCE.as_secs());
+        trace!(
+            if std::mem::replace(&mut self.warned_of_silence, true) { trace::CM_WARN } else { trace::ERROR },
+            "{host} has not answered on TCP port {port} for {seconds} s: a firewall is in the way, or the host is down. \
+             scm needs ports 1024 to 65535 open between the hosts; ucm needs none"
+        );
     }
 
     fn redial(&mut self, id: u64, link: &mut Link, reports: &mut Reports<Verbs>) {
@@ -419,14 +439,17 @@ impl Connector<Verbs> for Sockets {
             });
         }
         self.acceptor.hear(ready, now);
-        while let Some(admission) = self.acceptor.admit(now) {
-            self.admit(admission, reports);
+        while let Some(arrival) = self.acceptor.admit(now) {
+            self.admit(arrival, reports);
         }
         while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
             self.timers.pop_first();
             self.with_link(id, |this, link| {
-                link.redial_at = None;
-                this.redial(id, link, reports);
+                if link.redial_at.take().is_some() {
+                    this.redial(id, link, reports);
+                } else {
+                    this.report_silence(link);
+                }
             });
         }
     }

@@ -79,5 +79,7 @@ fn run() -> Result {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread has started.
+    unsafe { dat_client::admit_by_host_name() };
     exit_status(PROGRAM, run())
 }

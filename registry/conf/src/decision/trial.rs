@@ -1,0 +1,28 @@
+//! Whether an entry moves data. `datctl` tries it in a child process, so that a driver's crash or hang is only a finding.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use dat_api::settings::DAT_RUN;
+
+use super::offers::Test;
+use super::situation::Situation;
+use crate::entry::Entry;
+
+/// The hidden command of `datctl`, and all that it prints for an entry that works.
+pub const COMMAND: &str = "try-entry";
+pub const WORKS: &str = "works";
+
+/// An entry that cannot be tried gets the benefit of the doubt.
+pub fn passes(situation: &Situation, entry: &Entry, test: Test) -> bool {
+    let datctl = situation.variables.text(DAT_RUN.name).map(Path::new).filter(|path| path.is_absolute());
+    let Some(datctl) = datctl.filter(|_| test == Test::MovesData && !dapl_os::is_privileged()) else { return true };
+    let mut command = Command::new(datctl);
+    command.args([COMMAND, "--", &entry.to_string()]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    // The program's own preloads, such as a profiler, are not meant for it.
+    let Ok(mut child) = command.env_remove("LD_PRELOAD").spawn() else { return true };
+    let answer = child.stdout.take().map(std::io::read_to_string);
+    // This fails if the program reaps all of its children, so the answer is not in the exit status.
+    let _ = child.wait();
+    answer.is_some_and(|answer| answer.is_ok_and(|text| text == WORKS))
+}

@@ -1,0 +1,81 @@
+//! A client of the key-value store that `mpiexec` keeps for its ranks, in the wire protocol of PMI 1.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
+
+use crate::variables::Variables;
+
+/// Longer than any answer that holds a value of Hydra's 1,024 bytes.
+const LONGEST_ANSWER: usize = 4096;
+
+pub struct Pmi {
+    pub rank: u32,
+    pub size: u32,
+    /// A copy of the descriptor, which the MPI goes on using.
+    socket: File,
+    store: String,
+}
+
+impl Pmi {
+    /// It is `None` in a process that no such starter has started.
+    pub fn connect(variables: &Variables) -> io::Result<Option<Pmi>> {
+        let numbers = ["PMI_FD", "PMI_RANK", "PMI_SIZE"].map(|name| variables.number(name));
+        let [Some(descriptor), Some(rank), Some(size)] = numbers else { return Ok(None) };
+        let no_starter = || io::Error::other("PMI_FD is set, but no launcher is there");
+        let descriptor = i32::try_from(descriptor).ok().filter(|_| rank < size).ok_or_else(no_starter)?;
+        // SAFETY: it is borrowed only to be copied, which fails if it is not open.
+        let socket = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned().map_err(|_| no_starter())?;
+        let socket = File::from(socket);
+        if !std::os::unix::fs::FileTypeExt::is_socket(&socket.metadata()?.file_type()) {
+            return Err(no_starter());
+        }
+        let mut pmi = Pmi { rank, size, socket, store: String::new() };
+        pmi.ask("init pmi_version=1 pmi_subversion=1", "rc")?;
+        pmi.store = pmi.ask("get_my_kvsname", "kvsname")?;
+        Ok(Some(pmi))
+    }
+
+    /// The starter sends nothing but the one line that answers each command.
+    fn exchange(&mut self, command: &str) -> io::Result<String> {
+        self.socket.write_all(format!("cmd={command}\n").as_bytes())?;
+        let (mut answer, mut length) = ([0; LONGEST_ANSWER], 0);
+        while !answer[..length].ends_with(b"\n") {
+            match self.socket.read(&mut answer[length..]) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(more) => length += more,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(String::from_utf8_lossy(&answer[..length]).into_owned())
+    }
+
+    fn ask(&mut self, command: &str, name: &str) -> io::Result<String> {
+        let answer = self.exchange(command)?;
+        let value = field(&answer, name).map(String::from);
+        value.ok_or_else(|| io::Error::other(format!("the launcher answered {answer:?} to {command:?}")))
+    }
+
+    /// The others can get it after the next barrier. Neither word may hold a space or an equals sign.
+    pub fn put(&mut self, key: &str, value: &str) -> io::Result<()> {
+        self.ask(&format!("put kvsname={} key={key} value={value}", self.store), "rc").map(drop)
+    }
+
+    pub fn get(&mut self, key: &str) -> io::Result<Option<String>> {
+        let answer = self.exchange(&format!("get kvsname={} key={key}", self.store))?;
+        Ok(field(&answer, "value").filter(|_| field(&answer, "rc") == Some("0")).map(String::from))
+    }
+
+    pub fn barrier(&mut self) -> io::Result<()> {
+        self.ask("barrier_in", "cmd").map(drop)
+    }
+
+    pub fn finalize(mut self) -> io::Result<()> {
+        self.ask("finalize", "cmd").map(drop)
+    }
+}
+
+fn field<'a>(answer: &'a str, name: &str) -> Option<&'a str> {
+    answer.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+}

@@ -1,0 +1,186 @@
+//! Other descriptions of the memory that a program's datatypes describe.
+
+use std::ffi::c_int;
+
+use super::mpi::{Aint, BYTE, DATATYPE_NULL, Datatype, Mpi, SUCCESS, combiner};
+
+/// What every type from [`zeros`] reads, again and again.
+pub static ZEROS: [u8; 4096] = [0; _];
+
+/// So many elements of a type.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub count: c_int,
+    pub kind: Datatype,
+}
+
+/// A type that is ours to free. MPI keeps it for as long as a call or another type uses it.
+pub struct Temporary {
+    mpi: &'static Mpi,
+    kind: Datatype,
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and is not used again.
+        unsafe { (self.mpi.free)(&mut self.kind) };
+    }
+}
+
+impl Temporary {
+    fn make(mpi: &'static Mpi, construct: impl FnOnce(&mut Datatype) -> c_int) -> Option<Self> {
+        let mut kind = DATATYPE_NULL;
+        (construct(&mut kind) == SUCCESS).then(|| Self { mpi, kind })
+    }
+
+    pub fn kind(&self) -> Datatype {
+        self.kind
+    }
+
+    pub fn one(&self) -> Buffer {
+        Buffer { count: 1, kind: self.kind }
+    }
+
+    /// The same with these bounds, ready for use in a call.
+    fn resized(&self, (lower, extent): (Aint, Aint)) -> Option<Self> {
+        // SAFETY: the old handle is valid, and the new one's place is valid to write.
+        let mut resized = Self::make(self.mpi, |new| unsafe { (self.mpi.resized)(self.kind, lower, extent, new) })?;
+        // SAFETY: the handle is valid.
+        (unsafe { (self.mpi.commit)(&mut resized.kind) } == SUCCESS).then_some(resized)
+    }
+
+    /// A type whose extent is not its size does not count as contiguous, even where only one element is sent.
+    fn with_gap(&self) -> Option<Self> {
+        let (lower, _) = self.mpi.bounds_of(self.kind)?;
+        self.resized((lower, self.mpi.size_of(self.kind)? as Aint + 8))
+    }
+}
+
+impl Buffer {
+    pub fn bytes(self, mpi: &Mpi) -> Option<i64> {
+        mpi.size_of(self.kind)?.checked_mul(self.count.into()).filter(|bytes| *bytes >= 0)
+    }
+
+    /// A type of which one element is this buffer, and which does not count as contiguous.
+    pub fn disguised(self, mpi: &'static Mpi) -> Option<Temporary> {
+        mpi.envelope_of(self.kind).filter(|_| self.count >= 0)?;
+        // SAFETY: MPI has just accepted the old handle, and the new one's place is valid to write.
+        Temporary::make(mpi, |new| unsafe { (mpi.contiguous)(self.count, self.kind, new) })?.with_gap()
+    }
+}
+
+/// A type that reads so many bytes out of [`ZEROS`], and does not count as contiguous.
+pub fn zeros(mpi: &'static Mpi, bytes: i64) -> Option<Temporary> {
+    let block = ZEROS.len() as i64;
+    let rounds = c_int::try_from(bytes / block).ok()?;
+    // SAFETY: the place is valid to write.
+    let whole = Temporary::make(mpi, |new| unsafe { (mpi.hvector)(rounds, block as c_int, 0, BYTE, new) })?;
+    let (lengths, offsets, kinds) = ([c_int::from(rounds > 0), (bytes % block) as c_int], [0; 2], [whole.kind, BYTE]);
+    // SAFETY: each list has two members, and the place is valid to write.
+    Temporary::make(mpi, |new| unsafe { (mpi.structure)(2, lengths.as_ptr(), offsets.as_ptr(), kinds.as_ptr(), new) })?
+        .with_gap()
+}
+
+/// A type that covers the same bytes in the same order, and is made of `MPI_BYTE` alone.
+pub fn as_bytes(mpi: &'static Mpi, kind: Datatype) -> Option<Temporary> {
+    let envelope = mpi.envelope_of(kind)?;
+    let rebuilt = if is_basic(envelope.combiner) {
+        basic_as_bytes(mpi, kind)?
+    } else {
+        let mut integers = vec![0; envelope.integers as usize];
+        let mut addresses = vec![0; envelope.addresses as usize];
+        let mut parts = vec![DATATYPE_NULL; envelope.types as usize];
+        let places = (integers.as_mut_ptr(), addresses.as_mut_ptr(), parts.as_mut_ptr());
+        // SAFETY: each list is as long as the envelope says.
+        let status = unsafe {
+            (mpi.contents)(kind, envelope.integers, envelope.addresses, envelope.types, places.0, places.1, places.2)
+        };
+        if status != SUCCESS {
+            return None;
+        }
+        // MPI has given us a reference to each derived part.
+        let is_derived = |part: &&Datatype| mpi.envelope_of(**part).is_some_and(|it| !is_basic(it.combiner));
+        let _references: Vec<_> = parts.iter().filter(is_derived).map(|&kind| Temporary { mpi, kind }).collect();
+        let new_parts: Vec<_> = parts.iter().map(|part| as_bytes(mpi, *part)).collect::<Option<_>>()?;
+        let new_kinds: Vec<_> = new_parts.iter().map(Temporary::kind).collect();
+        // SAFETY: these are the contents of a type that was made in this way.
+        unsafe { construct(mpi, envelope.combiner, &integers, &addresses, &new_kinds) }?
+    };
+    // The old type's bounds may come from markers, or from the alignment of its elements.
+    rebuilt.resized(mpi.bounds_of(kind)?)
+}
+
+fn is_basic(made_by: c_int) -> bool {
+    made_by == combiner::NAMED || (combiner::F90_REAL..=combiner::F90_INTEGER).contains(&made_by)
+}
+
+fn basic_as_bytes(mpi: &'static Mpi, kind: Datatype) -> Option<Temporary> {
+    let (size, span) = (mpi.size_of(kind)? as c_int, mpi.span_of(kind)?);
+    if span <= size as Aint {
+        // SAFETY: the place is valid to write.
+        return Temporary::make(mpi, |new| unsafe { (mpi.contiguous)(size, BYTE, new) });
+    }
+    // Only a pair such as `MPI_SHORT_INT` has a gap, before its `int`.
+    let index = size_of::<c_int>() as c_int;
+    let (lengths, offsets) = ([size - index, index], [0, span - index as Aint]);
+    // SAFETY: each list has two members, and the place is valid to write.
+    Temporary::make(mpi, |new| unsafe { (mpi.hindexed)(2, lengths.as_ptr(), offsets.as_ptr(), BYTE, new) })
+}
+
+/// Repeats the call that made a type, from other parts.
+///
+/// # Safety
+/// The lists are laid out as `MPI_Type_get_contents` gives them for this combiner.
+unsafe fn construct(
+    mpi: &'static Mpi,
+    made_by: c_int,
+    integers: &[c_int],
+    addresses: &[Aint],
+    parts: &[Datatype],
+) -> Option<Temporary> {
+    let part = *parts.first()?;
+    let (number, from) = (|index: usize| integers[index], |index: usize| integers[index..].as_ptr());
+    // The first integer is the length of the lists that follow it, but in a darray, where the third is.
+    let length = |index| number(index) as usize;
+    // SAFETY: the caller's promise: each list that MPI is given is as long as the count beside it says.
+    Temporary::make(mpi, |new| unsafe {
+        match made_by {
+            combiner::DUP | combiner::RESIZED => (mpi.contiguous)(1, part, new),
+            combiner::CONTIGUOUS => (mpi.contiguous)(number(0), part, new),
+            combiner::VECTOR => (mpi.vector)(number(0), number(1), number(2), part, new),
+            combiner::HVECTOR | combiner::HVECTOR_INTEGER => {
+                (mpi.hvector)(number(0), number(1), addresses[0], part, new)
+            }
+            combiner::INDEXED => (mpi.indexed)(number(0), from(1), from(1 + length(0)), part, new),
+            combiner::HINDEXED | combiner::HINDEXED_INTEGER => {
+                (mpi.hindexed)(number(0), from(1), addresses.as_ptr(), part, new)
+            }
+            combiner::INDEXED_BLOCK => (mpi.indexed_block)(number(0), number(1), from(2), part, new),
+            combiner::HINDEXED_BLOCK => (mpi.hindexed_block)(number(0), number(1), addresses.as_ptr(), part, new),
+            combiner::STRUCT | combiner::STRUCT_INTEGER => {
+                (mpi.structure)(number(0), from(1), addresses.as_ptr(), parts.as_ptr(), new)
+            }
+            combiner::SUBARRAY => {
+                let [sizes, lengths, starts, order] = [0, 1, 2, 3].map(|list| 1 + list * length(0));
+                (mpi.subarray)(number(0), from(sizes), from(lengths), from(starts), number(order), part, new)
+            }
+            combiner::DARRAY => {
+                let [sizes, ways, blocks, grid, order] = [0, 1, 2, 3, 4].map(|list| 3 + list * length(2));
+                let (ranks, rank, dimensions) = (number(0), number(1), number(2));
+                (mpi.darray)(
+                    ranks,
+                    rank,
+                    dimensions,
+                    from(sizes),
+                    from(ways),
+                    from(blocks),
+                    from(grid),
+                    number(order),
+                    part,
+                    new,
+                )
+            }
+            _ => super::mpi::ERR_OTHER,
+        }
+    })
+}

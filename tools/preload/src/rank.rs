@@ -1,0 +1,139 @@
+//! The rank's decision, step by step as Intel MPI starts.
+//!
+//! | Intel MPI asks for | it is about to | we |
+//! |---|---|---|
+//! | `I_MPI_PMI_LIBRARY` | greet `mpiexec`, and pass a barrier | propose our terms to the other ranks |
+//! | `I_MPI_FALLBACK` | choose its fabrics | know that it is Intel MPI that asks from now on |
+//! | any setting of DAPL's | start DAPL | read the other ranks' terms, and decide |
+
+use std::ffi::{CStr, CString};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use dapl_os::Library;
+use dat_api::trace::{self, tell};
+use dat_api::{registry_file, settings};
+use dat_conf::Variables;
+use dat_conf::decision::vote::Vote;
+use dat_conf::decision::{Client, Reach, Situation, TERMS_VARIABLE, Terms, decide, propose, trial};
+use dat_conf::intel::{self, Fabric};
+
+use crate::{library_folder, one_sided};
+
+pub enum Answer {
+    Value(&'static CStr),
+    Unset,
+}
+
+/// A rank between its proposal and its decision.
+struct Proposal {
+    situation: Situation,
+    /// It has none if it runs on another maker's registry.
+    terms: Option<Terms>,
+    vote: Option<Vote>,
+}
+
+static HAS_PROPOSED: AtomicBool = AtomicBool::new(false);
+static PROPOSAL: Mutex<Option<Proposal>> = Mutex::new(None);
+static IS_STARTING: AtomicBool = AtomicBool::new(false);
+static ANSWERS: OnceLock<Vec<(&'static str, CString)>> = OnceLock::new();
+/// The thread whose next question for the locked-memory limit is Intel MPI's, or 0.
+static WAIVER: AtomicU64 = AtomicU64::new(0);
+
+/// `None` leaves the question to the environment.
+pub fn answer(name: &str) -> Option<Answer> {
+    let is_starting = IS_STARTING.load(Relaxed);
+    match name {
+        "I_MPI_PMI_LIBRARY" if !HAS_PROPOSED.swap(true, Relaxed) => cast_vote(),
+        "I_MPI_FALLBACK" | "I_MPI_FALLBACK_DEVICE" => IS_STARTING.store(true, Relaxed),
+        intel::FABRICS if is_starting && intel::saved_fabric_is_overruled(&Variables::current()) => {
+            return Some(Answer::Unset);
+        }
+        _ if is_starting && (name.starts_with("I_MPI_DAPL_") || name == intel::LIBRARY) => {
+            _ = ANSWERS.get_or_init(conclude)
+        }
+        _ => {}
+    }
+    if name == intel::LIBRARY {
+        // It is past its check. A later one is for its `ofa` fabric, which does pin.
+        WAIVER.store(0, Relaxed);
+    }
+    let (_, value) = ANSWERS.get()?.iter().find(|(known, _)| *known == name)?;
+    Some(Answer::Value(value))
+}
+
+fn this_thread() -> u64 {
+    // SAFETY: the call has no requirements.
+    unsafe { libc::pthread_self() }
+}
+
+pub fn take_waiver() -> bool {
+    WAIVER.compare_exchange(this_thread(), 0, Relaxed, Relaxed).is_ok()
+}
+
+/// Loads the registry that Intel MPI will ask for, and returns whether it is ours.
+fn load_registry(situation: &Situation) -> bool {
+    if let Some(folder) = library_folder().filter(|_| situation.is_launched()) {
+        // A loaded library answers to its name, whatever `mpiexec` or a run path has done to the search.
+        for major in [2, 1] {
+            // SAFETY: it was installed with this library.
+            let _ = unsafe { Library::load(&folder.join(registry_file(major))) };
+        }
+    }
+    let named = situation.replaced_library().map(registry_file).map(String::from).or(situation.job().library);
+    // SAFETY: Intel MPI is about to load it, and the symbol's address is not used.
+    unsafe {
+        let registry = Library::load(named.as_deref().unwrap_or(registry_file(2)).as_ref());
+        registry.is_ok_and(|registry| registry.symbol::<*const u8>(c"udapl_open_failure").is_some())
+    }
+}
+
+fn make_proposal(variables: Variables, vote: Option<Vote>) -> Proposal {
+    let tries_entries = vote.is_none() || Vote::tries_entries(&variables);
+    let reach = if one_sided::can_be_cured() { Reach::Whole } else { Reach::Settings };
+    let situation = Situation::observe(Client::Intel(reach), variables);
+    let is_ours = matches!(situation.job().fabric, Fabric::Other(_)) || load_registry(&situation);
+    let terms =
+        is_ours.then(|| propose(&situation, |entry, test| !tries_entries || trial::passes(&situation, entry, test)));
+    Proposal { situation, terms, vote }
+}
+
+fn cast_vote() {
+    let variables = Variables::current();
+    // If `mpiexec` does not answer, Intel MPI finds that out next, and says so.
+    let Ok(Some(vote)) = Vote::open(&variables) else { return };
+    let mut proposal = make_proposal(variables, Some(vote));
+    if let Some(vote) = &mut proposal.vote {
+        let _ = vote.cast(proposal.terms.as_ref());
+    }
+    if let Ok(mut place) = PROPOSAL.lock() {
+        *place = Some(proposal);
+    }
+}
+
+/// Decides, and gives the answers to all questions to come.
+fn conclude() -> Vec<(&'static str, CString)> {
+    let proposed = PROPOSAL.lock().ok().and_then(|mut place| place.take());
+    let Proposal { situation, terms, vote } = proposed.unwrap_or_else(|| make_proposal(Variables::current(), None));
+    if !situation.job().datagrams {
+        one_sided::start_curing();
+    }
+    let Some(own_terms) = terms else { return Vec::new() };
+    let terms = vote.and_then(|mut vote| vote.count().ok().flatten()).unwrap_or(own_terms);
+    let decision = decide(&situation, &terms);
+
+    trace::configure_registry();
+    for notice in &decision.notices {
+        tell(format_args!("{notice}"));
+    }
+    if decision.waives_limit {
+        WAIVER.store(this_thread(), Relaxed);
+    }
+    let mut answers = decision.answers;
+    answers.push((TERMS_VARIABLE, terms.encode()));
+    answers.extend(situation.replaced_library().map(|major| (intel::LIBRARY, registry_file(major).into())));
+    // Intel MPI would set it to 0, and so silence the providers' causes.
+    answers.push((settings::DBG_TYPE.name, settings::DBG_TYPE.value().to_string()));
+    answers.retain(|(name, _)| name.starts_with("I_MPI_") || !situation.variables.has(name));
+    answers.into_iter().filter_map(|(name, value)| Some((name, CString::new(value).ok()?))).collect()
+}
