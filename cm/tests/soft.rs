@@ -2,13 +2,30 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use dapl_cm::Refusal;
 use dapl_cm::soft::*;
+use dapl_cm::{Refusal, SILENCE};
 use fastrand::Rng;
 
-const QUALIFIER: u64 = 0x0102;
+const LISTENER: Listener = at(1, 1282, 0x0102);
+
+const fn at(host: u8, port: u16, qualifier: u64) -> Listener {
+    Listener { address: SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::new(192, 0, 2, host)), port), qualifier }
+}
+
+fn dial(terms: Terms, key: Option<Key>) -> Session {
+    Session::dial(LISTENER, terms, key, Instant::now())
+}
+
+fn user_key(bytes: &[u8]) -> Option<Key> {
+    Some(Key::new(Secret::UserKey, bytes))
+}
+
+fn token(bytes: &[u8]) -> Option<Key> {
+    Some(Key::new(Secret::Token, bytes))
+}
 
 /// One end, and the bytes on their way to it.
 struct Side {
@@ -40,14 +57,13 @@ fn terms(random: &mut Rng, is_route: bool) -> Terms {
         channel: random.u16(..),
         address: [random.u8(..); 28],
         datagram_queue,
-        credits: !is_route && random.bool(),
         rails: !is_route && random.bool(),
         private_data,
     }
 }
 
 fn request_of(terms: Terms) -> (Session, Vec<u8>) {
-    let mut session = Session::dial(QUALIFIER, terms, None);
+    let mut session = dial(terms, None);
     assert!(session.is_dialing());
     let Action::Request(request) = session.connected([0; 32]) else { panic!("with no key the request comes first") };
     session.requested();
@@ -55,15 +71,14 @@ fn request_of(terms: Terms) -> (Session, Vec<u8>) {
 }
 
 /// Two ends, with the request on its way.
-fn call(ours: &Terms, listening_on: u64) -> (Side, Side) {
+fn call(ours: &Terms, listening_on: Listener) -> (Side, Side) {
     let ((session, request), listener) = (request_of(ours.clone()), Session::answer(listening_on, None, [0; 32]));
     (Side { session, stream: VecDeque::new() }, Side { session: listener, stream: request.into() })
 }
 
 /// Runs both ends until neither has more to say. Gives what each came to, and the messages on the wire.
-fn with_keys(keys: [Option<&[u8]>; 2], nonce: u8) -> ([Option<Action>; 2], Vec<Vec<u8>>) {
-    let [ours, theirs] = keys.map(|key| key.map(Key::new));
-    let mut sides = [Session::dial(QUALIFIER, Terms::default(), ours), Session::answer(QUALIFIER, theirs, [nonce; 32])]
+fn with_keys([ours, theirs]: [Option<Key>; 2], called: Listener) -> ([Option<Action>; 2], Vec<Vec<u8>>) {
+    let mut sides = [dial(Terms::default(), ours), Session::answer(called, theirs, [2; 32])]
         .map(|session| Side { session, stream: VecDeque::new() });
     let (mut outcomes, mut wire) = ([Some(sides[0].session.connected([1; 32])), None], Vec::new());
     for at in [0, 1].into_iter().cycle() {
@@ -85,40 +100,68 @@ fn with_keys(keys: [Option<&[u8]>; 2], nonce: u8) -> ([Option<Action>; 2], Vec<V
 
 #[test]
 fn a_request_comes_only_after_both_proofs_and_the_key_stays_off_the_wire() {
-    let (outcomes, wire) = with_keys([Some(b"open sesame"); 2], 2);
+    let (outcomes, wire) = with_keys([user_key(b"open sesame"), user_key(b"open sesame")], LISTENER);
     assert!(matches!(outcomes[1], Some(Action::Requested(_))));
     assert_eq!(wire.iter().map(|message| message[10]).collect::<Vec<_>>(), [7, 7, 8, 8, 1]);
     assert!(!wire.concat().windows(6).any(|bytes| bytes == b"sesame"));
     // Python's hmac gives this for the text that docs/soft.md describes.
-    assert_eq!(wire[2][56..64], [0x73, 0x69, 0xfc, 0x4b, 0xd0, 0x16, 0x21, 0xf2]);
+    assert_eq!(wire[2][56..64], [0x3e, 0x8e, 0x53, 0x2d, 0x89, 0x65, 0x52, 0x43]);
+}
+
+fn key_fault(outcome: Option<Action>) -> Option<KeyFault> {
+    if let Some(Action::Failed(_, Trouble::Key(fault))) = outcome { Some(fault) } else { None }
 }
 
 #[test]
-fn both_ends_learn_what_is_wrong_with_the_keys() {
-    use KeyFault::*;
-    let (one, other) = (Some(&b"one"[..]), Some(&b"other"[..]));
-    for (keys, faults) in
-        [([one, other], [Differs; 2]), ([one, None], [OnlyHere, OnlyThere]), ([None, one], [OnlyThere, OnlyHere])]
-    {
-        let fault =
-            |outcome| if let Some(Action::Failed(_, Trouble::Key(fault))) = outcome { Some(fault) } else { None };
-        assert_eq!(with_keys(keys, 2).0.map(fault), faults.map(Some));
+fn both_ends_learn_what_is_wrong_with_the_secrets() {
+    let kinds = [None, Some(Secret::UserKey), Some(Secret::Token)];
+    for (caller, listener) in kinds.into_iter().flat_map(|caller| kinds.map(|listener| (caller, listener))) {
+        let keys = [caller.map(|it| Key::new(it, b"one")), listener.map(|it| Key::new(it, b"other"))];
+        let fault = if caller == listener {
+            caller.map(KeyFault::Differs)
+        } else {
+            Some(KeyFault::Mismatch { caller, listener })
+        };
+        assert_eq!(with_keys(keys, LISTENER).0.map(key_fault), [fault; 2]);
     }
 }
 
 #[test]
+fn a_call_that_is_relayed_to_another_listener_is_refused_though_the_secret_is_right() {
+    for key in [user_key(b"key"), token(b"key")] {
+        let secret = with_keys([key.clone(), key.clone()], LISTENER).0;
+        assert!(matches!(secret[1], Some(Action::Requested(_))));
+        for other in [at(2, 1282, 0x0102), at(1, 1283, 0x0102)] {
+            let faults = with_keys([key.clone(), key.clone()], other).0.map(key_fault);
+            assert!(matches!(faults, [Some(KeyFault::Differs(_)), Some(KeyFault::Differs(_))]), "{other:?}");
+        }
+    }
+}
+
+#[test]
+fn a_call_that_nobody_answers_is_reported_once_and_goes_on() {
+    let start = Instant::now();
+    let mut session = Session::dial(LISTENER, Terms::default(), None, start);
+    assert!(session.expire(start + SILENCE - Duration::from_millis(1)).is_none());
+    assert!(matches!(session.expire(start + SILENCE), Some(Action::Unanswered)));
+    assert!(session.is_dialing() && session.deadline().is_none());
+    assert!(matches!(session.connected([0; 32]), Action::Request(_)));
+}
+
+#[test]
 fn a_proof_cannot_be_replayed_handed_back_or_left_out() {
-    let ((_, wire), key) = (with_keys([Some(b"key"); 2], 2), || Some(Key::new(b"key")));
+    let key = || user_key(b"key");
+    let (_, wire) = with_keys([key(), key()], LISTENER);
     let outcome = |session, messages: &[usize]| {
         let mut side = Side { session, stream: messages.iter().flat_map(|at| wire[*at].clone()).collect() };
         std::iter::from_fn(|| side.read(&mut Rng::with_seed(6))).find(|action| !matches!(action, Action::Send(_)))
     };
     let caller = |nonce| {
-        let mut session = Session::dial(QUALIFIER, Terms::default(), key());
+        let mut session = dial(Terms::default(), key());
         session.connected([nonce; 32]);
         session
     };
-    let listener = |nonce| Session::answer(QUALIFIER, key(), [nonce; 32]);
+    let listener = |nonce| Session::answer(LISTENER, key(), [nonce; 32]);
     assert!(matches!(outcome(listener(2), &[0, 2, 4]), Some(Action::Requested(_))));
     assert!(matches!(outcome(caller(1), &[1, 3]), Some(Action::Request(_))));
     for (session, messages) in
@@ -130,18 +173,11 @@ fn a_proof_cannot_be_replayed_handed_back_or_left_out() {
 
 #[test]
 fn a_request_has_the_documented_bytes() {
-    let terms = Terms {
-        channel: 3,
-        address: [7; 28],
-        datagram_queue: None,
-        credits: true,
-        rails: false,
-        private_data: b"hi".into(),
-    };
-    let head = b"DAPLSOFT\x01\x00\x01\x00\x02\x00\x03\x00\x02\x01\0\0\0\0\0\0";
+    let terms = Terms { channel: 3, address: [7; 28], datagram_queue: None, rails: true, private_data: b"hi".into() };
+    let head = b"DAPLSOFT\x02\x00\x01\x00\x02\x00\x03\x00\x02\x01\0\0\0\0\0\0";
     assert_eq!(request_of(terms).1, [&head[..], &[7; 28], &[1, 0, 0, 0], b"hi"].concat());
     let kinds = [confirmation(), rejection(Refusal::Consumer(&[])), rejection(Refusal::Provider)].map(|it| it[10]);
-    assert_eq!((kinds, tcp_port(5), tcp_port(31744)), ([3, 4, 5], 1029, 1024));
+    assert_eq!(kinds, [3, 4, 5]);
 }
 
 #[test]
@@ -149,7 +185,7 @@ fn both_ends_learn_the_others_terms_however_the_stream_is_cut_and_leave_the_fram
     let random = &mut Rng::with_seed(1);
     for round in 0..500 {
         let (request, reply) = (terms(random, round % 2 == 0), terms(random, round % 2 == 0));
-        let (mut active, mut passive) = call(&request, QUALIFIER);
+        let (mut active, mut passive) = call(&request, LISTENER);
         assert!(passive.session.accept(&reply).is_none());
         assert!(matches!(passive.read(random), Some(Action::Requested(got)) if got == request));
         active.stream.extend(passive.session.accept(&reply).unwrap());
@@ -164,19 +200,19 @@ fn both_ends_learn_the_others_terms_however_the_stream_is_cut_and_leave_the_fram
 fn a_request_is_turned_down_by_the_consumer_the_provider_or_the_wrong_listener() {
     let random = &mut Rng::with_seed(2);
     let mut answer = |refusal| {
-        let (mut active, _) = call(&Terms::default(), QUALIFIER);
+        let (mut active, _) = call(&Terms::default(), LISTENER);
         active.stream.extend(rejection(refusal));
         active.read(random).filter(|_| active.session.is_closed())
     };
     assert!(matches!(answer(Refusal::Consumer(b"no")), Some(Action::Rejected(data)) if data == b"no"));
     assert!(matches!(answer(Refusal::Provider), Some(Action::Refused)));
-    let (_, mut passive) = call(&Terms::default(), QUALIFIER + 31744);
+    let (_, mut passive) = call(&Terms::default(), at(1, 1282, 0x0102 + 31744));
     assert!(matches!(passive.read(random), Some(Action::Failed(Phase::Called, Trouble::Misdirected))));
 }
 
 #[test]
 fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
-    let (mut session, start) = (Session::dial(QUALIFIER, Terms::default(), None), Instant::now());
+    let (mut session, start) = (dial(Terms::default(), None), Instant::now());
     let (mut now, failure) = (start, |kind: ErrorKind| Trouble::from(io::Error::from(kind)));
     while let Some(Action::Pause) = session.fail(failure(ErrorKind::ConnectionRefused), now) {
         assert!(session.expire(now).is_none() && !session.is_dialing());
@@ -185,7 +221,7 @@ fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
     }
     assert!(session.is_closed() && now - start == Duration::from_millis(255));
     assert!(session.fail(Trouble::Closed, now).is_none());
-    let unreachable = Session::dial(QUALIFIER, Terms::default(), None).fail(failure(ErrorKind::HostUnreachable), now);
+    let unreachable = dial(Terms::default(), None).fail(failure(ErrorKind::HostUnreachable), now);
     assert!(matches!(unreachable, Some(Action::Failed(Phase::Calling, Trouble::Os(_)))));
     assert!(matches!(failure(ErrorKind::ConnectionReset), Trouble::Closed));
 }
@@ -193,9 +229,9 @@ fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
 #[test]
 fn a_caller_that_is_evicted_calls_again_however_often_and_no_answer_has_a_deadline() {
     let (now, random) = (Instant::now(), &mut Rng::with_seed(3));
-    let (mut active, mut passive) = call(&Terms::default(), QUALIFIER);
+    let (mut active, mut passive) = call(&Terms::default(), LISTENER);
     for _ in 0..100 {
-        let Some(Action::Failed(_, trouble)) = Session::answer(QUALIFIER, None, [0; 32]).evict(now) else { panic!() };
+        let Some(Action::Failed(_, trouble)) = Session::answer(LISTENER, None, [0; 32]).evict(now) else { panic!() };
         active.stream.extend(trouble.last_words().unwrap());
         assert!(matches!(active.read(random), Some(Action::Pause)));
         assert!(matches!(active.session.expire(active.session.deadline().unwrap()), Some(Action::Dial)));
@@ -214,11 +250,11 @@ fn a_caller_that_is_evicted_calls_again_however_often_and_no_answer_has_a_deadli
 fn a_message_out_of_turn_of_another_version_or_too_long_is_trouble() {
     let random = &mut Rng::with_seed(4);
     let mut changed = |offset: usize, byte| {
-        let (_, mut passive) = call(&Terms::default(), QUALIFIER);
+        let (_, mut passive) = call(&Terms::default(), LISTENER);
         passive.stream[offset] = byte;
         passive.read(random)
     };
-    assert!(matches!(changed(8, 2), Some(Action::Failed(Phase::Called, Trouble::Version(2)))));
+    assert!(matches!(changed(8, 1), Some(Action::Failed(Phase::Called, Trouble::Version(1)))));
     for (offset, byte) in [(0, b'X'), (7, 0), (10, 0), (10, 2), (10, 3), (10, 4), (10, 5), (10, 8), (10, 9), (13, 2)] {
         assert!(matches!(changed(offset, byte), Some(Action::Failed(Phase::Called, Trouble::Stranger))), "{offset}");
     }

@@ -12,6 +12,19 @@ enum { ROUNDS = 120, FLAG = 700, RUN = 1024, LARGEST = 8 << 20 };
 /* What the target tells the sender. */
 static struct { struct card card; DAT_RMR_TRIPLET last; _Atomic int is_ready; struct card senders; } *shared;
 
+/* Writes that ask for no completion keep their places in the queue. */
+static struct side open_with_room(char *entry)
+{
+	static DAT_EP_PARAM usual;
+	struct side side = open_side(entry);
+	alarm(30);
+	make_endpoint(&side);
+	OK(dat_ep_query(side.ep, DAT_EP_FIELD_ALL, &usual));
+	usual.ep_attr.max_request_dtos = 5 * ROUNDS;
+	side.attributes = &usual.ep_attr;
+	return side;
+}
+
 static DAT_LMR_TRIPLET large_region(struct side *side, DAT_RMR_TRIPLET *remote)
 {
 	DAT_LMR_TRIPLET local = { (DAT_VADDR)calloc(1, LARGEST), LARGEST, 0 };
@@ -42,7 +55,7 @@ static void await_flag(struct side *side, int round)
 
 static void send_and_end(char *entry, const char *ending, size_t length)
 {
-	struct side side = open_side(entry);
+	struct side side = open_with_room(entry);
 	DAT_RMR_TRIPLET unused, elsewhere;
 	DAT_LMR_TRIPLET last = large_region(&side, &unused);
 	memset((void *)last.virtual_address, 1, last.segment_length = length);
@@ -72,7 +85,7 @@ static void send_and_end(char *entry, const char *ending, size_t length)
 
 static void receive(char *entry, size_t length)
 {
-	struct side side = open_side(entry);
+	struct side side = open_with_room(entry);
 	volatile char *last = (void *)large_region(&side, &shared->last).virtual_address;
 	shared->card = side.card;
 	shared->is_ready = 1;

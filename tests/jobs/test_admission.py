@@ -39,7 +39,9 @@ def test_stray_calls_reach_a_rank_and_leave_its_job_running(cluster, under, home
     job = cluster.start("DAPL_DBG_TYPE=0x1000b $MPIEXEC -n 2 $APP until done", under=under)
     job.wait_for("mpi_job: waiting")
     qualifier, port = listening(job)
-    conf = cluster.write("stray.conf", f'stray u2.0 nonthreadsafe default libdaplsoft.so.2 dapl.2.0 "auto ports={port}:{port}" ""')
+    conf = cluster.write(
+        "stray.conf", f'stray u2.0 nonthreadsafe default libdaplsoft.so.2 dapl.2.0 "auto ports={port}:{port}" ""'
+    )
     strays = {
         "env": "admits only its own job",
         "env DAPL_SOFT_KEY=": "admits only its own job",
@@ -47,7 +49,9 @@ def test_stray_calls_reach_a_rank_and_leave_its_job_running(cluster, under, home
         "env PMI_RANK=0 STRAY_TOKEN=1": "not of the listener's job",
     }
     for count, (stray, cause) in enumerate(strays.items(), 1):
-        call = cluster.run(f"{ON_FAR} {stray} DAT_OVERRIDE={conf} {BIN}/stray stray 10.77.0.1 {qualifier}", under=LIBRARIES)
+        call = cluster.run(
+            f"{ON_FAR} {stray} DAT_OVERRIDE={conf} {BIN}/stray stray 10.77.0.1 {qualifier}", under=LIBRARIES
+        )
         assert "stray: refused" in call.output and cause in call.output
         assert job.output().count(f"dropping 10.77.0.2 from qualifier {qualifier}") == count
     (cluster.folder / "done").touch()
@@ -126,7 +130,11 @@ def test_dtest_by_host_name_connects(cluster, server, client):
         ("env", OTHER_USER, "the two keys differ"),
         ("env", f"{ON_FAR} {OTHER_USER} DAPL_SOFT_KEY=", "the listener wants the user's key"),
         ("env HOME=/dev/null", f"{ON_FAR} {OTHER_USER} DAPL_SOFT_KEY=", "admits only its own job"),
-        ("env HOME=/dev/null", f"{ON_FAR} env HOME=/dev/null", "This side has no key, since the key file .* cannot be made"),
+        (
+            "env HOME=/dev/null",
+            f"{ON_FAR} env HOME=/dev/null",
+            "This side has no key, since the key file .* cannot be made",
+        ),
     ],
     ids=["other_user", "other_user_on_the_same_host", "no_key", "server_with_no_home", "neither_has_a_home"],
 )
@@ -139,9 +147,8 @@ def test_dtest_by_host_name_is_refused_with_a_cause(cluster, server, client, cau
 
 def test_a_challenge_that_is_relayed_to_another_listener_is_refused(cluster):
     """The relay listens at 10.77.1.1, and passes every byte on to the real listener at 10.77.0.1."""
-    listener = cluster.start(f"exec {PREFIX}/bin/dtest -P ofa-v2-soft-auto", under=LIBRARIES)
-    listener.wait_for("Accepting")
-    port = int(re.search(r":(\d+) ", shell("ss -Htln src 10.77.0.1"))[1])
+    listener = cluster.start(f"DAPL_DBG_TYPE=0x1000b exec {PREFIX}/bin/dtest -P ofa-v2-soft-auto", under=LIBRARIES)
+    qualifier, port = map(int, listening(listener))
     kinds = []
 
     def relay(door):
@@ -153,11 +160,13 @@ def test_a_challenge_that_is_relayed_to_another_listener_is_refused(cluster):
 
     thread = threading.Thread(target=relay, args=[socket.create_server(("10.77.1.1", port))], daemon=True)
     thread.start()
-    call = cluster.run(f"{ON_FAR} {PREFIX}/bin/dtest -P ofa-v2-soft-auto -h 10.77.1.1", under=LIBRARIES)
+    call = cluster.run(f"{ON_FAR} {BIN}/stray ofa-v2-soft-auto 10.77.1.1 {qualifier}", under=LIBRARIES)
     # Nonce, nonce, proof and refusal.
-    assert kinds == [7, 7, 8, 5] and call.status == 1 and "relay" in call.output
-    direct = cluster.run(f"{ON_FAR} {PREFIX}/bin/dtest -P ofa-v2-soft-auto -h 10.77.0.1", under=LIBRARIES)
-    assert (direct.status, listener.finish().status) == (0, 0)
+    assert kinds == [7, 7, 8, 5] and "stray: refused" in call.output and "relay" in call.output
+    assert listener.process.poll() is None
+    # With no relay, the same call gets through to the program, which has no use for it.
+    cluster.run(f"{ON_FAR} {BIN}/stray ofa-v2-soft-auto 10.77.0.1 {qualifier}", under=LIBRARIES)
+    assert "refused a client that is not this dtest" in listener.finish().output
 
 
 def test_a_peer_of_version_1_is_refused_clearly(cluster):

@@ -11,17 +11,25 @@ DEMANDED = "I_MPI_FABRICS=shm:dapl "
 @pytest.mark.parametrize(
     ("under", "script", "cause"),
     [
-        (LAUNCHER, "I_MPI_DAPL_BUFFER_NUM=4 $MPIEXEC -genvlist I_MPI_FABRICS -n 2 $APP", "I_MPI_DAPL_BUFFER_NUM differs"),
+        (
+            LAUNCHER,
+            "I_MPI_DAPL_BUFFER_NUM=4 $MPIEXEC -genvlist I_MPI_FABRICS -n 2 $APP",
+            "I_MPI_DAPL_BUFFER_NUM differs",
+        ),
         (LAUNCHER, "$MPIEXEC -n 1 $APP : -n 1 -env DAT_STAND_IN ucm $APP", "nothing for DAT_STAND_IN=ucm"),
         (LAUNCHER + " --strict", "I_MPI_DAPL_PROVIDER=ofa-v2-ib0 $MPIEXEC -n 2 $APP", "cannot open ofa-v2-ib0"),
         (LAUNCHER + " --strict", "DAT_OVERRIDE=/gone.conf $MPIEXEC -n 2 $APP", "/gone.conf cannot be read"),
-        (LAUNCHER, "I_MPI_PORT_RANGE=50000:50002 $MPIEXEC -ppn 4 -n 8 $APP", "all TCP ports 50000:50002 of .* are taken"),
+        (
+            LAUNCHER,
+            "I_MPI_PORT_RANGE=50000:50002 $MPIEXEC -ppn 4 -n 8 $APP",
+            "all TCP ports 50000:50002 of .* are taken",
+        ),
     ],
     ids=["settings_differ", "one_host_has_no_entry", "strict_name", "strict_file", "too_few_ports"],
 )
 def test_a_job_that_demands_dapl_fails_with_our_cause(cluster, under, script, cause):
     # mpiexec may drop what a rank prints just before the job's end.
-    cluster.write("app", f'#!/bin/sh\nexec {BIN}/mpi_job 2>>{cluster.folder}/errors\n')
+    cluster.write("app", f"#!/bin/sh\nexec {BIN}/mpi_job 2>>{cluster.folder}/errors\n")
     job = cluster.run(DEMANDED + script, under=under, app=f"{cluster.folder}/app")
     assert job.status != 0
     assert re.search(cause, (cluster.folder / "errors").read_text())
@@ -38,7 +46,9 @@ def test_a_firewall_is_reported_within_15_seconds_with_the_host_and_the_port(clu
 
 # Rank 0 leaves itself three descriptors, and then seven ranks call it.
 CROWD = "I_MPI_DYNAMIC_CONNECTION=1 mpiexec.hydra $FLAGS -hosts {} -n 8 $APP crowd"
-PLACES = pytest.mark.parametrize("script", [CROWD.format("near:1,far:7"), "I_MPI_FABRICS=dapl " + CROWD.format("near:8")], ids=["tcp", "shm"])
+PLACES = pytest.mark.parametrize(
+    "script", [CROWD.format("near:1,far:7"), "I_MPI_FABRICS=dapl " + CROWD.format("near:8")], ids=["tcp", "shm"]
+)
 
 
 @PLACES

@@ -46,7 +46,9 @@ def test_a_script_that_does_not_choose_udapl_keeps_its_interconnect(cluster, fla
 def test_the_named_entry_is_among_the_first_ten(cluster):
     line = '{} u2.0 nonthreadsafe default libdaplsoft.so.2 dapl.2.0 "10.77.0.0/24" ""\n'
     conf = cluster.write("dat.conf", "".join(line.format(f"e{number}") for number in range(12)))
-    assert run(cluster, f"-e LD_LIBRARY_PATH={PREFIX}/lib -e DAT_OVERRIDE={conf} -e MPI_HASIC_UDAPL=e11 -UDAPL", under="").passed
+    assert run(
+        cluster, f"-e LD_LIBRARY_PATH={PREFIX}/lib -e DAT_OVERRIDE={conf} -e MPI_HASIC_UDAPL=e11 -UDAPL", under=""
+    ).passed
 
 
 @pytest.mark.parametrize(

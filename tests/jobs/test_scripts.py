@@ -33,7 +33,10 @@ class Row:
 ROWS = [
     Row("plain", "$MPIEXEC -n 2 $APP"),
     Row("several ranks on a host", "$MPIEXEC -ppn 2 -n 4 $APP"),
-    Row("a machine file with uneven hosts", "printf 'near:1\\nfar:2\\n' >hosts; mpiexec.hydra $FLAGS -machinefile hosts $APP"),
+    Row(
+        "a machine file with uneven hosts",
+        "printf 'near:1\\nfar:2\\n' >hosts; mpiexec.hydra $FLAGS -machinefile hosts $APP",
+    ),
     Row("mpirun", "mpirun $FLAGS -hosts near,far -ppn 1 -n 2 $APP"),
     Row("a tree of proxies", "mpiexec.hydra $FLAGS -hosts near,far,farther -branch-count 1 -genvnone -ppn 1 -n 3 $APP"),
     Row("no PMI cache", "$MPIEXEC -pmi-connect nocache -n 2 $APP"),
@@ -57,7 +60,10 @@ ROWS = [
     Row("genvlist", "$MPIEXEC -genvlist PATH,HOME -n 2 $APP"),
     Row("envnone for one program", "$MPIEXEC -n 1 $APP : -n 1 -envnone $APP"),
     Row("several programs and genvnone", "$MPIEXEC -genvnone -n 1 $APP : -n 1 $APP : -n 1 $APP"),
-    Row("a config file", "printf -- '-n 1 -env LD_PRELOAD libm.so.6 %s\\n' \"$APP\" \"$APP\" >config; $MPIEXEC -configfile config"),
+    Row(
+        "a config file",
+        'printf -- \'-n 1 -env LD_PRELOAD libm.so.6 %s\\n\' "$APP" "$APP" >config; $MPIEXEC -configfile config',
+    ),
     Row("a tool of its own", "$MPIEXEC -gtool 'nice:all' -n 2 $APP"),
     Row("tuning off on one host", "DAT_RUN_TUNE=0 $MPIEXEC -genvnone -n 2 $APP"),
     # What the user chose.
@@ -71,13 +77,21 @@ ROWS = [
         f"echo '{ENTRY.format('10.77.0.0/24')}' >conf; DAT_OVERRIDE=$PWD/conf $MPIEXEC -iface fast0 -n 2 $APP",
         network="fast0",
     ),
-    Row("hosts by their fast addresses", "mpiexec.hydra $FLAGS -hosts 10.77.1.1,10.77.1.2 -ppn 1 -n 2 $APP", network="fast0"),
+    Row(
+        "hosts by their fast addresses",
+        "mpiexec.hydra $FLAGS -hosts 10.77.1.1,10.77.1.2 -ppn 1 -n 2 $APP",
+        network="fast0",
+    ),
     Row("port range", "I_MPI_PORT_RANGE=50000:50100 $MPIEXEC -ppn 2 -n 4 $APP", open_ports="50000-50100"),
     Row("only ephemeral ports open", "$MPIEXEC -n 2 $APP", open_ports="32768-60999"),
     Row("its own fabric", "I_MPI_FABRICS=shm:tcp $MPIEXEC -n 2 $APP", why_not="the script chose TCP"),
     Row("its own device", "$MPIEXEC -genv I_MPI_DEVICE ssm -n 2 $APP", why_not="the script chose TCP"),
     Row("its own list", "I_MPI_FABRICS_LIST=tcp,dapl $MPIEXEC -n 2 $APP", why_not="the script chose TCP"),
-    Row("a fabric that the program sets", "$MPIEXEC -n 2 env SET=I_MPI_FABRICS=shm:tcp $APP", why_not="the program chose TCP"),
+    Row(
+        "a fabric that the program sets",
+        "$MPIEXEC -n 2 env SET=I_MPI_FABRICS=shm:tcp $APP",
+        why_not="the program chose TCP",
+    ),
     Row("a fabric beside an old device", "I_MPI_FABRICS=shm:dapl I_MPI_DEVICE=sock $MPIEXEC -n 2 $APP", needs_us=True),
     Row("flag dapl", "$MPIEXEC -dapl -n 2 $APP"),
     Row("flag DAPL", "$MPIEXEC -DAPL -n 2 $APP", needs_us=True),
@@ -85,10 +99,16 @@ ROWS = [
     Row("datagrams", "I_MPI_DAPL_UD=enable $MPIEXEC -n 2 $APP"),
     Row("mixed mode", "I_MPI_DAPL_UD=1 I_MPI_DAPL_UD_RDMA_MIXED=1 $MPIEXEC -n 2 $APP"),
     Row("connections on demand", "I_MPI_DYNAMIC_CONNECTION=1 $MPIEXEC -n 2 $APP"),
-    Row("addresses made from names", "$MPIEXEC -n 1 -env I_MPI_DAPL_HOST near $APP : -n 1 -env I_MPI_DAPL_HOST far $APP"),
+    Row(
+        "addresses made from names", "$MPIEXEC -n 1 -env I_MPI_DAPL_HOST near $APP : -n 1 -env I_MPI_DAPL_HOST far $APP"
+    ),
     # What old scripts name.
     Row("an old entry", f"I_MPI_DAPL_PROVIDER={OLD_NAME} $MPIEXEC -n 2 $APP", says=SERVES.format(OLD_NAME)),
-    Row("an old entry on one host", f"I_MPI_DAPL_PROVIDER={OLD_NAME} $MPIEXEC -genvnone -n 2 $APP", says=SERVES.format(OLD_NAME)),
+    Row(
+        "an old entry on one host",
+        f"I_MPI_DAPL_PROVIDER={OLD_NAME} $MPIEXEC -genvnone -n 2 $APP",
+        says=SERVES.format(OLD_NAME),
+    ),
     Row(
         "three names",
         f"I_MPI_DAPL_PROVIDER_LIST={OLD_NAME},ofa-v2-scif0,ofa-v2-mcm-1 $MPIEXEC -n 2 $APP",
@@ -100,7 +120,10 @@ ROWS = [
     Row("the library of DAT 1", "I_MPI_DAT_LIBRARY=/usr/lib64/libdat.so.1 $MPIEXEC -n 2 $APP"),
     Row("an absent dat conf", "DAT_OVERRIDE=/etc/rdma/gone.conf $MPIEXEC -n 2 $APP"),
     Row("OFED's dat conf", "DAT_OVERRIDE=$OFED/../../../etc/dat.conf $MPIEXEC -n 2 $APP"),
-    Row("a dat conf for one host", f"echo '{ENTRY.format('127.0.0.1')}' >conf; DAT_OVERRIDE=$PWD/conf $MPIEXEC -n 2 $APP"),
+    Row(
+        "a dat conf for one host",
+        f"echo '{ENTRY.format('127.0.0.1')}' >conf; DAT_OVERRIDE=$PWD/conf $MPIEXEC -n 2 $APP",
+    ),
     Row(
         "a cloud's runbook",
         "$MPIEXEC -iface fast0 -genv I_MPI_FABRICS=shm:dapl -genv DAT_OVERRIDE=/etc/gone.conf -genv I_MPI_FALLBACK=0 "
@@ -150,7 +173,11 @@ ROWS = [
     Row("a wiped environment", 'env -i PATH="$PATH" $MPIEXEC -n 2 $APP', why_not="nothing of the launcher's is left"),
     # What programs do.
     Row("one-sided calls", "$MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_one_sided 1 6"),
-    Row("one-sided calls behind a profiler", "LD_PRELOAD=$BIN/mpi_profiler.so $MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_one_sided 2 6"),
+    Row(
+        "one-sided calls behind a profiler",
+        "LD_PRELOAD=$BIN/mpi_profiler.so $MPIEXEC -n 2 $APP",
+        app=f"{BIN}/mpi_one_sided 2 6",
+    ),
     Row("an MPI that is loaded late", "$MPIEXEC -n 2 $APP", app=f"{BIN}/load_main {BIN}/mpi_one_sided.so 3 6"),
     Row("spawned ranks", "$MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job spawn"),
     Row("thread-local arrays", "ulimit -Ss 8192; $MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job_large_tls"),

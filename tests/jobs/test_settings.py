@@ -54,8 +54,10 @@ LOADERS = {
 
 
 @pytest.mark.parametrize("loader", LOADERS)
-@pytest.mark.parametrize("tree", ["plain", "it's a \"$odd\" [pre{fix\\ !x `y`"], ids=["plain", "odd"])
-@pytest.mark.parametrize("before", ["", "export LD_LIBRARY_PATH=/mine DAT_STAND_IN=soft I_MPI_GTOOL=nice:0;"], ids=["bare", "own"])
+@pytest.mark.parametrize("tree", ["plain", 'it\'s a "$odd" [pre{fix\\ !x `y`'], ids=["plain", "odd"])
+@pytest.mark.parametrize(
+    "before", ["", "export LD_LIBRARY_PATH=/mine DAT_STAND_IN=soft I_MPI_GTOOL=nice:0;"], ids=["bare", "own"]
+)
 def test_printed_settings_are_those_of_the_launcher(cluster, loader, tree, before):
     copy = cluster.folder / tree
     shutil.copytree(PREFIX, copy, symlinks=True)
@@ -87,11 +89,15 @@ def test_a_job_runs_on_printed_settings_though_its_script_replaces_the_preload(c
     ],
 )
 def test_intel_mpi_is_tuned_but_for_what_the_user_set(cluster, settings, wanted):
-    names = " ".join(f"I_MPI_DAPL_{name}" for name in ["BUFFER_SIZE", "BUFFER_NUM", "DIRECT_COPY_THRESHOLD", "TRANSLATION_CACHE"])
+    names = " ".join(
+        f"I_MPI_DAPL_{name}" for name in ["BUFFER_SIZE", "BUFFER_NUM", "DIRECT_COPY_THRESHOLD", "TRANSLATION_CACHE"]
+    )
     job = cluster.run(f"{settings} $MPIEXEC -n 2 $APP show {names}", under=LAUNCHER)
     assert job.passed and job.output.count(f"settings: {wanted}\n") == 2
 
 
 def test_make_takes_neither_dist_nor_built_from_the_environment(tmp_path):
-    commands = shell(f"DIST={tmp_path}/dist BUILT={tmp_path}/built MAKEFLAGS= make -C {ROOT} -nB libraries programs headers")
+    commands = shell(
+        f"DIST={tmp_path}/dist BUILT={tmp_path}/built MAKEFLAGS= make -C {ROOT} -nB libraries programs headers"
+    )
     assert "target/dist/lib/libdat2.so.2" in commands and str(tmp_path) not in commands

@@ -5,8 +5,7 @@
 source tests/support/mpi.sh
 
 release=$(tests/lab/release) || exit
-# It knows no keys.
-export DAPL_SOFT_KEY=
+on_release=(env -u DAT_RUN "LD_LIBRARY_PATH=$release" "LD_PRELOAD=$release/libudapl-preload.so")
 
 # mixed_job RANK... : RANK...: the loader must show that exactly one rank has the release's provider.
 mixed_job() {
@@ -15,12 +14,11 @@ mixed_job() {
         (($(grep -l "calling init: $release/libdapl" "$TEST_SCRATCH"/loaded.* | wc -l) == 1))
 }
 
-# beside_release ENTRY MODE [ARG...]: each way round. With OUR_ENTRY, our rank takes that one instead.
+# beside_release ENTRY: each way round. With OUR_ENTRY, our rank takes that one instead.
 beside_release() {
-    local program=(env "I_MPI_DAPL_PROVIDER=$1" "I_MPI_DAPL_UD_PROVIDER=$1" ${2:+"$2=1"} LD_DEBUG=files
-        "LD_DEBUG_OUTPUT=$TEST_SCRATCH/loaded" target/test-bin/mpi_check "${@:3}")
-    local theirs=(-n 1 env -u DAT_RUN "LD_LIBRARY_PATH=$release" "LD_PRELOAD=$release/libudapl-preload.so"
-        DAPL_LAB_NO_PINNING=1 "${program[@]}") ours=(-n 1 "${program[@]//=$1/=${OUR_ENTRY:-$1}}")
-    check "${OUR_ENTRY:-$1}${2:+, $2}, the release as rank 0" mixed_job "${theirs[@]}" : "${ours[@]}"
-    check "${OUR_ENTRY:-$1}${2:+, $2}, the release as rank 1" mixed_job "${ours[@]}" : "${theirs[@]}"
+    local program=(env "I_MPI_DAPL_PROVIDER=$1" LD_DEBUG=files
+        "LD_DEBUG_OUTPUT=$TEST_SCRATCH/loaded" target/test-bin/mpi_check --quick)
+    local theirs=(-n 1 "${on_release[@]}" "${program[@]}") ours=(-n 1 "${program[@]//=$1/=${OUR_ENTRY:-$1}}")
+    check "${OUR_ENTRY:-$1}, the release as rank 0" mixed_job "${theirs[@]}" : "${ours[@]}"
+    check "${OUR_ENTRY:-$1}, the release as rank 1" mixed_job "${ours[@]}" : "${theirs[@]}"
 }

@@ -132,6 +132,44 @@ static long pinned_kb(void)
 	return fclose(status), kb;
 }
 
+/* A child that is made with no help from the C library has the memory as it was at that moment. */
+static void check_children(void)
+{
+	for (int is_raw = 0, status, pipes[2]; is_raw < 2; is_raw++) {
+		char *memory = private(), byte;
+		assert_sent("before a fork", memory, DAT_MEM_PRIV_ALL_FLAG, 1);
+		SYS(SYS_pipe2, pipes, 0);
+		if (!(is_raw ? syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork()))
+			_exit(read(pipes[0], &byte, 1) != 1 || memory[0] != 1 || memcmp(memory, memory + 1, SIZE - 1));
+		assert_sent("after a fork", memory, DAT_MEM_PRIV_ALL_FLAG, 2);
+		SYS(SYS_write, pipes[1], memory, 1);
+		if (wait(&status) < 0 || status)
+			FAIL("a child of %s lacks its memory: status %#x", is_raw ? "clone" : "fork", status);
+	}
+}
+
+static int mappings(void)
+{
+	int count = 0;
+	FILE *maps = fopen("/proc/self/maps", "r");
+	for (int byte; (byte = getc(maps)) != EOF;)
+		count += byte == '\n';
+	return fclose(maps), count;
+}
+
+/* Parts of one mapping are registered, and it stays one. */
+static void check_mappings(void)
+{
+	enum { ROWS = 300, ARRAY = 3 * PAGE * ROWS };
+	char *array = map(NULL, ARRAY, PRIVATE, -1);
+	int before = mappings();
+	for (char *row = array; row < array + ARRAY; row += 3 * PAGE)
+		key_of(row, 2 * PAGE), key_of(row, PAGE);
+	if (mappings() > before + 4)
+		FAIL("%d mappings were left behind", mappings() - before);
+	SYS(SYS_mremap, array, ARRAY, 16 * ARRAY, MREMAP_MAYMOVE, 0);
+}
+
 /* DAPL_REGISTRATION_CACHE_MB is 4. */
 static void check_limits(void)
 {
@@ -154,6 +192,11 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IONBF, 0);
 	sender = open_side(argv[1]), target = open_side(argv[1]);
 	join(&sender, &target);
+	check_children();
+	check_mappings();
+	/* An older rdma-core then keeps registered pages from children, so nothing is cached. */
+	if (getenv("RDMAV_FORK_SAFE"))
+		return puts("passed"), 0;
 	for (size_t index = 0; index < sizeof ways / sizeof *ways; index++) {
 		char *memory = ways[index].make();
 		assert_sent(ways[index].name, memory, DAT_MEM_PRIV_ALL_FLAG, 1);

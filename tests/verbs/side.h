@@ -21,6 +21,8 @@ struct side {
 	DAT_PZ_HANDLE pz;
 	DAT_EVD_HANDLE async, requests, connections, transfers;
 	DAT_EP_HANDLE ep;
+	/* For the endpoint, or NULL. */
+	DAT_EP_ATTR *attributes;
 	unsigned char *memory;
 	DAT_LMR_CONTEXT local_key;
 	/* What a peer needs to know. */
@@ -78,7 +80,7 @@ static inline DAT_EVENT expect(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number)
 
 static inline void make_endpoint(struct side *side)
 {
-	OK(dat_ep_create(side->ia, side->pz, side->transfers, side->transfers, side->connections, NULL, &side->ep));
+	OK(dat_ep_create(side->ia, side->pz, side->transfers, side->transfers, side->connections, side->attributes, &side->ep));
 }
 
 static inline void request(struct side *side, struct card *peer)

@@ -113,8 +113,9 @@ impl Job {
         };
         let without_blanks =
             |names: Vec<&str>| names.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
+        let can_do_without = matches!(fabric, Fabric::Other(_)) || (may_fall_back && has_fallback);
         Job {
-            demands_dapl: !matches!(fabric, Fabric::Other(_)) && !(may_fall_back && has_fallback),
+            demands_dapl: !can_do_without,
             fabric,
             datagrams,
             names: sources.into_iter().map(without_blanks).find(|names: &Vec<_>| !names.is_empty()).unwrap_or_default(),

@@ -147,9 +147,10 @@ macro_rules! spawn {
             arguments: List,
             variables: List,
         ) -> c_int {
-            // SAFETY: the caller's promise.
-            let start =
-                |variables| Some(unsafe { $next.get()?(child, program, actions, attributes, arguments, variables) });
+            let start = |variables| {
+                // SAFETY: the caller's promise.
+                Some(unsafe { $next.get()?(child, program, actions, attributes, arguments, variables) })
+            };
             // SAFETY: the caller's promise.
             unsafe { with_environment(program, variables, start) }.unwrap_or(libc::ENOSYS)
         }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | has an empty `DAPL_SOFT_KEY` | nothing |
 //! | is an MPI rank, or can have no key file | the token in its address, joined with `DAPL_SOFT_KEY` if that is set |
+//! | has `DAPL_ADMIT=user`, and can have no key file | a token that nobody has |
 //! | is any other | `DAPL_SOFT_KEY`, or else the key file's key |
 
 use dapl_cm::soft::{Key, KeyFault, Secret};
@@ -26,12 +27,16 @@ impl Admission {
     pub fn new(query_only: bool) -> Result<Self, String> {
         let given_key = settings::SOFT_KEY.text_even_if_blank();
         let is_open = given_key.as_deref() == Some("");
-        let is_for_job = Audience::chosen().map_or_else(status::is_mpi_rank, |audience| audience == Audience::Job);
-        let mut admission = Self { given_key, user_key: None, proof: Proof::Other, token: Token::OPEN };
+        let audience = Audience::chosen();
+        let is_for_job = audience.map_or_else(status::is_mpi_rank, |audience| audience == Audience::Job);
+        let token = Token(dapl_os::random().map_err(|error| format!("cannot draw a token: {error}"))?);
+        let mut admission = Self { given_key, user_key: None, proof: Proof::Other, token };
+        let lacks_key = !is_open && !is_for_job && !query_only && admission.user_key()?.is_none();
         admission.proof = match (is_open, is_for_job) {
             (true, true) => Proof::Waived,
             (false, true) => Proof::OfToken,
-            (false, false) if !query_only && admission.user_key()?.is_none() => Proof::OfToken,
+            // A program that asks for the user's key may hand its address to anyone, so that gets no token.
+            (false, false) if lacks_key && audience.is_none() => Proof::OfToken,
             (_, false) => Proof::Other,
         };
         Ok(admission)
@@ -64,10 +69,10 @@ impl Admission {
     }
 
     pub fn key_for_listening(&self) -> Option<Key> {
-        match self.proof {
-            Proof::OfToken => Some(self.token_key(self.token)),
-            Proof::Other => self.user_key.clone().and_then(Result::ok),
-            Proof::Waived | Proof::Unsupported => None,
+        match (self.proof, &self.user_key) {
+            (Proof::OfToken, _) | (Proof::Other, Some(Err(_))) => Some(self.token_key(self.token)),
+            (Proof::Other, Some(Ok(key))) => Some(key.clone()),
+            (Proof::Other, None) | (Proof::Waived | Proof::Unsupported, _) => None,
         }
     }
 

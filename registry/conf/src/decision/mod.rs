@@ -9,9 +9,11 @@
 //!
 //! All three are pure. Only `observe`, `trial` and `vote` look at the machine.
 
+mod causes;
 mod observe;
 mod offers;
 mod outcome;
+mod serve;
 mod situation;
 mod terms;
 #[cfg(test)]

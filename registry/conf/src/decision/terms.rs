@@ -9,7 +9,7 @@ use crate::intel;
 use crate::variables::Variables;
 
 /// A job on DAPL fails or hangs if any of these differs between its ranks. Each row is a setting and its older names.
-const SHARED_SETTINGS: [&[&str]; 14] = [
+pub(super) const SHARED_SETTINGS: [&[&str]; 14] = [
     &["I_MPI_DAPL_BUFFER_SIZE", "I_MPI_RDMA_BUFFER_SIZE", "I_MPI_RDMA_VBUF_TOTAL_SIZE"],
     &["I_MPI_DAPL_BUFFER_NUM", "I_MPI_RDMA_BUFFER_NUM", "NUM_RDMA_BUFFER"],
     &["I_MPI_DAPL_BUFFER_ALIGNMENT"],

@@ -1,1 +1,142 @@
+//! Jobs on nodes that the lab does not have.
 
+use super::*;
+use crate::conf::Conf;
+use crate::node::{Fabric, Interface, Node, Port};
+use crate::parse::parse;
+use crate::variables::Variables;
+
+const DEMANDS: (&str, &str) = ("I_MPI_FABRICS", "shm:dapl");
+
+fn node(devices: &[(&str, Fabric)]) -> Node {
+    let interface = |name: &str, address: [u8; 4]| Interface {
+        name: name.into(),
+        up: true,
+        loopback: name == "lo",
+        addresses: vec![address.into()],
+    };
+    let port = |(device, fabric): &(&str, Fabric)| Port {
+        device: (*device).into(),
+        number: 1,
+        fabric: *fabric,
+        state: "ACTIVE".into(),
+        interfaces: vec!["ib0".into()],
+    };
+    let interfaces =
+        vec![interface("lo", [127, 0, 0, 1]), interface("eth0", [192, 0, 2, 1]), interface("ib0", [198, 51, 100, 1])];
+    Node { ports: devices.iter().map(port).collect(), interfaces, ephemeral_ports: None }
+}
+
+fn with_adapter(name: &str) -> Node {
+    node(&[(name, Fabric::InfiniBand)])
+}
+
+/// A rank of Intel MPI under the launcher, with no dat.conf.
+fn rank(node: Node, settings: &[(&str, &str)]) -> Situation {
+    let mut variables = Variables::default();
+    for (name, value) in [("DAT_RUN", "/usr/bin/datctl"), ("DAT_STAND_IN", AUTOMATIC)].iter().chain(settings) {
+        variables.set(name, Some(value));
+    }
+    Situation {
+        client: Client::Intel(Reach::Whole),
+        variables,
+        file: Conf::discovered(&node),
+        node,
+        may_pin: true,
+        subnets: Vec::new(),
+        library_is_absent: false,
+    }
+}
+
+fn job<const RANKS: usize>(mut ranks: [Situation; RANKS]) -> [Decision; RANKS] {
+    let mut proposals = Vec::new();
+    for (number, situation) in (0..).zip(&mut ranks) {
+        situation.variables.set("PMI_RANK", Some(&number.to_string()));
+        let terms = propose(situation, |entry, _| !entry.params.contains("broken"));
+        proposals.push((number, Terms::decode(&terms.encode())));
+    }
+    let terms = Terms::settle(&proposals).unwrap();
+    ranks.map(|situation| decide(&situation, &terms))
+}
+
+fn provider(decision: &Decision) -> &'static str {
+    decision.entry.as_ref().map_or("none", |entry| entry.provider().unwrap().name())
+}
+
+fn answer<'a>(decision: &'a Decision, name: &str) -> Option<&'a str> {
+    decision.answers.iter().find(|answer| answer.0 == name).map(|answer| answer.1.as_str())
+}
+
+#[test]
+fn nodes_whose_adapters_have_different_names_take_rdma_and_no_tuning() {
+    for decision in job([rank(with_adapter("mlx4_0"), &[]), rank(with_adapter("mlx5_0"), &[])]) {
+        assert_eq!((provider(&decision), decision.waives_limit), ("ucm", false));
+        assert_eq!(answer(&decision, "I_MPI_DAPL_BUFFER_SIZE"), None);
+    }
+}
+
+#[test]
+fn one_rank_that_cannot_use_rdma_takes_all_to_soft() {
+    let low_limit = Situation { may_pin: false, ..rank(with_adapter("mlx5_0"), &[]) };
+    let on_roce = rank(node(&[("mlx5_0", Fabric::Roce)]), &[]);
+    for odd in [rank(node(&[]), &[]), rank(with_adapter("broken0"), &[]), low_limit, on_roce] {
+        let decisions = job([rank(with_adapter("mlx5_0"), &[]), odd]);
+        assert_eq!(decisions.each_ref().map(provider), ["soft"; 2]);
+        assert!(decisions[0].without_rdma.as_ref().unwrap().contains("does not work on all of the job's nodes"));
+        assert!(decisions.iter().all(|it| it.waives_limit && it.conf.listed().iter().all(|entry| entry.is_soft())));
+    }
+}
+
+#[test]
+fn a_name_whose_hardware_is_absent_is_served_and_one_whose_port_is_down_is_not() {
+    let named = |name| [DEMANDS, ("I_MPI_DAPL_PROVIDER", name)];
+    let [decision] = job([rank(with_adapter("mlx5_0"), &named("ofa-v2-mlx4_0-1u"))]);
+    assert_eq!(decision.entry.as_ref().unwrap().key.name, "ofa-v2-mlx4_0-1u");
+    assert_eq!(decision.entry.unwrap().params, "mlx5_0 1");
+
+    let mut down = with_adapter("mlx5_0");
+    down.ports[0].state = "DOWN".into();
+    let mut situation = rank(down, &named("site"));
+    situation.file.entries = parse(br#"site u2.0 nonthreadsafe default libdaploucm.so.2 dapl.2.0 "mlx5_0 1" """#).0;
+    let [decision] = job([situation]);
+    assert!(matches!(decision.entry, Err(Refusal::Fails(cause)) if cause.contains("DOWN")));
+}
+
+#[test]
+fn a_setting_that_one_rank_has_is_tuned_on_none() {
+    let own = [("I_MPI_DAPL_DIRECT_COPY_THRESHOLD", "9000")];
+    for decision in job([rank(node(&[]), &[]), rank(node(&[]), &own)]) {
+        assert_eq!(answer(&decision, own[0].0), None);
+        assert_eq!(answer(&decision, "I_MPI_DAPL_BUFFER_SIZE"), Some("33000"));
+    }
+}
+
+#[test]
+fn ranks_that_must_agree_and_do_not_fall_back_with_one_line_or_fail_each_with_the_cause() {
+    let odd = ("I_MPI_WAIT_MODE", "1");
+    let decisions = job([rank(node(&[]), &[]), rank(node(&[]), &[odd])]);
+    assert!(decisions.iter().all(|it| matches!(it.entry, Err(Refusal::FallsBack(_))) && it.conf.listed().is_empty()));
+    assert_eq!(decisions.each_ref().map(|it| it.notices.len()), [1, 0]);
+    for decision in job([rank(node(&[]), &[DEMANDS]), rank(node(&[]), &[DEMANDS, odd])]) {
+        assert!(matches!(decision.entry, Err(Refusal::Fails(_))) && decision.notices[0].contains(odd.0));
+    }
+}
+
+#[test]
+fn the_users_own_fabric_holds_in_silence() {
+    let [decision] = job([rank(with_adapter("mlx5_0"), &[("I_MPI_FABRICS", "shm:tcp")])]);
+    assert!(matches!(decision.entry, Err(Refusal::NotWanted(_))));
+    assert!(decision.notices.is_empty() && decision.answers.is_empty() && !decision.waives_limit);
+}
+
+#[test]
+fn the_largest_terms_fit_in_hydras_value_and_never_hold_the_key() {
+    let names: Vec<String> = (0..40).map(|number| format!("mlx5_{number}")).collect();
+    let devices: Vec<_> = names.iter().map(|name| (name.as_str(), Fabric::InfiniBand)).collect();
+    let long = "123456789 123456789 123456789";
+    let mut settings = vec![("DAPL_SOFT_KEY", "sesame"), ("I_MPI_PORT_RANGE", "50000:60000")];
+    settings.extend(terms::SHARED_SETTINGS.iter().map(|row| (row[0], long)).filter(|it| it.0.starts_with("I_MPI")));
+    let text = propose(&rank(node(&devices), &settings), |_, _| true).encode();
+    assert!((500..1024).contains(&text.len()), "{text}");
+    assert!(!text.contains("sesame") && !text.contains([' ', '=', '\n']));
+}

@@ -4,9 +4,9 @@ use crate::fixtures::*;
 
 cases![no_descriptors_left, listener_recovers_when_descriptors_return, locked_memory_limit];
 
-/// Takes every descriptor that is left, but for `spare`.
+/// Takes every descriptor that is left, but for `spare`. The limit is a hard one, since providers raise a soft one.
 fn hoard(spare: usize) -> Vec<std::fs::File> {
-    set_limit(libc::RLIMIT_NOFILE, 200);
+    assert_eq!(system!(setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 200, rlim_max: 200 })), 0);
     let mut files: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
     files.truncate(files.len() - spare);
     files

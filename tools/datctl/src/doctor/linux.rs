@@ -103,6 +103,10 @@ pub fn platform_mpi(situation: &Situation, decision: &Decision) -> Vec<Finding> 
         let text = "Platform MPI tries other interconnects before uDAPL";
         findings.push(Finding::warning(text, "give mpirun -UDAPL, unless the script does"));
     }
+    let is_loadable = |name: &&str| matches!(probe::library(name, Duration::from_secs(20)), Library::Found { .. });
+    if !platform::REGISTRIES.iter().any(is_loadable) {
+        findings.push(Finding::fault("Platform MPI can load neither libdat2.so nor libdat.so", use_ours()));
+    }
     let Ok(entry) = &decision.entry else { return findings };
     if platform::entry_name(&situation.variables).is_none() {
         let fix = format!("give mpirun -e {}={}", platform::ENTRY, entry.key.name);
@@ -115,10 +119,6 @@ pub fn platform_mpi(situation: &Situation, decision: &Decision) -> Vec<Finding> 
                 fix,
             ));
         }
-    }
-    let is_loadable = |name: &&str| matches!(probe::library(name, Duration::from_secs(20)), Library::Found { .. });
-    if !platform::REGISTRIES.iter().any(is_loadable) {
-        findings.push(Finding::fault("Platform MPI can load neither libdat2.so nor libdat.so", use_ours()));
     }
     if !situation.variables.get(platform::OPTIONS).is_some_and(|options| options.contains(dat_conf::launch::PRELOAD)) {
         let text = "Platform MPI's ranks on other hosts inherit no settings, and so may not find these libraries";
