@@ -1,7 +1,7 @@
 # The programs of tests/jobs.
 
 JOB_PROGRAMS := mpi_job mpi_job_large_tls mpi_job_asan mpi_one_sided mpi_one_sided.so mpi_profiler.so load_main \
-	bystander_asan bystander_32 stray last_write platform_rank
+	bystander_asan bystander_32 stray last_write platform_rank.so
 test-programs: $(addprefix target/test-bin/,$(JOB_PROGRAMS))
 
 MPI_PROGRAM = mkdir -p $(@D) && tests/lab/impi cc $(TEST_CFLAGS) $(filter %.c,$^) -o $@
@@ -40,5 +40,5 @@ target/test-bin/bystander_32: tests/jobs/bystander.c | lab
 $(addprefix target/test-bin/,stray last_write): target/test-bin/%: tests/jobs/%.c tests/verbs/side.h | libraries
 	$(DAT_PROGRAM)
 
-target/test-bin/platform_rank: tests/jobs/platform_rank.c tests/verbs/side.h
-	$(PLAIN_PROGRAM) -Iinclude -ldl -Wl,-z,lazy,--warn-unresolved-symbols,--no-warnings
+target/test-bin/platform_rank.so: tests/jobs/platform_rank.c tests/verbs/side.h
+	$(PLAIN_PROGRAM) -Iinclude -ldl -shared -fPIC -Wl,-z,lazy

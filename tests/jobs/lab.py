@@ -143,6 +143,7 @@ class Cluster:
             "TREE": str(PREFIX),
             "FLAGS": flags,
             "MPIEXEC": f"mpiexec.hydra {flags} -hosts near,far -ppn 1",
+            "PAIRS": f"mpiexec.hydra {flags} -hosts near,far -ppn 2",
         }
 
     def write(self, name, text):

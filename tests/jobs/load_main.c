@@ -4,7 +4,7 @@
 
 int main(int argc, char **argv)
 {
-	void *library = dlopen(argv[1], RTLD_NOW | RTLD_LOCAL);
+	void *library = dlopen(argv[1], RTLD_LAZY | RTLD_LOCAL);
 	int (*its_main)(int, char **) = library ? dlsym(library, "main") : NULL;
 	if (!its_main) {
 		puts(dlerror());

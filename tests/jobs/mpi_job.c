@@ -82,8 +82,9 @@ static void show(char **names)
 {
 	char line[1000] = "settings:";
 	for (; *names; names++)
-		snprintf(line + strlen(line), sizeof line - strlen(line), " %s", getenv(*names) ? getenv(*names) : "-");
-	printf("%s\n", line);
+		snprintf(line + strlen(line), sizeof line - strlen(line) - 1, " %s", getenv(*names) ? getenv(*names) : "-");
+	strcat(line, "\n");
+	require(write(1, line, strlen(line)) > 0, "cannot print");
 }
 
 int main(int argc, char **argv)

@@ -21,7 +21,7 @@ DEMANDED = "I_MPI_FABRICS=shm:dapl "
         (LAUNCHER + " --strict", "DAT_OVERRIDE=/gone.conf $MPIEXEC -n 2 $APP", "/gone.conf cannot be read"),
         (
             LAUNCHER,
-            "I_MPI_PORT_RANGE=50000:50002 $MPIEXEC -ppn 4 -n 8 $APP",
+            "I_MPI_PORT_RANGE=50000:50002 $PAIRS -n 8 $APP",
             "all TCP ports 50000:50002 of .* are taken",
         ),
     ],
@@ -45,9 +45,9 @@ def test_a_firewall_is_reported_within_15_seconds_with_the_host_and_the_port(clu
 
 
 # Rank 0 leaves itself three descriptors, and then seven ranks call it.
-CROWD = "I_MPI_DYNAMIC_CONNECTION=1 mpiexec.hydra $FLAGS -hosts {} -n 8 $APP crowd"
+CROWD = "printf '%s\\n' {} >hosts; {} I_MPI_DYNAMIC_CONNECTION=1 mpiexec.hydra $FLAGS -machinefile hosts $APP crowd"
 PLACES = pytest.mark.parametrize(
-    "script", [CROWD.format("near:1,far:7"), "I_MPI_FABRICS=dapl " + CROWD.format("near:8")], ids=["tcp", "shm"]
+    "script", [CROWD.format("near:1 far:7", ""), CROWD.format("near:8", "I_MPI_FABRICS=dapl")], ids=["tcp", "shm"]
 )
 
 

@@ -41,7 +41,7 @@ def test_a_profiler_sees_each_call_once(cluster):
 
 @pytest.mark.parametrize("rails", ["", "--rails"])
 def test_we_raise_no_floating_point_exception(cluster, rails):
-    job = cluster.run("I_MPI_FABRICS=dapl $MPIEXEC -ppn 2 -n 4 $APP trap", under=f"{LAUNCHER} {rails}")
+    job = cluster.run("I_MPI_FABRICS=dapl $PAIRS -n 4 $APP trap", under=f"{LAUNCHER} {rails}")
     assert job.passed and job.networks == ({"eno1", "fast0"} if rails else {"eno1"})
 
 

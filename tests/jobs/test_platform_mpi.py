@@ -23,7 +23,7 @@ NAMED = "-e MPI_HASIC_UDAPL=ofa-v2-cma-roe-enp94s0f0 -UDAPL"
 
 def run(cluster, flags, under=LAUNCHER):
     cluster.write("mpirun", MPIRUN)
-    return cluster.run(f"./mpirun {flags} $BIN/platform_rank", under=under)
+    return cluster.run(f"./mpirun {flags} $BIN/load_main $BIN/platform_rank.so", under=under)
 
 
 def test_a_script_that_names_hardware_which_is_gone_runs_under_the_launcher(cluster):

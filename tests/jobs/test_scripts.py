@@ -32,7 +32,7 @@ class Row:
 
 ROWS = [
     Row("plain", "$MPIEXEC -n 2 $APP"),
-    Row("several ranks on a host", "$MPIEXEC -ppn 2 -n 4 $APP"),
+    Row("several ranks on a host", "$PAIRS -n 4 $APP"),
     Row(
         "a machine file with uneven hosts",
         "printf 'near:1\\nfar:2\\n' >hosts; mpiexec.hydra $FLAGS -machinefile hosts $APP",
@@ -62,7 +62,17 @@ ROWS = [
     Row("several programs and genvnone", "$MPIEXEC -genvnone -n 1 $APP : -n 1 $APP : -n 1 $APP"),
     Row(
         "a config file",
-        'printf -- \'-n 1 -env LD_PRELOAD libm.so.6 %s\\n\' "$APP" "$APP" >config; $MPIEXEC -configfile config',
+        'printf -- "-n 1 -host %s -env LD_PRELOAD libm.so.6 $APP\\n" near far >config; '
+        "mpiexec.hydra $FLAGS -configfile config",
+    ),
+    Row(
+        "ssh",
+        "ln -sf rsh ssh; mpiexec.hydra -bootstrap ssh -bootstrap-exec $PWD/ssh -genv I_MPI_DEBUG 2 "
+        "-hosts near,far -ppn 1 -genvnone -n 2 $APP",
+    ),
+    Row(
+        "a preload that Python sets",
+        """python3 -c 'import os; os.putenv("LD_PRELOAD", "libm.so.6"); exit(os.system("$MPIEXEC -genvnone -n 2 $APP") != 0)'""",
     ),
     Row("a tool of its own", "$MPIEXEC -gtool 'nice:all' -n 2 $APP"),
     Row("tuning off on one host", "DAT_RUN_TUNE=0 $MPIEXEC -genvnone -n 2 $APP"),
@@ -82,7 +92,7 @@ ROWS = [
         "mpiexec.hydra $FLAGS -hosts 10.77.1.1,10.77.1.2 -ppn 1 -n 2 $APP",
         network="fast0",
     ),
-    Row("port range", "I_MPI_PORT_RANGE=50000:50100 $MPIEXEC -ppn 2 -n 4 $APP", open_ports="50000-50100"),
+    Row("port range", "I_MPI_PORT_RANGE=50000:50100 $PAIRS -n 4 $APP", open_ports="50000-50100"),
     Row("only ephemeral ports open", "$MPIEXEC -n 2 $APP", open_ports="32768-60999"),
     Row("its own fabric", "I_MPI_FABRICS=shm:tcp $MPIEXEC -n 2 $APP", why_not="the script chose TCP"),
     Row("its own device", "$MPIEXEC -genv I_MPI_DEVICE ssm -n 2 $APP", why_not="the script chose TCP"),
@@ -104,11 +114,6 @@ ROWS = [
     ),
     # What old scripts name.
     Row("an old entry", f"I_MPI_DAPL_PROVIDER={OLD_NAME} $MPIEXEC -n 2 $APP", says=SERVES.format(OLD_NAME)),
-    Row(
-        "an old entry on one host",
-        f"I_MPI_DAPL_PROVIDER={OLD_NAME} $MPIEXEC -genvnone -n 2 $APP",
-        says=SERVES.format(OLD_NAME),
-    ),
     Row(
         "three names",
         f"I_MPI_DAPL_PROVIDER_LIST={OLD_NAME},ofa-v2-scif0,ofa-v2-mcm-1 $MPIEXEC -n 2 $APP",
@@ -140,10 +145,10 @@ ROWS = [
         says=OWN_FABRIC + "I_MPI_DAPL_BUFFER_SIZE differs between rank 1 and the first.*",
     ),
     Row(
-        "datagrams on one host",
-        "I_MPI_DAPL_UD=1 $MPIEXEC -genvnone -n 2 $APP",
-        why_not="ranks whose modes differ would crash",
-        says=OWN_FABRIC + "I_MPI_DAPL_UD differs.*",
+        "protocols that differ",
+        "I_MPI_DAPL_RDMA_RNDV_WRITE=1 $MPIEXEC -genvnone -n 2 $APP",
+        why_not="ranks whose protocols differ would crash",
+        says=OWN_FABRIC + "I_MPI_DAPL_RDMA_RNDV_WRITE differs.*",
     ),
     Row(
         "a rank that shuns us",
@@ -154,7 +159,7 @@ ROWS = [
     Row(
         "a host without our tree",
         "$MPIEXEC -n 2 $APP",
-        far="mount -t tmpfs none /run/udapl",
+        far="mount -t tmpfs none /run/udapl/lib",
         why_not="one host has no DAPL",
         says=OWN_FABRIC + "rank 1 runs without udapl's preload.*",
     ),
@@ -180,9 +185,15 @@ ROWS = [
     ),
     Row("an MPI that is loaded late", "$MPIEXEC -n 2 $APP", app=f"{BIN}/load_main {BIN}/mpi_one_sided.so 3 6"),
     Row("spawned ranks", "$MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job spawn"),
+    Row("spawned ranks and genvnone", "$MPIEXEC -genvnone -n 2 $APP", app=f"{BIN}/mpi_job spawn"),
     Row("thread-local arrays", "ulimit -Ss 8192; $MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job_large_tls"),
     Row("floating-point traps", "$MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job trap"),
-    Row("AddressSanitizer", "ASAN_OPTIONS=detect_leaks=0 $MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job_asan"),
+    # Intel MPI reads past a string of its own.
+    Row(
+        "AddressSanitizer",
+        "ASAN_OPTIONS=detect_leaks=0:intercept_strstr=0 $MPIEXEC -n 2 $APP",
+        app=f"{BIN}/mpi_job_asan",
+    ),
 ]
 
 

@@ -47,7 +47,7 @@ def test_settings_saved_with_version_0_1_still_work(cluster, file, more, fabric)
 
 LOADERS = {
     "sh": 'eval "$("$DATCTL" run --print)"; env',
-    "csh_eval": """tcsh -fc 'eval "`$DATCTL:q run --print csh`"; env'""",
+    "csh_eval": """PATH=${DATCTL%/*}:$PATH tcsh -fc 'eval "`datctl run --print csh`"; env'""",
     "csh_source": """"$DATCTL" run --print csh >saved; tcsh -fc 'source saved; env'""",
     "modulefile": '"$DATCTL" run --print modulefile >saved; tclsh modules.tcl saved env',
 }
@@ -74,7 +74,7 @@ def test_printed_settings_are_those_of_the_launcher(cluster, loader, tree, befor
 
 
 def test_a_job_runs_on_printed_settings_though_its_script_replaces_the_preload(cluster):
-    script = f'eval "$({DATCTL} run --print)"; export LD_PRELOAD=$BIN/mpi_profiler.so; $MPIEXEC -n 1 $APP : -n 1 $APP'
+    script = f'eval "$({DATCTL} run --print)"; export LD_PRELOAD=$BIN/mpi_profiler.so; $MPIEXEC -n 2 $APP'
     job = cluster.run(script, under="")
     assert job.passed and job.fabrics == {"dapl"}
 

@@ -5,9 +5,16 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use dat_api::settings::{DAT_RUN, DAT_STAND_IN};
+
 pub const PRELOAD: &str = "libudapl-preload.so";
 pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 pub const PRELOADS: &str = "LD_PRELOAD";
+pub const AUDITORS: &str = "LD_AUDIT";
+/// The tool that Intel MPI's `mpiexec` starts its ranks with, from version 5 on.
+pub const HYDRA_TOOL: &str = "I_MPI_GTOOL";
+/// What takes the words of [`assignments`], and then a command.
+pub const ENV_PROGRAM: &str = "/usr/bin/env";
 
 /// What goes first in each of the two lists.
 pub struct Libraries {
@@ -32,6 +39,18 @@ impl Libraries {
         };
         Libraries { folder, preload: preload.into() }
     }
+}
+
+/// The `NAME=VALUE` words that bring the libraries of this folder into a process which inherits no environment.
+///
+/// Starters give no way to quote, so there are none if a shell in between would change the paths.
+pub fn assignments<'a>(folder: &Path, value_of: impl Fn(&str) -> Option<&'a OsStr>) -> Option<Vec<String>> {
+    let is_plain = |text: &&str| text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-+,".contains(it));
+    let assignment = |name: &str, value: &OsStr| Some(format!("{name}={}", value.to_str().filter(is_plain)?));
+    let inherited = |name| assignment(name, value_of(name)?);
+    let mut words = vec![assignment(AUDITORS, folder.join(PRELOAD).as_os_str())?, inherited(DAT_RUN.name)?];
+    words.extend(inherited(DAT_STAND_IN.name));
+    Some(words)
 }
 
 /// The list with `item` at its head, and nowhere else.

@@ -1,13 +1,14 @@
 //! Putting this library back into a rank's environment, where a script has replaced `LD_PRELOAD` or `LD_LIBRARY_PATH`.
 //!
 //! It is done only for a rank, a rank's wrapper or a starter of ranks, and only while `DAT_RUN` is in the new
-//! environment. On other hosts `mpiexec` starts its proxy behind `env LD_AUDIT=...`, which leads to [`la_version`].
+//! environment. Where `mpiexec` has `ssh` or its kin start a proxy, `env LD_AUDIT=...` is put before the proxy, which
+//! leads to [`la_version`] on the other host.
 
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::ptr::null;
 
-use dat_conf::launch::{Libraries, PRELOADS, SEARCH_PATH, put_first};
+use dat_conf::launch::{self, AUDITORS, ENV_PROGRAM, Libraries, PRELOAD, PRELOADS, SEARCH_PATH, put_first};
 
 use crate::next::Next;
 use crate::{library_folder, unless_it_panics};
@@ -27,7 +28,8 @@ static SPAWNP: Next<Spawn> = unsafe { Next::new(c"posix_spawnp") };
 
 const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMI_ID", "MPI_RANKID"];
 const STARTERS: [&str; 4] = ["mpiexec", "mpiexec.hydra", "mpirun", "srun"];
-const AUDITORS: &str = "LD_AUDIT";
+/// Hydra's proxy, which starts the ranks of a host, has this as its first argument.
+const PROXY_OPTION: &CStr = c"--control-port";
 
 unsafe extern "C" {
     static environ: List;
@@ -81,23 +83,53 @@ fn with_our_libraries<'a>(variables: impl Iterator<Item = &'a CStr> + Clone) -> 
     Some(OwnedList::new(amended))
 }
 
-/// Calls `start` with the environment that this program is to get. For a bystander it allocates nothing.
+/// The place of Hydra's proxy in a command that starts it on another host, unless we are before it already.
+fn place_of_proxy<'a>(arguments: impl Iterator<Item = &'a CStr> + Clone) -> Option<usize> {
+    // For `ssh` the path is in quotes.
+    let is_proxy = |word: &CStr| [&b"pmi_proxy"[..], b"pmi_proxy\""].iter().any(|end| word.to_bytes().ends_with(end));
+    let is_ours = |word| value_in(word, AUDITORS).is_some_and(|path| path.as_bytes().ends_with(PRELOAD.as_bytes()));
+    let mut pairs = arguments.clone().zip(arguments.clone().skip(1));
+    let place = pairs.position(|(word, next)| next == PROXY_OPTION && is_proxy(word))?;
+    (place > 0 && !arguments.take(place).any(is_ours)).then_some(place)
+}
+
+/// These arguments, with the words that bring in our libraries at `place`.
+fn with_auditor<'a>(
+    arguments: impl Iterator<Item = &'a CStr>,
+    place: usize,
+    variables: impl Iterator<Item = &'a CStr> + Clone,
+) -> Option<OwnedList> {
+    let settings = launch::assignments(&library_folder()?, |name| variables.clone().find_map(|it| value_in(it, name)))?;
+    let words: Result<Vec<CString>, _> = [ENV_PROGRAM.into()].into_iter().chain(settings).map(CString::new).collect();
+    let mut amended: Vec<CString> = arguments.map(CString::from).collect();
+    amended.splice(place..place, words.ok()?);
+    Some(OwnedList::new(amended))
+}
+
+/// Calls `start` with the arguments and the environment that this program is to get. For a bystander it allocates nothing.
 ///
 /// # Safety
-/// `program` is null or a C string, and `variables` is as for [`strings`].
-unsafe fn with_environment(
+/// `program` is null or a C string, and the lists are as for [`strings`].
+unsafe fn amended(
     program: *const c_char,
+    arguments: List,
     variables: List,
-    start: impl FnOnce(List) -> Option<c_int>,
+    start: impl FnOnce(List, List) -> Option<c_int>,
 ) -> Option<c_int> {
     // SAFETY: the caller's promise.
-    let (program, all) = unsafe { (program.as_ref().map_or(c"", |text| CStr::from_ptr(text)), strings(variables)) };
+    let program = unsafe { program.as_ref().map_or(c"", |text| CStr::from_ptr(text)) };
+    // SAFETY: the caller's promise.
+    let (words, all) = unsafe { (strings(arguments), strings(variables)) };
     let has = |name: &str| all.clone().any(|variable| value_in(variable, name).is_some_and(|value| !value.is_empty()));
+    if !has(dat_api::settings::DAT_RUN.name) {
+        return start(arguments, variables);
+    }
     let file = program.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     let is_for_mpi = RANK_VARIABLES.into_iter().any(has) || STARTERS.iter().any(|starter| starter.as_bytes() == file);
-    let is_wanted = is_for_mpi && has(dat_api::settings::DAT_RUN.name);
-    let amended = if is_wanted { unless_it_panics(|| with_our_libraries(all.clone())) } else { None };
-    start(amended.as_ref().map_or(variables, |amended| amended.pointers.as_ptr()))
+    let new_variables = if is_for_mpi { unless_it_panics(|| with_our_libraries(all.clone())) } else { None };
+    let new_arguments = unless_it_panics(|| with_auditor(words.clone(), place_of_proxy(words.clone())?, all.clone()));
+    let or = |new: &Option<OwnedList>, old| new.as_ref().map_or(old, |new| new.pointers.as_ptr());
+    start(or(&new_arguments, arguments), or(&new_variables, variables))
 }
 
 /// # Safety
@@ -105,8 +137,7 @@ unsafe fn with_environment(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execve(path: *const c_char, arguments: List, variables: List) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { with_environment(path, variables, |variables| Some(EXECVE.get()?(path, arguments, variables))) }
-        .unwrap_or(-1)
+    unsafe { amended(path, arguments, variables, |words, all| Some(EXECVE.get()?(path, words, all))) }.unwrap_or(-1)
 }
 
 /// # Safety
@@ -114,8 +145,7 @@ unsafe extern "C" fn execve(path: *const c_char, arguments: List, variables: Lis
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execvpe(file: *const c_char, arguments: List, variables: List) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { with_environment(file, variables, |variables| Some(EXECVPE.get()?(file, arguments, variables))) }
-        .unwrap_or(-1)
+    unsafe { amended(file, arguments, variables, |words, all| Some(EXECVPE.get()?(file, words, all))) }.unwrap_or(-1)
 }
 
 /// # Safety
@@ -147,12 +177,12 @@ macro_rules! spawn {
             arguments: List,
             variables: List,
         ) -> c_int {
-            let start = |variables| {
+            let start = |arguments, variables| {
                 // SAFETY: the caller's promise.
                 Some(unsafe { $next.get()?(child, program, actions, attributes, arguments, variables) })
             };
             // SAFETY: the caller's promise.
-            unsafe { with_environment(program, variables, start) }.unwrap_or(libc::ENOSYS)
+            unsafe { amended(program, arguments, variables, start) }.unwrap_or(libc::ENOSYS)
         }
     };
 }

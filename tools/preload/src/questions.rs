@@ -7,6 +7,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
 
+use dat_conf::launch::{HYDRA_TOOL, PRELOAD};
+
 use crate::next::Next;
 use crate::rank::{self, Answer};
 use crate::unless_it_panics;
@@ -40,8 +42,14 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *mut c_char {
     match if may_be_ours { unless_it_panics(|| rank::answer(text)) } else { None } {
         Some(Answer::Value(value)) => value.as_ptr().cast_mut(),
         Some(Answer::Unset) => null_mut(),
-        // SAFETY: the caller's promise.
-        None => unsafe { GETENV.if_found().unwrap_or(secure_getenv)(name) },
+        None => {
+            // SAFETY: the caller's promise.
+            let value = unsafe { GETENV.if_found().unwrap_or(secure_getenv)(name) };
+            // SAFETY: a variable's value is a C string.
+            let is_ours = || !value.is_null() && unsafe { CStr::from_ptr(value) }.to_string_lossy().contains(PRELOAD);
+            // An `mpiexec` that has this library needs no tool of ours, which would displace the script's `-gtool`.
+            if text == HYDRA_TOOL && is_ours() { null_mut() } else { value }
+        }
     }
 }
 

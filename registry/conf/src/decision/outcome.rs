@@ -5,7 +5,7 @@ use dat_api::settings::ADMIT;
 use super::causes::{explain, hazard, own_obstacle};
 use super::offers::{self, Candidate};
 use super::serve::serve;
-use super::situation::{Client, Situation};
+use super::situation::{Client, Reach, Situation};
 use super::terms::{Dissent, Terms};
 use crate::conf::Conf;
 use crate::entry::Entry;
@@ -110,8 +110,10 @@ fn without_entry(conf: Conf, refusal: Refusal) -> Decision {
 
 /// Shows the MPI no entry at all.
 fn refuse(situation: &Situation, refusal: Refusal, terms: &Terms) -> Decision {
+    // Without the preload there is no vote, and each rank's terms are its own.
+    let speaker = if terms.reach == Reach::Nothing { 0 } else { terms.rank };
     let notice = match &refusal {
-        Refusal::FallsBack(cause) if terms.rank == situation.rank() => {
+        Refusal::FallsBack(cause) if speaker == situation.rank() => {
             Some(format!("DAT: this job runs on Intel MPI's own fabric, since {cause}"))
         }
         // Every rank says it, since the first that fails ends the others.

@@ -2,17 +2,13 @@
 
 use super::{Change, Environment};
 use anyhow::{Context, Result, bail};
-use dat_api::settings::{DAT_RUN, DAT_STAND_IN};
-use dat_conf::launch::{Libraries, PRELOAD, PRELOADS, SEARCH_PATH};
+use dat_conf::launch::{self, ENV_PROGRAM, HYDRA_TOOL, Libraries, PRELOAD, PRELOADS, SEARCH_PATH};
 use dat_conf::platform;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-
-/// The tool that Intel MPI's `mpiexec` starts its processes with, from version 5 on.
-const HYDRA_TOOL: &str = "I_MPI_GTOOL";
 
 /// The tree that this program was installed in, wherever it has been moved.
 pub fn prefix() -> Result<PathBuf> {
@@ -42,21 +38,13 @@ pub(super) fn library_changes() -> Result<Vec<Change>> {
     Ok(vec![Change::Prepend(SEARCH_PATH, folder.into()), Change::Prepend(PRELOADS, preload)])
 }
 
-/// `NAME=VALUE`, if it means the same with a shell in between as without one. Starters give no way to quote.
-fn assignment(name: &str, value: &OsStr) -> Option<String> {
-    let is_plain = |text: &&str| text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-+,".contains(it));
-    Some(format!("{name}={}", value.to_str().filter(is_plain)?))
-}
-
-/// What reaches the ranks that inherit no environment: those of `mpiexec -genvnone`, and all of Platform MPI's.
+/// What reaches ranks where the preload cannot: all of Platform MPI's, and those of an `mpiexec` that has lost it.
 pub(super) fn changes_for_mpi(environment: &Environment) -> Result<Vec<Change>> {
-    let inherited = |name| assignment(name, environment.get(name)?.as_ref()?);
-    let auditor = assignment("LD_AUDIT", library_folder()?.join(PRELOAD).as_os_str());
-    let (Some(auditor), Some(launcher)) = (auditor, inherited(DAT_RUN.name)) else { return Ok(Vec::new()) };
-    let settings: Vec<String> = [auditor, launcher].into_iter().chain(inherited(DAT_STAND_IN.name)).collect();
-
-    // With `node-wide` the tool starts each host's proxy, and so reaches every program of the job.
-    let tool = format!("/usr/bin/env {}:all=node-wide", settings.join(" "));
+    let Some(settings) = launch::assignments(&library_folder()?, |name| environment.get(name)?.as_deref()) else {
+        return Ok(Vec::new());
+    };
+    // `all` misses the programs after the first colon. `node-wide` misses them too, and crashes `MPI_Comm_spawn`.
+    let tool = format!("{ENV_PROGRAM} {}:all", settings.join(" "));
     let is_ours = |name| std::env::var(name).is_ok_and(|value| value.contains(PRELOAD));
     let for_hydra =
         if is_ours(HYDRA_TOOL) { Change::Set(HYDRA_TOOL, tool.into()) } else { Change::Suggest(HYDRA_TOOL, tool) };
