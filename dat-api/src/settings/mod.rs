@@ -8,6 +8,10 @@ use dapl_os::each_variable;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// In a rank of Intel MPI the preload answers a `getenv` of this name with the terms that the ranks have settled
+/// on. It is in no environment.
+pub const TERMS_VARIABLE: &str = "DAT_SETTLED_TERMS";
+
 pub struct Setting {
     /// The variable's full name.
     pub name: &'static str,

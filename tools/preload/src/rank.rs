@@ -15,7 +15,7 @@ use dat_api::trace::{self, tell};
 use dat_api::{registry_file, settings};
 use dat_conf::Variables;
 use dat_conf::decision::vote::Vote;
-use dat_conf::decision::{Client, Reach, Situation, TERMS_VARIABLE, Terms, decide, propose, trial};
+use dat_conf::decision::{Client, Reach, Situation, Terms, decide, propose, trial};
 use dat_conf::intel::{self, Fabric};
 
 use crate::{library_folder, one_sided};
@@ -130,7 +130,7 @@ fn conclude() -> Vec<(&'static str, CString)> {
         WAIVER.store(this_thread(), Relaxed);
     }
     let mut answers = decision.answers;
-    answers.push((TERMS_VARIABLE, terms.encode()));
+    answers.push((settings::TERMS_VARIABLE, terms.encode()));
     answers.extend(situation.replaced_library().map(|major| (intel::LIBRARY, registry_file(major).into())));
     // Intel MPI would set it to 0, and so silence the providers' causes.
     answers.push((settings::DBG_TYPE.name, settings::DBG_TYPE.value().to_string()));

@@ -91,6 +91,10 @@ impl<T: Transport> Control<'_, T> {
 fn event_number(ending: Ending) -> DAT_EVENT_NUMBER {
     match ending {
         Ending::PeerRejected => DAT_CONNECTION_EVENT_PEER_REJECTED,
+        // Intel MPI ends its job at any other failure, and waits for ever after this one.
+        Ending::NonPeerRejected if std::env::var_os(dat_api::settings::TERMS_VARIABLE).is_some() => {
+            DAT_CONNECTION_EVENT_UNREACHABLE
+        }
         Ending::NonPeerRejected => DAT_CONNECTION_EVENT_NON_PEER_REJECTED,
         Ending::Unreachable => DAT_CONNECTION_EVENT_UNREACHABLE,
         Ending::TimedOut => DAT_CONNECTION_EVENT_TIMED_OUT,

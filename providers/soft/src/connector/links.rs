@@ -70,7 +70,7 @@ impl SoftConnector {
                 "all TCP ports {ports} of {ip} are taken; each rank needs one, so widen I_MPI_PORT_RANGE"
             );
         }
-        Error::new(DAT_CONN_QUAL_UNAVAILABLE, DAT_NO_SUBTYPE)
+        Error::resources(DAT_RESOURCE_DEVICE)
     }
 
     fn end_and_terms(&self, local: &LocalEnd<Device>, private_data: &[u8]) -> Result<(End, Terms)> {

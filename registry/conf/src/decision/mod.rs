@@ -23,7 +23,7 @@ mod tuning;
 #[cfg(unix)]
 pub mod vote;
 
-pub use observe::{TERMS_VARIABLE, for_this_process, terms_from_preload};
+pub use observe::{for_this_process, terms_from_preload};
 pub use offers::{Test, propose};
 pub use outcome::{Decision, Refusal, decide};
 pub use situation::{AUTOMATIC, Client, Reach, Situation};

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use dat_api::settings::DAT_STAND_IN;
+use dat_api::settings::TERMS_VARIABLE;
 
 use super::offers::propose;
 use super::outcome::{Decision, decide};
@@ -14,9 +15,6 @@ use crate::intel::{self, LEAST_LOCKED_BYTES};
 use crate::node::Node;
 use crate::variables::Variables;
 use crate::{platform, rails};
-
-/// The preload answers a `getenv` of this name with the terms that the ranks have settled on. It is in no environment.
-pub const TERMS_VARIABLE: &str = "DAT_SETTLED_TERMS";
 
 pub fn terms_from_preload() -> Option<Terms> {
     Terms::decode(&std::env::var(TERMS_VARIABLE).ok()?)
