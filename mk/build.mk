@@ -84,7 +84,7 @@ headers:
 pkg_config = sed 's/@NAME@/$1/; s/@API@/$2/; s/@VERSION@/$(VERSION)/' packaging/dat.pc.in >$(LIB)/pkgconfig/$1.pc
 
 shared-files: programs
-	@install -CD -m 644 -t $(DIST)/share/doc/udapl $(wildcard README.md) LICENSE-* dat.conf.example examples/hello.c
+	@install -CD -m 644 -t $(DIST)/share/doc/udapl $(wildcard README.md CHANGELOG.md) LICENSE-* dat.conf.example examples/hello.c
 	@install -CD -m 644 -t $(DIST)/share/doc/udapl/docs $(wildcard docs/*.*)
 	@install -CD -m 644 -t $(DIST)/share/man/man1 tools/dapl-tests/man/*.1
 	@install -CD -m 644 -t $(DIST)/share/man/man5 packaging/dat.conf.5

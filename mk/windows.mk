@@ -14,7 +14,7 @@ windows_cargo = packaging/with-rust-for $(WINDOWS_TARGET) $(CARGO) $1 --locked -
 windows: windows-cargo ## Cross-build target/windows: DLLs, programs, headers, import libraries and a zip of them
 	@install -CD -t $(WINDOWS)/bin $(PROGRAMS:%=$(WINDOWS_BUILT)/%.exe)
 	@install -CD -t $(WINDOWS)/libexec $(WINDOWS_BUILT)/conformance.exe
-	@install -CD -m 644 -t $(WINDOWS)/doc README.md LICENSE-* examples/hello.c
+	@install -CD -m 644 -t $(WINDOWS)/doc README.md CHANGELOG.md LICENSE-* examples/hello.c
 	@install -CD -m 644 -t $(WINDOWS)/doc/docs $(wildcard docs/*.*)
 	@mkdir -p $(WINDOWS)/include && cp -Rp include/dat* $(WINDOWS)/include
 	cd $(WINDOWS) && python3 -m zipfile -c $(WINDOWS_ZIP) bin lib libexec include doc

@@ -1,4 +1,4 @@
-//! The limit on open descriptors. Each connection takes one, and a large job outgrows the usual soft limit of 1,024.
+//! Descriptors. Each connection takes one, and a large job outgrows the usual soft limit of 1,024.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -22,4 +22,13 @@ pub fn make_room_for_descriptors() {
         // If this fails, so does the call that needs the descriptor, which then names the limit.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum: hard });
     }
+}
+
+/// A descriptor of our own for a socket that the process has inherited, if that number is one.
+pub fn copy_of_socket(number: u32) -> Option<std::fs::File> {
+    use std::os::unix::fs::FileTypeExt;
+    // SAFETY: it is borrowed only to be copied, which fails if it is not open.
+    let inherited = unsafe { std::os::fd::BorrowedFd::borrow_raw(number.try_into().ok()?) };
+    let copy = std::fs::File::from(inherited.try_clone_to_owned().ok()?);
+    copy.metadata().ok()?.file_type().is_socket().then_some(copy)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dapl_core::Error;
 use dapl_core::connector::*;
 use dapl_core::transport::{MAX_RAILS, Owner, Transport};
+use dapl_os::ports::PORTS_WORD;
 use dat_api::*;
 
 use crate::connector::RailsConnector;
@@ -35,7 +36,9 @@ fn shortage(what: &str) -> OpenFailure {
 }
 
 fn names(params: &str) -> Result<Vec<String>, OpenFailure> {
-    let names: Vec<String> = dapl_os::place::rails(params).map(String::from).collect();
+    // A job may add its ports to the entry, and they are no part of the last rail's name.
+    let name = |rail: &str| rail.split(' ').filter(|word| !word.starts_with(PORTS_WORD)).collect::<Vec<_>>().join(" ");
+    let names: Vec<String> = dapl_os::place::rails(params).map(name).collect();
     if names.len() > MAX_RAILS {
         return Err(misuse(format!("\"{params}\" names {} rails, and the limit is {MAX_RAILS}", names.len())));
     }

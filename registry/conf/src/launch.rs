@@ -1,8 +1,8 @@
 //! The variables by which the loader brings our libraries into a process. The launcher sets them, and the preload puts
 //! them back where a script has replaced them.
 
+use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use dat_api::settings::{DAT_RUN, DAT_STAND_IN};
@@ -28,7 +28,7 @@ impl Libraries {
         // It has links to our libraries alone, so that no other in a shared folder comes first with them.
         let own = folder.join("udapl");
         let folder = if own.join(PRELOAD).exists() { own } else { folder.to_owned() };
-        let preload = if folder.as_os_str().as_bytes().contains(&b' ') {
+        let preload = if folder.as_os_str().as_encoded_bytes().contains(&b' ') {
             // The list is split at spaces too, so such a folder is left to the search.
             PRELOAD.into()
         } else if folder.join("i686").join(PRELOAD).exists() {
@@ -55,11 +55,11 @@ pub fn assignments<'a>(folder: &Path, value_of: impl Fn(&str) -> Option<&'a OsSt
 
 /// The list with `item` at its head, and nowhere else.
 pub fn put_first(item: &OsStr, list: &OsStr) -> OsString {
-    let others =
-        list.as_bytes().split(|byte| *byte == b':').filter(|other| !list.is_empty() && *other != item.as_bytes());
-    OsStr::from_bytes(&[item.as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':')).into()
+    let others = split_paths(list).filter(|other| !list.is_empty() && other.as_os_str() != item);
+    join_paths([PathBuf::from(item)].into_iter().chain(others)).unwrap_or_else(|_| list.into())
 }
 
+#[cfg(unix)]
 #[test]
 fn an_item_moves_to_the_head_and_the_rest_stays_as_it_is() {
     let put = |list: &str| put_first("ours".as_ref(), list.as_ref());

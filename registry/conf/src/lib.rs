@@ -7,7 +7,6 @@ mod entry;
 mod file;
 mod hardware;
 pub mod intel;
-#[cfg(unix)]
 pub mod launch;
 mod network;
 pub mod node;

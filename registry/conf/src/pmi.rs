@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
 
 use crate::variables::Variables;
 
@@ -22,14 +21,8 @@ impl Pmi {
     pub fn connect(variables: &Variables) -> io::Result<Option<Pmi>> {
         let numbers = ["PMI_FD", "PMI_RANK", "PMI_SIZE"].map(|name| variables.number(name));
         let [Some(descriptor), Some(rank), Some(size)] = numbers else { return Ok(None) };
-        let no_starter = || io::Error::other("PMI_FD is set, but no launcher is there");
-        let descriptor = i32::try_from(descriptor).ok().filter(|_| rank < size).ok_or_else(no_starter)?;
-        // SAFETY: it is borrowed only to be copied, which fails if it is not open.
-        let socket = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned().map_err(|_| no_starter())?;
-        let socket = File::from(socket);
-        if !std::os::unix::fs::FileTypeExt::is_socket(&socket.metadata()?.file_type()) {
-            return Err(no_starter());
-        }
+        let socket = dapl_os::copy_of_socket(descriptor).filter(|_| rank < size);
+        let socket = socket.ok_or_else(|| io::Error::other("PMI_FD is set, but no launcher is there"))?;
         let mut pmi = Pmi { rank, size, socket, store: String::new() };
         pmi.ask("init pmi_version=1 pmi_subversion=1", "rc")?;
         pmi.store = pmi.ask("get_my_kvsname", "kvsname")?;

@@ -13,6 +13,7 @@ mod causes;
 mod observe;
 mod offers;
 mod outcome;
+mod rules;
 mod serve;
 mod situation;
 mod terms;
@@ -25,6 +26,7 @@ pub mod vote;
 
 pub use observe::{for_this_process, terms_from_preload};
 pub use offers::{Test, propose};
-pub use outcome::{Decision, Refusal, decide};
+pub use outcome::{Decision, Refusal};
+pub use rules::decide;
 pub use situation::{AUTOMATIC, Client, Reach, Situation};
 pub use terms::{Dissent, Terms};

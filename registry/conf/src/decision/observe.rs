@@ -6,7 +6,8 @@ use dat_api::settings::DAT_STAND_IN;
 use dat_api::settings::TERMS_VARIABLE;
 
 use super::offers::propose;
-use super::outcome::{Decision, decide};
+use super::outcome::Decision;
+use super::rules::decide;
 use super::situation::{Client, Situation};
 use super::terms::Terms;
 use super::trial;

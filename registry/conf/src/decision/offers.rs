@@ -83,8 +83,9 @@ pub(super) fn obstacle(entry: &Entry, situation: &Situation, job: &Job) -> Optio
         Some(format!("{name} has no datagram endpoints, which I_MPI_DAPL_UD asks for"))
     } else if !entry.is_soft() && !situation.may_pin && minds_limit {
         Some(format!(
-            "{name} pins memory, and the locked-memory limit is below the {} MiB that Intel MPI insists on; raise the \
+            "{name} {} memory, and the locked-memory limit is below the {} MiB that Intel MPI insists on; raise the \
              limit, or name a soft entry",
+            if entry.provider().is_some() { "pins" } else { "may pin" },
             crate::intel::LEAST_LOCKED_BYTES >> 20
         ))
     } else if entry.is_loopback() && situation.spans_hosts() {

@@ -52,7 +52,8 @@ fn job<const RANKS: usize>(mut ranks: [Situation; RANKS]) -> [Decision; RANKS] {
     let mut proposals = Vec::new();
     for (number, situation) in (0..).zip(&mut ranks) {
         situation.variables.set("PMI_RANK", Some(&number.to_string()));
-        let terms = propose(situation, |entry, _| !entry.params.contains("broken"));
+        let is_broken = situation.node.ports.iter().any(|port| port.device == "broken0");
+        let terms = propose(situation, |entry, _| entry.is_soft() || !is_broken);
         proposals.push((number, Terms::decode(&terms.encode())));
     }
     let terms = Terms::settle(&proposals).unwrap();

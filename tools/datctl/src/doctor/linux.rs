@@ -167,6 +167,15 @@ pub fn limits_and_obstacles(
         obstacles.push(Finding::warning(text, "start the job with `datctl run`"));
     }
     let has_entry = decision.is_some_and(|decision| decision.entry.is_ok());
+    if has_entry
+        && situation.client != Client::Other
+        && !asks_for_dapl
+        && !is_preloaded()
+        && situation.file.path.is_none()
+    {
+        let text = "with no preload and no dat.conf, Intel MPI gets DAPL only if the job asks for it";
+        obstacles.push(Finding::warning(text, "start the job with `datctl run`, or set I_MPI_FABRICS=shm:dapl"));
+    }
     if situation.client != Client::Other && !situation.may_pin && !is_waived && (has_entry || !is_preloaded()) {
         let text = format!(
             "Intel MPI will decline DAPL: the locked-memory limit is {} KiB, and it insists on {} MiB",

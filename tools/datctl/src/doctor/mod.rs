@@ -10,7 +10,9 @@ mod system;
 
 use crate::output::{BAD, DOUBTFUL, GOOD, HEADING, show};
 use anyhow::Result;
-use dat_conf::decision::{Client, Situation};
+use dat_api::settings::DAT_RUN;
+use dat_conf::decision::{Client, Reach, Situation};
+use dat_conf::intel::Job;
 use dat_conf::{Entry, Variables, platform};
 use serde::Serialize;
 use std::cell::RefCell;
@@ -90,8 +92,15 @@ struct Report {
 pub fn run(options: &Options, json: bool) -> Result<bool> {
     let patience = Duration::from_secs(options.timeout);
     let variables = Variables::current();
-    let client = if platform::is_in_use(&variables) { Client::Other } else { Client::Intel(system::reach()) };
-    let situation = Situation::observe(client, variables);
+    // With no sign of a job, as in a boot script, the question is whether the node could serve one.
+    let is_about_a_job = variables.has(DAT_RUN.name)
+        || system::reach() != Reach::Nothing
+        || Job::read(&variables).asks_for_dapl()
+        || system::peers(options).is_some();
+    let reach = if is_about_a_job { system::reach() } else { Reach::Whole };
+    let client = if platform::is_in_use(&variables) { Client::Other } else { Client::Intel(reach) };
+    let mut situation = Situation::observe(client, variables);
+    situation.may_pin |= !is_about_a_job;
     let (conf, file, node) = (crate::entries::load(), &situation.file, &situation.node);
 
     let mut facts = Facts::new();

@@ -4,7 +4,7 @@ use super::entries::{Outcome, Verdict, miss};
 use super::{Finding, Level, system};
 use anyhow::Result;
 use dat_conf::decision::{Client, Decision, Refusal, Situation, Terms, Test, decide, propose};
-use dat_conf::{Entry, Key};
+use dat_conf::{Conf, Entry, Key};
 
 pub struct Setting<'a> {
     pub situation: &'a Situation,
@@ -55,12 +55,17 @@ impl Setting<'_> {
     }
 
     /// The entry of this name that the registry would open.
-    fn listed<'d>(&self, decision: &'d Decision, name: &str) -> Option<&'d Entry> {
-        let in_version = |major: &u32| decision.conf.listed().into_iter().find(|it| it.key == Key::usual(name, *major));
+    fn listed<'d>(&self, conf: &'d Conf, name: &str) -> Option<&'d Entry> {
+        let in_version = |major: &u32| conf.listed().into_iter().find(|it| it.key == Key::usual(name, *major));
         self.majors.iter().find_map(in_version)
     }
 
-    fn judge_refusal(&self, refusal: &Refusal, decision: &Decision) -> Vec<Finding> {
+    /// The entry of dat.conf that the job names.
+    fn named(&self) -> Option<&Entry> {
+        self.listed(&self.situation.file, self.situation.job().names.first()?)
+    }
+
+    fn judge_refusal(&self, refusal: &Refusal) -> Vec<Finding> {
         let (file, job) = (&self.situation.file, self.situation.job());
         let (text, cause) = match refusal {
             Refusal::NotWanted(setting) => {
@@ -74,9 +79,8 @@ impl Setting<'_> {
         };
         let is_for_other_hardware =
             file.path.is_some() && file.entries.iter().all(|it| it.is_absent(&self.situation.node));
-        let mut findings = Vec::from_iter(
-            job.names.first().and_then(|name| self.listed(decision, name)).map(|it| self.judge_entry(it)),
-        );
+        let mut findings =
+            Vec::from_iter(self.named().map(|it| self.judge_entry(it)).filter(|it| it.level == Level::Fault));
         let fix = match job.names.first() {
             Some(_) => "mend that, or use a name from `datctl list`",
             None if is_for_other_hardware => "add the lines that `datctl conf` prints to dat.conf, or remove the file",
@@ -89,7 +93,7 @@ impl Setting<'_> {
     fn judge_further_names(&self, decision: &Decision, major: u32) -> Vec<Finding> {
         let names = decision.names(&self.situation.job());
         let fix = "take it out of I_MPI_DAPL_PROVIDER_LIST";
-        let judge = |name: &String| match self.listed(decision, name) {
+        let judge = |name: &String| match self.listed(&decision.conf, name) {
             Some(further) if (self.verdict_of)(further).works() => None,
             Some(_) => Some(Finding::fault(format!("MPI will also take {name}, which fails"), fix)),
             None if names.len() > 2 => {
@@ -125,7 +129,10 @@ impl Setting<'_> {
         }
         let entry = match &decision.entry {
             Ok(entry) => entry,
-            Err(refusal) => return (None, [findings, self.judge_refusal(refusal, decision)].concat()),
+            Err(refusal) => {
+                findings.extend(self.judge_refusal(refusal));
+                return (self.named().map(|entry| entry.key.name.clone()), findings);
+            }
         };
         findings.extend(self.judge_further_names(decision, entry.key.major));
         if let Some(stand_in) = decision.conf.stand_in_for(&entry.key).and(decision.conf.stand_in_name()) {

@@ -13,11 +13,11 @@ use crate::output::show;
 use anyhow::Result;
 use dat_api::settings::{DAT_RUN, DAT_STAND_IN};
 use dat_conf::decision::AUTOMATIC;
+use dat_conf::launch::put_first;
 use dat_conf::rails;
 use std::collections::BTreeMap;
-use std::env::{join_paths, split_paths, var_os};
+use std::env::var_os;
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::Command;
 
 pub use system::*;
@@ -57,11 +57,7 @@ fn apply(changes: &[Change]) -> Environment {
     let mut environment = Environment::new();
     for change in changes {
         let (name, value) = match change {
-            Change::Prepend(name, item) => {
-                let old = var_os(name).unwrap_or_default();
-                let others = split_paths(&old).filter(|it| !old.is_empty() && it.as_os_str() != item);
-                (name, Some(join_paths([PathBuf::from(item)].into_iter().chain(others)).unwrap_or(old.clone())))
-            }
+            Change::Prepend(name, item) => (name, Some(put_first(item, &var_os(name).unwrap_or_default()))),
             #[cfg(unix)]
             Change::PrependWords(name, words) => {
                 let old = std::env::var(name).unwrap_or_default().replace(words, "");
