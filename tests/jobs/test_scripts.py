@@ -151,6 +151,12 @@ ROWS = [
         says=OWN_FABRIC + "I_MPI_DAPL_RDMA_RNDV_WRITE differs.*",
     ),
     Row(
+        "wait mode with connections on demand",
+        "I_MPI_WAIT_MODE=1 I_MPI_DYNAMIC_CONNECTION=1 $MPIEXEC -n 2 $APP",
+        why_not="a rank may end while others still connect to it",
+        says=OWN_FABRIC + "in wait mode, with connections on demand.*",
+    ),
+    Row(
         "a rank that shuns us",
         "$MPIEXEC -n 1 env -u DAT_RUN -u LD_PRELOAD -u LD_LIBRARY_PATH $APP : -n 1 $APP",
         why_not="one rank has no DAPL",

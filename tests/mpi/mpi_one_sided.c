@@ -16,7 +16,8 @@
 enum { MOST_CALLS = 150, SPREAD = 4 };
 
 enum Call { PUT, RPUT, GET, ACCUMULATE, RACCUMULATE, GET_ACCUMULATE, RGET_ACCUMULATE, CALLS };
-enum Shape { PREDEFINED, CONTIGUOUS, VECTOR, INDEXED, BACKWARDS, SUBARRAY, RESIZED, DUPLICATE, SHIFTED, SHAPES };
+enum Shape { PREDEFINED, CONTIGUOUS, VECTOR, INDEXED, BACKWARDS, SUBARRAY, RESIZED, DUPLICATE, SHIFTED,
+             IN_BYTES, STRUCTURE, NESTED, SHAPES };
 enum Sync { FENCE, LOCK, LOCK_ALL, POST_START, SYNCS };
 
 /* `count` of `type` cover the elements at `places`, in that order, within SPREAD times as many. */
@@ -93,6 +94,18 @@ static struct Layout layout_of(enum Shape shape, int elements)
         layout.count = elements;
         break;
     case SHIFTED: MPI_Type_create_indexed_block(1, elements, (int[]){2}, MPI_DOUBLE, &layout.type); break;
+    case IN_BYTES: MPI_Type_create_hvector(rows, block, (block + 1) * sizeof(double), MPI_DOUBLE, &layout.type); break;
+    case STRUCTURE:
+        MPI_Type_create_struct(elements > 1 ? 2 : 1, (int[]){1, elements - 1}, (MPI_Aint[]){0, 2 * sizeof(double)},
+                               (MPI_Datatype[]){MPI_DOUBLE, MPI_DOUBLE}, &layout.type);
+        break;
+    case NESTED: {
+        MPI_Datatype row;
+        MPI_Type_contiguous(block, MPI_DOUBLE, &row);
+        MPI_Type_vector(rows, 1, 1 + roll(&own_dice, 2), row, &layout.type);
+        MPI_Type_free(&row);
+        break;
+    }
     default: layout.count = elements;
     }
     if (layout.type != MPI_DOUBLE)

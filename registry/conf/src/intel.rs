@@ -20,6 +20,8 @@ const INTERFACE_SETTINGS: [&str; 2] = ["MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "M
 const NETMASK_SETTINGS: [&str; 2] = ["I_MPI_TCP_NETMASK", "I_MPI_NETMASK"];
 const PORT_SETTINGS: [&str; 5] =
     ["I_MPI_PORT_RANGE", "MPIR_CVAR_CH3_PORT_RANGE", "MPIR_CVAR_PORT_RANGE", "MPIR_CVAR_PORTRANGE", "MPICH_PORT_RANGE"];
+/// From this size on, a job connects on demand unless it is told otherwise.
+const LEAST_RANKS_ON_DEMAND: u32 = 64;
 /// With any of these, ranks hand each other an address that they have made from a name.
 const ADDRESS_SETTINGS: [&str; 6] = [
     "I_MPI_DAPL_IP_ADDR",
@@ -46,6 +48,8 @@ pub struct Job {
     /// It fails if DAPL does not start, instead of going on to another fabric.
     pub demands_dapl: bool,
     pub datagrams: bool,
+    /// It is in wait mode, and ranks connect at their first message.
+    pub waits_on_demand: bool,
     /// The first must open. A second is passed over if it is not listed. Of three, all must open, or it crashes.
     pub names: Vec<String>,
     /// The only registry to load. Otherwise it tries DAT 2.0's, and then 1.2's.
@@ -113,11 +117,14 @@ impl Job {
         };
         let without_blanks =
             |names: Vec<&str>| names.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
+        let dynamic = first_of(&["I_MPI_DYNAMIC_CONNECTION", "I_MPI_USE_DYNAMIC_CONNECTIONS"]).and_then(switch);
+        let is_large = variables.number("PMI_SIZE").is_some_and(|ranks| ranks >= LEAST_RANKS_ON_DEMAND);
         let can_do_without = matches!(fabric, Fabric::Other(_)) || (may_fall_back && has_fallback);
         Job {
             demands_dapl: !can_do_without,
             fabric,
             datagrams,
+            waits_on_demand: is_on("I_MPI_WAIT_MODE") && dynamic.unwrap_or(is_large),
             names: sources.into_iter().map(without_blanks).find(|names: &Vec<_>| !names.is_empty()).unwrap_or_default(),
             library: variables.get(LIBRARY).map(String::from),
             network: first_of(&INTERFACE_SETTINGS).or(first_of(&NETMASK_SETTINGS)).map(String::from),

@@ -1,5 +1,6 @@
 //! Acting on what a connector reports, and on the time.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use dapl_os::Ready;
@@ -88,13 +89,20 @@ impl<T: Transport> Control<'_, T> {
     }
 }
 
+/// Intel MPI ends its job at any other failure to connect, and waits for ever after `NON_PEER_REJECTED`.
+///
+/// Once ranks disconnect, that event may be for a request that lost a race to the peer's, and then does no harm.
+fn would_hang_job() -> bool {
+    !HAS_DISCONNECTED.load(Relaxed) && std::env::var_os(dat_api::settings::TERMS_VARIABLE).is_some()
+}
+
+static HAS_DISCONNECTED: AtomicBool = AtomicBool::new(false);
+
 fn event_number(ending: Ending) -> DAT_EVENT_NUMBER {
+    HAS_DISCONNECTED.fetch_or(ending == Ending::Disconnected, Relaxed);
     match ending {
         Ending::PeerRejected => DAT_CONNECTION_EVENT_PEER_REJECTED,
-        // Intel MPI ends its job at any other failure, and waits for ever after this one.
-        Ending::NonPeerRejected if std::env::var_os(dat_api::settings::TERMS_VARIABLE).is_some() => {
-            DAT_CONNECTION_EVENT_UNREACHABLE
-        }
+        Ending::NonPeerRejected if would_hang_job() => DAT_CONNECTION_EVENT_UNREACHABLE,
         Ending::NonPeerRejected => DAT_CONNECTION_EVENT_NON_PEER_REJECTED,
         Ending::Unreachable => DAT_CONNECTION_EVENT_UNREACHABLE,
         Ending::TimedOut => DAT_CONNECTION_EVENT_TIMED_OUT,

@@ -53,6 +53,10 @@ pub(super) fn hazard(situation: &Situation, job: &Job, terms: &Terms) -> Option<
     let is_users_own_wish = !situation.is_launched() && (job.asks_for_dapl() || situation.file.path.is_some());
     match terms.reach {
         _ if job.demands_dapl || job.datagrams || is_users_own_wish => None,
+        Reach::Whole if job.waits_on_demand => Some(
+            "in wait mode, with connections on demand, MPI_Finalize can fail on DAPL; I_MPI_FABRICS=shm:dapl takes DAPL \
+             all the same",
+        ),
         Reach::Whole => None,
         Reach::Settings => Some(
             "Intel MPI is linked in statically, so its one-sided calls cannot be kept from crashing on DAPL; \

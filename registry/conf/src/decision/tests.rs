@@ -141,3 +141,14 @@ fn the_largest_terms_fit_in_hydras_value_and_never_hold_the_key() {
     assert!((500..1024).contains(&text.len()), "{text}");
     assert!(!text.contains("sesame") && !text.contains([' ', '=', '\n']));
 }
+
+#[test]
+fn a_large_job_in_wait_mode_keeps_its_own_fabric_unless_it_demands_dapl() {
+    let taken =
+        |more: &[(&str, &str)]| provider(&job([rank(node(&[]), &[&[("I_MPI_WAIT_MODE", "1")], more].concat())])[0]);
+    let large = ("PMI_SIZE", "64");
+    assert_eq!(taken(&[large]), "none");
+    for more in [&[("PMI_SIZE", "63")][..], &[large, DEMANDS], &[large, ("I_MPI_DYNAMIC_CONNECTION", "0")]] {
+        assert_eq!(taken(more), "soft");
+    }
+}
