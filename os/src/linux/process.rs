@@ -104,20 +104,48 @@ impl Process {
         check(unsafe { libc::process_vm_writev(self.0, ours, 1, theirs, 1, 0) }).map(|copied| copied as usize)
     }
 
-    /// False if the thread is stopped, asleep or gone, and so in no copy. It allocates nothing.
+    /// False if the thread is stopped, gone, or asleep outside a copy. It allocates nothing.
     pub fn may_be_copying(self, thread: u32) -> bool {
         let state = |path: std::fmt::Arguments| {
-            let (mut name, mut text) = ([0; 64], [0; 128]);
-            (&mut name[..]).write_fmt(path).ok()?;
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-            let file = rustix::fs::open(CStr::from_bytes_until_nul(&name).ok()?, flags, Mode::empty()).ok()?;
-            let length = rustix::io::read(file, &mut text).ok()?;
-            text.get(text[..length].iter().rposition(|byte| *byte == b')')? + 2).copied()
+            with_head_of(path, |text| text.get(text.iter().rposition(|byte| *byte == b')')? + 2).copied())
         };
         let lives = || Pid::from_raw(self.0).is_some_and(|process| test_kill_process(process).is_ok());
         super::cancel::hold(|| match state(format_args!("/proc/{}/task/{thread}/stat", self.0)) {
+            // A copy sleeps in this state while it waits for a page of a FUSE file.
+            Some(b'S') => self.is_inside(thread, &[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev]),
             Some(state) => matches!(state, b'R' | b'D'),
             None => lives() && state(format_args!("/proc/{}/stat", self.0)) != Some(b'Z'),
         })
     }
+
+    /// Whether a thread that was asleep is in one of these system calls, or has woken since.
+    fn is_inside(self, thread: u32, calls: &[libc::c_long]) -> bool {
+        let judge = |text: &[u8]| {
+            let word = str::from_utf8(text).ok()?.split_whitespace().next()?;
+            Some(word == "running" || calls.contains(&word.parse().ok()?))
+        };
+        with_head_of(format_args!("/proc/{}/task/{thread}/syscall", self.0), judge) == Some(true)
+    }
+}
+
+/// Hands the first bytes of a file in `/proc` to `take`. It allocates nothing.
+fn with_head_of<T>(path: std::fmt::Arguments, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    let (mut name, mut text) = ([0; 64], [0; 128]);
+    (&mut name[..]).write_fmt(path).ok()?;
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(CStr::from_bytes_until_nul(&name).ok()?, flags, Mode::empty()).ok()?;
+    let length = rustix::io::read(file, &mut text).ok()?;
+    take(&text[..length])
+}
+
+#[test]
+fn a_sleeping_thread_is_known_by_the_call_that_it_sleeps_in() {
+    let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let (process, thread) = (Process(child.id() as _), child.id());
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
+    while process.may_be_copying(thread) {
+        assert!(std::time::Instant::now() < deadline, "cat never went to sleep");
+    }
+    assert!(process.is_inside(thread, &[libc::SYS_read, libc::SYS_splice]));
+    child.wait().unwrap();
 }

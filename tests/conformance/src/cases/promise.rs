@@ -50,7 +50,7 @@ fn writes_land_in_order_with_no_call_at_either_end() -> Outcome {
     bounce(end, &peer.line, true).map(|()| peer.passes())
 }
 
-/// Trains that end in a short write teach a provider to hold the long ones back. The last train has no such end.
+/// Trains that end in a short write could teach a provider to hold the long ones back. The last train has no such end.
 fn train_of_writes_leaves_with_no_further_call() -> Outcome {
     const CAR: usize = 8384;
     const CARS: usize = 3;
