@@ -56,14 +56,14 @@ static void crowd(int rank, int ranks)
 	int word = rank;
 	if (rank) {
 		usleep(500000);
-		MPI_Ssend(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+		MPI_Ssend(&word, 1, MPI_INT, 0, 1, MPI_COMM_WORLD);
 		return;
 	}
 	getrlimit(RLIMIT_NOFILE, &before);
 	for (int taken = 0; taken >= 0 && taken < (int)before.rlim_cur - 4;)
 		taken = dup(1);
 	for (int caller = 1; caller < ranks; caller++)
-		MPI_Recv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		MPI_Recv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	getrlimit(RLIMIT_NOFILE, &after);
 	printf("the limit on descriptors went from %d to %d\n", (int)before.rlim_cur, (int)after.rlim_cur);
 }

@@ -33,8 +33,8 @@ def test_without_the_preload_a_job_that_did_not_ask_for_dapl_keeps_its_own_fabri
 
 
 def test_a_profiler_sees_each_call_once(cluster):
-    job = cluster.run("LD_PRELOAD=$BIN/mpi_profiler.so $MPIEXEC -n 2 $BIN/mpi_one_sided 4 4")
-    alone = cluster.run("LD_PRELOAD=$BIN/mpi_profiler.so $MPIEXEC -n 2 $BIN/mpi_one_sided 4 4", under="")
+    job = cluster.run("LD_PRELOAD=$BIN/mpi_profiler.so $MPIEXEC -n 2 $BIN/mpi_one_sided 4 4 100")
+    alone = cluster.run("LD_PRELOAD=$BIN/mpi_profiler.so $MPIEXEC -n 2 $BIN/mpi_one_sided 4 4 100", under="")
     counts = [sorted(line for line in it.output.splitlines() if line.startswith("profiler:")) for it in (job, alone)]
     assert job.fabrics == {"dapl"} and len(counts[0]) == 2 and counts[0] == counts[1]
 

@@ -40,7 +40,7 @@ ROWS = [
     Row("mpirun", "mpirun $FLAGS -hosts near,far -ppn 1 -n 2 $APP"),
     Row("a tree of proxies", "mpiexec.hydra $FLAGS -hosts near,far,farther -branch-count 1 -genvnone -ppn 1 -n 3 $APP"),
     Row("no PMI cache", "$MPIEXEC -pmi-connect nocache -n 2 $APP"),
-    Row("a full PMI cache", "$MPIEXEC -pmi-connect cache -n 2 $APP"),
+    Row("a full PMI cache and a slow host", "$MPIEXEC -pmi-connect cache -n 2 $APP", far="sleep 0.3"),
     Row("two jobs at once", "$MPIEXEC -n 2 $APP & $MPIEXEC -n 2 $APP && wait $!"),
     Row("csh", "tcsh -fc 'setenv LD_PRELOAD $BIN/mpi_profiler.so; $MPIEXEC -n 2 $APP'", app=KEEPS_PRELOAD),
     Row("no home", "HOME=/nonexistent $MPIEXEC -n 2 $APP"),

@@ -32,3 +32,9 @@ pub fn copy_of_socket(number: u32) -> Option<std::fs::File> {
     let copy = std::fs::File::from(inherited.try_clone_to_owned().ok()?);
     copy.metadata().ok()?.file_type().is_socket().then_some(copy)
 }
+
+/// The arguments of the process that made this pair of local sockets, each with a zero byte after it.
+pub fn command_line_of_peer(socket: &std::fs::File) -> Option<Vec<u8>> {
+    let peer = rustix::net::sockopt::socket_peercred(socket).ok()?;
+    std::fs::read(format!("/proc/{}/cmdline", peer.pid.as_raw_nonzero())).ok()
+}

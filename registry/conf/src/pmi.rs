@@ -29,6 +29,12 @@ impl Pmi {
         Ok(Some(pmi))
     }
 
+    /// Under `mpiexec -pmi-connect cache`, a put before the first barrier can end the job, and so can a get of no key.
+    pub fn caches_all(&self) -> bool {
+        let arguments = dapl_os::command_line_of_peer(&self.socket).unwrap_or_default();
+        String::from_utf8_lossy(&arguments).contains("\0--pmi-connect\0cache\0")
+    }
+
     /// The starter sends nothing but the one line that answers each command.
     fn exchange(&mut self, command: &str) -> io::Result<String> {
         self.socket.write_all(format!("cmd={command}\n").as_bytes())?;

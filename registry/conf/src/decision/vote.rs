@@ -29,7 +29,7 @@ impl Vote {
         if !is_hydra || !may_use_dapl {
             return Ok(None);
         }
-        Self::join(variables)
+        Ok(Self::join(variables)?.filter(|vote| !vote.0.caches_all()))
     }
 
     /// The same under any starter that speaks PMI.
@@ -61,9 +61,12 @@ impl Vote {
 
     /// For a program that has no MPI to pass the barrier and take its leave.
     pub fn hold(mut self, terms: Option<&Terms>) -> io::Result<Option<Terms>> {
-        self.cast(terms)?;
-        self.0.barrier()?;
-        let settled = self.count()?;
+        let mut settled = None;
+        if !self.0.caches_all() {
+            self.cast(terms)?;
+            self.0.barrier()?;
+            settled = self.count()?;
+        }
         // Hydra ends the job as soon as one rank exits with an error.
         self.0.barrier()?;
         self.0.finalize().map(|()| settled)
