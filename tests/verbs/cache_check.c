@@ -193,10 +193,10 @@ int main(int argc, char **argv)
 	sender = open_side(argv[1]), target = open_side(argv[1]);
 	join(&sender, &target);
 	check_children();
-	check_mappings();
-	/* An older rdma-core then keeps registered pages from children, so nothing is cached. */
+	/* An older rdma-core then splits mappings to keep registered pages from children, so nothing is cached. */
 	if (getenv("RDMAV_FORK_SAFE"))
 		return puts("passed"), 0;
+	check_mappings();
 	for (size_t index = 0; index < sizeof ways / sizeof *ways; index++) {
 		char *memory = ways[index].make();
 		assert_sent(ways[index].name, memory, DAT_MEM_PRIV_ALL_FLAG, 1);

@@ -74,18 +74,31 @@ impl<T: Transport> EventThread<T> {
         // Connections first, so that one peer's ESTABLISHED comes before what it did next.
         let serve = |adapter: &Arc<Adapter<T>>| Control::of(adapter).service(select(ready, adapter.index, own));
         let deadline = self.adapters().iter().filter_map(serve).min();
+        self.hand_out(notices);
         let transport_timeout = self.context.transport.service(select(ready, TRANSPORT, own), notices);
-        // Asked again, since an adapter may have joined before the port failed.
-        let adapters = self.adapters();
-        for notice in notices.drain(..) {
-            adapters.iter().filter(|adapter| concerns(notice, adapter)).for_each(|adapter| act_on(adapter, notice));
+        // A peer may have confirmed another connection since `ready` was drawn up, and before it hung up this one. So
+        // the notices wait for the connections' next turn.
+        if notices.iter().any(|notice| matches!(notice, Notice::PeerClosed(..))) {
+            return Some(Duration::ZERO);
         }
-        for adapter in adapters.iter() {
+        self.hand_out(notices);
+        for adapter in self.adapters().iter() {
             let deferred = std::mem::take(&mut *adapter.deferred.lock());
             deferred.into_iter().for_each(|work| carry_out(adapter, work));
         }
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         timeout.into_iter().chain(transport_timeout).min()
+    }
+
+    fn hand_out(&self, notices: &mut Vec<Notice>) {
+        if notices.is_empty() {
+            return;
+        }
+        // Asked afresh, since an adapter may have joined before the port failed.
+        let adapters = self.adapters();
+        for notice in notices.drain(..) {
+            adapters.iter().filter(|adapter| concerns(notice, adapter)).for_each(|adapter| act_on(adapter, notice));
+        }
     }
 }
 

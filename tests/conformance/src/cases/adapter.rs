@@ -140,7 +140,8 @@ fn failed_open_leaks_nothing() -> Outcome {
     let path = std::env::temp_dir().join(format!("conformance-{}.conf", std::process::id()));
     std::fs::write(&path, format!("{line}\nabsent-{fields}\"absent0 1\" \"\"\n"))?;
     set_variable("DAT_OVERRIDE", &path.to_string_lossy());
-    let _adapter = open()?;
+    // A connection shows that the adapter's thread has started, and has taken its own memory.
+    let _ends = connected()?;
     let fails = || Adapter::open(&format!("absent-{}", entry())).is_err();
     // Enough to fill the allocator's caches.
     assert!((0..30).all(|_| fails()) && entries()?.len() == 2);
