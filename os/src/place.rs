@@ -4,6 +4,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 
 use ipnet::IpNet;
 
+use crate::ports::PORTS_WORD;
 use crate::system::{default_route_interfaces, host_name, hosts_file};
 use crate::terms::Interface;
 
@@ -18,6 +19,29 @@ pub fn names_rails(params: &str) -> bool {
 /// The parameters of each of an entry's rails.
 pub fn rails(params: &str) -> impl Iterator<Item = &str> {
     params.split(',').map(str::trim)
+}
+
+fn words(params: &str) -> impl DoubleEndedIterator<Item = &str> {
+    params.split(|it: char| it == ',' || it.is_whitespace()).filter(|word| !word.is_empty())
+}
+
+fn is_tcp(word: &str) -> bool {
+    word.eq_ignore_ascii_case("tcp")
+}
+
+/// The words of an entry or of a rail that say where it is. The options count for each rail, wherever they stand.
+pub fn without_options(params: &str) -> impl Iterator<Item = &str> {
+    words(params).filter(|word| !is_tcp(word) && !word.starts_with(PORTS_WORD))
+}
+
+/// Whether an entry has the option that rules shared memory out.
+pub fn demands_tcp(params: &str) -> bool {
+    words(params).any(is_tcp)
+}
+
+/// The value of an entry's last option for its TCP ports.
+pub fn ports_option(params: &str) -> Option<&str> {
+    words(params).rev().find_map(|word| word.strip_prefix(PORTS_WORD))
 }
 
 /// An address, a subnet, or else the name of an interface.

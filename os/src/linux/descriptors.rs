@@ -35,6 +35,6 @@ pub fn copy_of_socket(number: u32) -> Option<std::fs::File> {
 
 /// The arguments of the process that made this pair of local sockets, each with a zero byte after it.
 pub fn command_line_of_peer(socket: &std::fs::File) -> Option<Vec<u8>> {
-    let peer = rustix::net::sockopt::socket_peercred(socket).ok()?;
-    std::fs::read(format!("/proc/{}/cmdline", peer.pid.as_raw_nonzero())).ok()
+    let peer = super::local::peer(socket)?;
+    std::fs::read(format!("/proc/{}/cmdline", peer.0)).ok()
 }

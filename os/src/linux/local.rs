@@ -33,7 +33,7 @@ pub fn pair() -> io::Result<[Stream; 2]> {
 }
 
 /// The process at the other end, unless it is another user's. rustix cannot give the id 0 of one that we cannot see.
-pub fn peer(socket: &Stream) -> Option<Process> {
+pub fn peer(socket: &impl AsRawFd) -> Option<Process> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let (place, mut length) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
     // SAFETY: the place is as long as `length` says.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dapl_core::Error;
 use dapl_core::connector::*;
 use dapl_core::transport::{MAX_RAILS, Owner, Transport};
-use dapl_os::ports::PORTS_WORD;
+use dapl_os::place::without_options;
 use dat_api::*;
 
 use crate::connector::RailsConnector;
@@ -36,13 +36,12 @@ fn shortage(what: &str) -> OpenFailure {
 }
 
 fn names(params: &str) -> Result<Vec<String>, OpenFailure> {
-    // A job may add its ports to the entry, and they are no part of the last rail's name.
-    let name = |rail: &str| rail.split(' ').filter(|word| !word.starts_with(PORTS_WORD)).collect::<Vec<_>>().join(" ");
+    let name = |rail| without_options(rail).collect::<Vec<_>>().join(" ");
     let names: Vec<String> = dapl_os::place::rails(params).map(name).collect();
     if names.len() > MAX_RAILS {
         return Err(misuse(format!("\"{params}\" names {} rails, and the limit is {MAX_RAILS}", names.len())));
     }
-    if names.iter().any(|name| name.is_empty() || name.eq_ignore_ascii_case("tcp")) {
+    if names.iter().any(String::is_empty) {
         return Err(misuse(format!("\"{params}\" has a comma too many; a comma stands only between two rails")));
     }
     Ok(names)

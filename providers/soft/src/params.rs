@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use dapl_core::connector::OpenFailure;
 use dapl_os::Interface;
-use dapl_os::place::{AUTO, Place, outward};
+use dapl_os::place::{AUTO, Place, demands_tcp, outward, ports_option, without_options};
 use dapl_os::ports::{PORTS_WORD, Ports};
 use dat_api::*;
 
@@ -19,10 +19,6 @@ pub struct Params {
 
 fn failure(kind: DAT_RETURN_TYPE, absent: bool, cause: String) -> OpenFailure {
     OpenFailure { status: error(kind, DAT_NO_SUBTYPE), absent, cause }
-}
-
-fn is_tcp(word: &str) -> bool {
-    word.eq_ignore_ascii_case("tcp")
 }
 
 fn ports(word: &str) -> Result<Ports, OpenFailure> {
@@ -41,12 +37,9 @@ impl Params {
         entry: &str,
         list: impl FnOnce() -> std::io::Result<Vec<Interface>>,
     ) -> Result<Self, OpenFailure> {
-        let entry_words = || entry.split(|it: char| it == ',' || it.is_whitespace());
-        let shared_memory = !entry_words().any(is_tcp);
-        let ports =
-            entry_words().rev().find_map(|word| word.strip_prefix(PORTS_WORD)).map_or(Ok(Ports::USUAL), ports)?;
-        let words: Vec<_> =
-            text.split_whitespace().filter(|word| !is_tcp(word) && !word.starts_with(PORTS_WORD)).collect();
+        let shared_memory = !demands_tcp(entry);
+        let ports = ports_option(entry).map_or(Ok(Ports::USUAL), ports)?;
+        let words: Vec<_> = without_options(text).collect();
         let place = match words[..] {
             [] => "127.0.0.1",
             [place] => place,

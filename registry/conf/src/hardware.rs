@@ -1,7 +1,6 @@
 //! What an entry's parameters name on a node.
 
-use dapl_os::place::{AUTO, Place, may_be_own_host_name, names_rails, rails};
-use dapl_os::ports::PORTS_WORD;
+use dapl_os::place::{AUTO, Place, demands_tcp, may_be_own_host_name, names_rails, rails, without_options};
 
 use crate::entry::{Entry, Provider};
 use crate::node::{Interface, Node, Port};
@@ -16,10 +15,8 @@ impl Entry {
 
     /// The first parameter, which for soft may be left out.
     pub(crate) fn place(&self) -> &str {
-        let is_option =
-            |word: &&str| word.is_empty() || word.eq_ignore_ascii_case("tcp") || word.starts_with(PORTS_WORD);
         let default = if self.provider() == Some(Provider::Soft) { "127.0.0.1" } else { "" };
-        self.params.split([' ', ',']).find(|word| !is_option(word)).unwrap_or(default)
+        without_options(&self.params).next().unwrap_or(default)
     }
 
     /// Whether it is a soft entry that no other host can reach.
@@ -30,7 +27,7 @@ impl Entry {
 
     /// Whether it is a soft entry that uses nothing but shared memory.
     pub(crate) fn is_shared_memory_only(&self) -> bool {
-        self.is_loopback() && !self.params.split([' ', ',']).any(|word| word.eq_ignore_ascii_case("tcp"))
+        self.is_loopback() && !demands_tcp(&self.params)
     }
 
     /// The interface and the port that it names, where the node has them. Of several rails, the best one's.
