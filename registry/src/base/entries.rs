@@ -40,7 +40,7 @@ fn client_without_preload() -> Client {
     }
     if cfg!(windows) {
         // There is no preload there, and the launcher has set what it would answer.
-        return Client::Intel(Reach::Whole);
+        return Client::Intel(Reach::Settings);
     }
     // SAFETY: the address is not used.
     let is_intels = |library: Library| unsafe { library.symbol::<*const u8>(c"I_MPI_getenv") }.is_some();

@@ -58,6 +58,10 @@ pub(super) fn hazard(situation: &Situation, job: &Job, terms: &Terms) -> Option<
              all the same",
         ),
         Reach::Whole => None,
+        Reach::Settings if cfg!(windows) => Some(
+            "on Windows Intel MPI's one-sided calls cannot be kept from crashing on DAPL; I_MPI_FABRICS=shm:dapl takes \
+             DAPL all the same",
+        ),
         Reach::Settings => Some(
             "Intel MPI is linked in statically, so its one-sided calls cannot be kept from crashing on DAPL; \
              I_MPI_FABRICS=shm:dapl takes DAPL all the same",

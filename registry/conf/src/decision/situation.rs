@@ -15,7 +15,7 @@ pub const AUTOMATIC: &str = "auto";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Reach {
     Whole,
-    /// The MPI is linked in statically, so its one-sided calls cannot be cured.
+    /// The MPI is linked in statically, or is the one for Windows, so its one-sided calls cannot be cured.
     Settings,
     /// The preload is not loaded.
     Nothing,

@@ -94,7 +94,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let variables = Variables::current();
     // With no sign of a job, as in a boot script, the question is whether the node could serve one.
     let is_about_a_job = variables.has(DAT_RUN.name)
-        || system::reach() != Reach::Nothing
+        || system::reach() == Reach::Whole
         || Job::read(&variables).asks_for_dapl()
         || system::peers(options).is_some();
     let reach = if is_about_a_job { system::reach() } else { Reach::Whole };

@@ -65,7 +65,7 @@ pub fn registration_cache() -> Finding {
 
 /// The launcher sets what a preload would answer.
 pub fn reach() -> Reach {
-    Reach::Whole
+    Reach::Settings
 }
 
 pub fn peers(_: &Options) -> Option<Peers> {

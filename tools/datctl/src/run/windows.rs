@@ -31,7 +31,9 @@ pub(super) fn library_changes() -> Result<Vec<Change>> {
     Ok([Change::Prepend("PATH", folder.into())].into_iter().chain(named).collect())
 }
 
-/// No preload can answer Intel MPI's questions here, so the launcher decides for the ranks, and sets the answers.
+/// No preload can answer Intel MPI's questions here, so the launcher sets the answers.
+///
+/// They are those for a job that takes DAPL, since its script may yet ask for that. Each rank decides whether it does.
 pub(super) fn changes_for_mpi(environment: &Environment) -> Result<Vec<Change>> {
     let mut variables = Variables::current();
     for (name, value) in environment {
