@@ -183,7 +183,7 @@ def test_a_peer_of_version_1_is_refused_clearly(cluster):
 @pytest.mark.parametrize("ending", ["exit", "_exit", "exec", "stop"])
 @pytest.mark.parametrize("entry", ["soft", "soft-tcp", "soft-rails"])
 def test_a_posted_write_lands_whatever_the_process_does_next(cluster, entry, ending):
-    lengths = "64 1024 8384 30000" + (" 8000000" if ending == "exit" and entry != "soft-rails" else "")
+    lengths = "64 1024 8384 30000 100000 1000000 8000000"
     conf = Path.cwd() / "tests/lab/dat.conf"
     assert cluster.run(f"DAT_OVERRIDE={conf} $BIN/last_write {entry} {ending} {lengths}", under=LIBRARIES).passed
 

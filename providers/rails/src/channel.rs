@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dapl_core::transport::*;
 use dapl_core::{Error, Result, Status};
+use dapl_emulation::drain::drain;
 use dapl_emulation::receives::Starved;
 use dapl_os::{Guard, Lock};
 use dat_api::*;
@@ -154,6 +155,24 @@ impl<T: Transport> Channel<T> {
         }
         self.settle(state);
         Ok(())
+    }
+
+    fn unsent(&self) -> u64 {
+        match &self.state.lock().mode {
+            Mode::Striped(it) => it.connection.unsent(),
+            _ => 0,
+        }
+    }
+
+    /// Runs `progress` until what was posted has reached the lanes.
+    pub fn drain(&self, progress: impl Fn()) {
+        let push = || {
+            progress();
+            self.unsent()
+        };
+        if self.unsent() > 0 && !drain(push) {
+            self.change(|it, _| it.connection.note_stall());
+        }
     }
 
     pub fn post_receive(&self, id: u64, segments: &[Segment]) {

@@ -190,6 +190,7 @@ impl<T: Transport> Transport for Device<T> {
             receive_segments,
             reads_in: spec.max_reads_in,
             reads_out: spec.max_reads_out,
+            writes_may_wait: spec.writes_may_wait,
         };
         let (number, mut own) = (self.engine.next_serial(), ReceiveQueue::default());
         own.reserve(receives, receive_segments)?;
@@ -224,7 +225,12 @@ impl<T: Transport> Transport for Device<T> {
 
     fn post(&self, queue_pair: &QueuePair<T>, request: &Request<Self>) -> Result<()> {
         // SAFETY: the core passes the request of a post in progress.
-        unsafe { queue_pair.channel.post(request) }
+        unsafe { queue_pair.channel.post(request) }?;
+        // A device drops what it has been handed when the process ends, so there a wait would gain nothing.
+        if request.writes() && self.info.sends_after_halt {
+            queue_pair.channel.drain(|| self.engine.progress());
+        }
+        Ok(())
     }
 
     fn post_receive(&self, queue_pair: &QueuePair<T>, id: u64, segments: &[Segment]) -> Result<()> {

@@ -136,6 +136,7 @@ impl<T: Transport> Engine<T> {
             max_receive_segments: shape.receive_segments,
             max_reads_in: shape.reads_in,
             max_reads_out: shape.reads_out,
+            writes_may_wait: shape.writes_may_wait,
         })?);
         on.reserved.fetch_add(entries, Relaxed);
         Ok(Part { pair, rail, tag, shape, status, domain: channel.domain.clone(), fabric: self.fabric.clone() })

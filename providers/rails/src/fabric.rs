@@ -138,6 +138,7 @@ pub struct Shape {
     pub receive_segments: u32,
     pub reads_in: u32,
     pub reads_out: u32,
+    pub writes_may_wait: bool,
 }
 
 /// A queue pair on one rail.

@@ -30,6 +30,8 @@ pub fn shape(device: &DeviceInfo) -> Shape {
         receive_segments: 1,
         reads_in: READS.min(device.max_reads_in),
         reads_out: READS.min(device.max_reads_out),
+        // The other lanes would stand idle meanwhile.
+        writes_may_wait: false,
     }
 }
 

@@ -8,6 +8,7 @@ use Protocol::{Datagrams, Reliable};
 use dapl_core::connector::failure_bits;
 use dapl_core::transport::{Notice, Owner, Segment};
 use dapl_core::{Address, Status};
+use dapl_emulation::drain::drain;
 use dapl_emulation::receives::Starved;
 use dapl_os::net::{self, Probe};
 use dapl_os::{Guard, Lock};
@@ -113,30 +114,56 @@ impl Channel {
 
     /// A short message through shared memory costs as much in instructions as on its way, so its post is in line.
     /// The request is made where it is used, and then stays in registers.
+    ///
+    /// Returns whether some of it is still in this process.
     #[inline(always)]
-    pub fn post<'a>(&self, length: u32, request: impl Fn() -> NewRequest<'a>) {
+    pub fn post<'a>(&self, length: u32, request: impl Fn() -> NewRequest<'a>) -> bool {
         let mut state = self.state.lock();
         if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
             && length.wrapping_sub(1) < SharedPipe::SHORT
             && connection.requests.is_inline(length)
         {
-            return connection.post(pipe, request()).unwrap_or_else(|fault| self.fail(&mut state, fault));
+            let is_behind = connection.post(pipe, request()).map(|()| connection.is_behind(pipe));
+            return is_behind.unwrap_or_else(|fault| self.fail(&mut state, fault));
         }
-        self.post_any(state, request());
+        self.post_any(state, request())
     }
 
     #[inline(never)]
-    fn post_any(&self, mut state: Guard<State>, request: NewRequest) {
-        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
+    fn post_any(&self, mut state: Guard<State>, request: NewRequest) -> bool {
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
         match link {
-            Link::Shared(pipe) => connection.post(pipe, request),
-            Link::Tcp(pipe) => connection.post(pipe, request),
+            Link::Shared(pipe) => connection.post(pipe, request).map(|()| connection.is_behind(pipe)),
+            Link::Tcp(pipe) => connection.post(pipe, request).map(|()| connection.is_behind(pipe)),
             Link::Unconnected | Link::Stopped => {
                 connection.requests.push(&request);
-                return self.transmit(state);
+                self.transmit(state);
+                return false;
             }
         }
         .unwrap_or_else(|fault| self.fail(&mut state, fault))
+    }
+
+    /// Runs `progress` until what was posted has left the process. A peer that made one such wait run out is not
+    /// waited for again before it has taken something.
+    #[cold]
+    #[inline(never)]
+    pub fn drain(&self, progress: impl Fn()) {
+        let push = || {
+            progress();
+            self.turn(false);
+            match &mut *self.state.lock() {
+                State { protocol: Reliable(connection), .. } if connection.is_stalled => 0,
+                State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.unsent(pipe),
+                State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.unsent(pipe),
+                _ => 0,
+            }
+        };
+        if !drain(push)
+            && let Reliable(connection) = &mut self.state.lock().protocol
+        {
+            connection.is_stalled = true;
+        }
     }
 
     #[inline(always)]
@@ -216,8 +243,8 @@ impl Channel {
     pub fn push_writes(&self) -> u64 {
         let Some(mut state) = self.state.try_lock() else { return 1 };
         let left = match &mut *state {
-            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.hasten(pipe),
-            State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.hasten(pipe),
+            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.unacknowledged(pipe),
+            State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.unacknowledged(pipe),
             _ => 0,
         };
         if left > 0 {

@@ -32,13 +32,13 @@ pub struct Device {
 }
 
 pub enum QueuePair {
-    Connected(Arc<Channel>, Arc<Engine>),
+    Connected { channel: Arc<Channel>, engine: Arc<Engine>, writes_may_wait: bool },
     Datagram(Arc<DatagramQueue>),
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        if let Self::Connected(channel, engine) = self {
+        if let Self::Connected { channel, engine, .. } = self {
             engine.remove_channel(channel.index);
         }
     }
@@ -240,12 +240,12 @@ impl Transport for Device {
                 )
             })
         })?;
-        Ok(QueuePair::Connected(channel, self.engine.clone()))
+        Ok(QueuePair::Connected { channel, engine: self.engine.clone(), writes_may_wait: spec.writes_may_wait })
     }
 
     fn queue_number(queue_pair: &QueuePair) -> u32 {
         match queue_pair {
-            QueuePair::Connected(channel, _) => channel.number,
+            QueuePair::Connected { channel, .. } => channel.number,
             QueuePair::Datagram(queue) => queue.number,
         }
     }
@@ -270,10 +270,12 @@ impl Transport for Device {
                 return Ok(());
             }
         };
-        let QueuePair::Connected(channel, _) = queue_pair else { return Err(Error::NOT_SUPPORTED) };
+        let QueuePair::Connected { channel, writes_may_wait, .. } = queue_pair else {
+            return Err(Error::NOT_SUPPORTED);
+        };
         let Request { id, fenced, segments, length: total, signalled, .. } = *request;
         let (flags, Remote { address, key }) = (if signalled { ACK_WANTED } else { 0 }, target);
-        channel.post(
+        let is_behind = channel.post(
             total,
             #[inline(always)]
             move || {
@@ -281,13 +283,16 @@ impl Transport for Device {
                 NewRequest { id, header, fenced, segments, operands }
             },
         );
+        if is_behind && *writes_may_wait && request.writes() {
+            channel.drain(|| self.engine.progress());
+        }
         Ok(())
     }
 
     #[inline(always)]
     fn post_receive(&self, queue_pair: &QueuePair, id: u64, segments: &[Segment]) -> Result<()> {
         match queue_pair {
-            QueuePair::Connected(channel, _) => channel.post_receive(id, segments),
+            QueuePair::Connected { channel, .. } => channel.post_receive(id, segments),
             QueuePair::Datagram(queue) => queue.post_receive(id, segments),
         }
         Ok(())
@@ -295,13 +300,13 @@ impl Transport for Device {
 
     fn halt(&self, queue_pair: &QueuePair) {
         match queue_pair {
-            QueuePair::Connected(channel, _) => channel.halt(),
+            QueuePair::Connected { channel, .. } => channel.halt(),
             QueuePair::Datagram(queue) => queue.halt(),
         }
     }
 
     fn peer_may_run(queue_pair: &QueuePair) -> bool {
-        !matches!(queue_pair, QueuePair::Connected(channel, _) if !channel.peer_may_run())
+        !matches!(queue_pair, QueuePair::Connected { channel, .. } if !channel.peer_may_run())
     }
 
     #[inline(always)]

@@ -1,18 +1,13 @@
-//! Finishing the writes that a process has posted when it calls `exit`.
+//! Finishing the requests that a process has posted when it calls `exit`.
 //!
-//! A long write is still in the consumer's memory then. And the kernel drops what a socket has yet to send, if that is
-//! closed while the peer is sending too.
+//! The kernel drops what a socket has yet to send, if that is closed while the peer is sending too.
 
 use std::sync::{Arc, Once, Weak};
-use std::time::{Duration, Instant};
 
+use dapl_emulation::drain::drain;
 use dapl_os::Lock;
 
 use crate::engine::Engine;
-
-/// A peer that takes nothing for this long is stopped or gone, and does not hold the exit up.
-const PATIENCE: Duration = Duration::from_secs(1);
-const PAUSE: Duration = Duration::from_micros(200);
 
 static ENGINES: Lock<Vec<Weak<Engine>>> = Lock::new(Vec::new());
 
@@ -33,19 +28,7 @@ extern "C" fn forget_parents_engines() {
 /// It waits for no lock, since a signal handler may call `exit` from inside one of our calls.
 fn finish_writes() {
     let Some(engines) = ENGINES.try_lock() else { return };
-    let mut last_progress = Instant::now();
-    let mut last_left = u64::MAX;
-    loop {
-        let left: u64 = engines.iter().filter_map(Weak::upgrade).map(|engine| engine.push_writes()).sum();
-        if left < last_left {
-            last_progress = Instant::now();
-            last_left = left;
-        }
-        if left == 0 || last_progress.elapsed() > PATIENCE {
-            return;
-        }
-        std::thread::sleep(PAUSE);
-    }
+    drain(|| engines.iter().filter_map(Weak::upgrade).map(|engine| engine.push_writes()).sum());
 }
 
 extern "C" fn at_exit() {

@@ -61,9 +61,19 @@ pub trait Pipe {
 
     fn offer(&mut self, _frame: &Header, _payload: Segment) {}
 
+    /// Whether the peer may have yet to fetch an offer from our memory, if we have made so many requests.
+    fn awaits_fetch(&mut self, _requests: u32) -> bool {
+        false
+    }
+
     /// Takes part in the peer's fetch of an offer, if there is one now. Returns whether it did.
     fn help(&mut self, _keys: &mut KeyCache) -> bool {
         false
+    }
+
+    /// Bytes that it has taken, and that are still in this process.
+    fn held(&self) -> usize {
+        0
     }
 
     /// Makes sure that the peer learns of what was written. Returns whether all of it has left our hands.

@@ -220,6 +220,10 @@ impl Pipe for TcpPipe {
         Ok(piece.len() as u32)
     }
 
+    fn held(&self) -> usize {
+        self.outbox.waiting().len()
+    }
+
     fn flush(&mut self) -> bool {
         if !self.outbox.waiting().is_empty() {
             let _ = self.send(Source::EMPTY);

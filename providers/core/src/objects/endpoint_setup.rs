@@ -232,6 +232,7 @@ impl<T: Transport> Queues<T> {
             max_receive_segments: shape.receive_segments,
             max_reads_in: attributes.0.max_rdma_read_in as u32,
             max_reads_out: attributes.0.max_rdma_read_out as u32,
+            writes_may_wait: true,
         })?);
         if let Some(srq) = &parts.srq {
             Srq::<T>::lock(srq.handle)?.endpoints.insert(T::queue_number(&pair), endpoint);

@@ -117,6 +117,8 @@ pub struct QueuePairSpec<'a, T: Transport> {
     pub max_receive_segments: u32,
     pub max_reads_in: u32,
     pub max_reads_out: u32,
+    /// The post of a write may wait until its bytes no longer depend on this process.
+    pub writes_may_wait: bool,
 }
 
 /// A place in the peer's memory.
@@ -168,6 +170,12 @@ impl<'a, T: Transport> Request<'a, T> {
     /// One that asks for nothing special.
     pub fn new(id: u64, operation: Operation<'a, T>, segments: &'a [Segment], length: u32, signalled: bool) -> Self {
         Self { id, operation, segments, length, signalled, solicited: false, fenced: false, follows_read: &|| false }
+    }
+
+    /// Whether it is an RDMA write with any bytes.
+    #[inline(always)]
+    pub fn writes(&self) -> bool {
+        matches!(self.operation, Operation::Write(_) | Operation::WriteWithImmediate(..)) && self.length > 0
     }
 }
 

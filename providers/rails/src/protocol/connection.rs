@@ -48,6 +48,8 @@ pub struct Connection {
     /// Since the last tick, and since [`Self::peer_has_run`].
     has_advanced: bool,
     was_heard: bool,
+    /// The peer took nothing while a post waited, and has not been heard since.
+    is_stalled: bool,
     end: Option<End>,
 }
 
@@ -66,6 +68,7 @@ impl Connection {
             closing: None,
             has_advanced: false,
             was_heard: false,
+            is_stalled: false,
             end: None,
         })
     }
@@ -122,6 +125,16 @@ impl Connection {
         unsafe { self.requester.push(request, segments) };
     }
 
+    /// A measure of what has yet to reach a lane, and is worth waiting for.
+    pub fn unsent(&self) -> u64 {
+        let is_hopeless = self.is_stalled || self.end.is_some() || self.requester.awaits_receive();
+        if is_hopeless { 0 } else { self.requester.unsent() }
+    }
+
+    pub fn note_stall(&mut self) {
+        self.is_stalled = true;
+    }
+
     /// The lane's posts up to this one have succeeded.
     pub fn complete(&mut self, rail: usize, number: u16, local: &Local, wire: &impl Wire) {
         self.lanes.complete(rail, number);
@@ -147,6 +160,7 @@ impl Connection {
         }
         self.lanes.hear(rail);
         self.was_heard = true;
+        self.is_stalled = false;
         if let Err((verdict, cause)) = self.take(rail, bytes, local, wire) {
             self.finish(End::Broken(cause), verdict, local, wire);
         }

@@ -152,6 +152,16 @@ impl Requester {
         self.waiting.is_empty() && self.sent.is_empty()
     }
 
+    /// The bytes of the waiting requests that have yet to move, and one more for each.
+    pub fn unsent(&self) -> u64 {
+        let all: u64 = self.waiting.iter().map(|it| 1 + u64::from(it.0.total)).sum();
+        match self.phase {
+            Phase::Framing(offset) => all - u64::from(offset),
+            Phase::Moving | Phase::Committing => all - u64::from(self.stripes.posted()),
+            _ => all,
+        }
+    }
+
     pub fn awaits_receive(&self) -> bool {
         self.wanted == self.messages.wrapping_add(1) && is_after(self.wanted, self.credit)
     }

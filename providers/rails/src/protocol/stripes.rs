@@ -123,6 +123,10 @@ impl Stripes {
         *self = Self { reads, rest, address, keys, pieces: Default::default(), first_rail };
     }
 
+    pub fn posted(&self) -> u32 {
+        self.rest.start
+    }
+
     pub fn is_done(&self) -> bool {
         self.rest.is_empty() && self.pieces.iter().all(Option::is_none)
     }

@@ -75,7 +75,7 @@ impl SoftConnector {
 
     fn end_and_terms(&self, local: &LocalEnd<Device>, private_data: &[u8]) -> Result<(End, Terms)> {
         let end = match &*local.queue_pair {
-            QueuePair::Connected(channel, _) => End::Connected(channel.clone()),
+            QueuePair::Connected { channel, .. } => End::Connected(channel.clone()),
             QueuePair::Datagram(queue) => {
                 End::Route(Arc::new(Route::new(&self.host.engine, queue.status.clone())?), queue.number)
             }

@@ -94,6 +94,8 @@ pub struct Connection {
     pub(super) probed: bool,
     /// A frame has come since the last ping.
     pub(super) heard: bool,
+    /// The peer took nothing while a post waited, and has taken nothing since.
+    pub is_stalled: bool,
     pub(super) credits: Credits,
 
     pub(super) arriving: Option<Arriving>,
@@ -134,6 +136,7 @@ impl Connection {
             response_lost: false,
             probed: false,
             heard: true,
+            is_stalled: false,
             credits: Credits::default(),
             arriving: None,
             intake: Intake::Open,

@@ -91,7 +91,8 @@ impl Connection {
                 other => break other,
             }
         };
-        self.status.awaits_receive.set((self.requests.has_asked || self.paused).into());
+        self.is_stalled &= steps == 0;
+        self.status.awaits_receive.set(self.awaits_receive().into());
         match (pipe.flush(), self.intake) {
             (true, Intake::Refusing { cause, told: true, .. }) => Err(Fault::Refused(cause)),
             _ => outcome.map(|_| steps),
@@ -115,20 +116,34 @@ impl Connection {
         is_sent
     }
 
-    /// Asks the peer to acknowledge the requests that are under way. Returns their unsent bytes, and one more for each.
-    ///
-    /// A message that waits for a receive may wait for ever, so it counts for nothing.
-    #[cfg(unix)]
-    pub fn hasten<P: Pipe>(&mut self, pipe: &mut P) -> u64 {
-        let requests = &self.requests;
-        if requests.first == requests.end || requests.has_asked || self.paused {
+    /// Whether some request would be lost if the process ended now.
+    #[inline(always)]
+    pub fn is_behind<P: Pipe>(&self, pipe: &mut P) -> bool {
+        self.requests.sending != self.requests.end || pipe.held() > 0 || pipe.awaits_fetch(self.requests.end)
+    }
+
+    /// A measure of what is still in this process. A message that waits for a receive may wait for ever, so it and
+    /// all behind it count for nothing.
+    pub fn unsent<P: Pipe>(&self, pipe: &mut P) -> u64 {
+        if !self.is_behind(pipe) || self.awaits_receive() {
             return 0;
         }
-        let unsent = (0..requests.end.wrapping_sub(requests.sending)).map(|index| requests.sending.wrapping_add(index));
-        let bytes: u64 = unsent.map(|number| u64::from(requests.entry(number).payload())).sum();
-        let left = bytes - u64::from(requests.sent) + u64::from(requests.end.wrapping_sub(requests.first));
+        1 + self.requests.unsent_bytes() + pipe.held() as u64
+    }
+
+    /// Like [`Self::unsent`], but a request counts until it is acknowledged, which the peer is asked to do.
+    #[cfg(unix)]
+    pub fn unacknowledged<P: Pipe>(&mut self, pipe: &mut P) -> u64 {
+        let count = self.requests.end.wrapping_sub(self.requests.first);
+        if count == 0 || self.awaits_receive() {
+            return 0;
+        }
         self.ping(pipe);
-        left
+        u64::from(count) + self.requests.unsent_bytes()
+    }
+
+    fn awaits_receive(&self) -> bool {
+        self.requests.has_asked || self.paused
     }
 
     /// Returns whether anything moved.

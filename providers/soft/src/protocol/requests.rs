@@ -184,6 +184,11 @@ impl Requests {
         (self.sending, self.sent, self.has_asked) = (self.sending.wrapping_add(1), 0, false);
     }
 
+    pub fn unsent_bytes(&self) -> u64 {
+        let numbers = (0..self.end.wrapping_sub(self.sending)).map(|index| self.sending.wrapping_add(index));
+        numbers.map(|number| u64::from(self.entry(number).payload())).sum::<u64>() - u64::from(self.sent)
+    }
+
     /// How many requests are all out and not yet finished.
     #[inline]
     pub fn in_flight(&self) -> u32 {

@@ -14,7 +14,7 @@ use super::choice::Choice;
 use super::doorbell::Doorbell;
 use super::rendezvous::{self, Fetched, Rendezvous};
 use super::segment::{DATA, Ring, Rings, SLOT_PAYLOAD, SLOTS, Segment, Side, Slot};
-use crate::frame::Header;
+use crate::frame::{Header, kind};
 use crate::pipe::{Fault, Outcome, Pipe};
 
 /// From here on, one copy by the kernel may beat two of ours. Anything shorter fits the ring at once.
@@ -79,6 +79,8 @@ pub struct SharedPipe {
     /// What the peer knows of `read`.
     published_bytes: u32,
     offers: bool,
+    /// A request has gone by rendezvous since the peer was last seen to have finished them all.
+    has_offered_request: bool,
     helps: bool,
     choice: Choice,
     pub rendezvous: Arc<Rendezvous>,
@@ -103,6 +105,7 @@ impl SharedPipe {
             read,
             published_bytes,
             offers,
+            has_offered_request: false,
             helps: offers,
             choice: Choice::default(),
             rendezvous,
@@ -230,11 +233,20 @@ impl Pipe for SharedPipe {
     }
 
     fn offer(&mut self, frame: &Header, payload: transport::Segment) {
+        self.has_offered_request |= kind::is_request(frame.kind);
         self.rendezvous.note_offer(self.written.frames as u32, payload);
         self.written
             .payload(self.rings.outbound(), frame, 0, 8)
             .copy_from(payload.virtual_address.to_ne_bytes()[..].into());
         self.publish(frame);
+    }
+
+    #[inline(always)]
+    fn awaits_fetch(&mut self, requests: u32) -> bool {
+        if self.has_offered_request {
+            self.has_offered_request = self.rings.outbound().done.0.load(Acquire) != requests;
+        }
+        self.has_offered_request
     }
 
     #[inline(always)]

@@ -84,6 +84,7 @@ impl Mailbox {
             max_receive_segments: 1,
             max_reads_in: 0,
             max_reads_out: 0,
+            writes_may_wait: false,
         };
         let mailbox = Self {
             queue_pair: QueuePair::new(&spec, 0, &Arc::default())?,
