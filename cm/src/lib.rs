@@ -1,4 +1,4 @@
-//! The connection protocols of scm and ucm, as `docs/wire.md` describes them, and of soft.
+//! The connection protocols of scm and ucm, as `docs/wire.md` describes them, and of soft and rails.
 //!
 //! Nothing here does I/O or reads a clock. A machine is given bytes and the time, and says what to do.
 
@@ -6,6 +6,7 @@
 
 mod address;
 mod message;
+pub mod rails;
 pub mod scm;
 pub mod soft;
 pub mod ucm;

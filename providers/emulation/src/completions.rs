@@ -57,15 +57,19 @@ impl CompletionQueue {
 
 /// Takes all that its queue holds under one lock, and gives it out one by one.
 pub struct Consumer {
-    pub queue: Arc<CompletionQueue>,
+    queue: Arc<CompletionQueue>,
     batch: Vec<Completion>,
     given: usize,
 }
 
 impl Consumer {
-    pub fn new(owner: Owner, notices: Arc<Notices>) -> Self {
-        let queue = CompletionQueue { state: Lock::default(), occupied: AtomicBool::new(false), owner, notices };
-        Self { queue: Arc::new(queue), batch: Vec::new(), given: 0 }
+    /// Gives both ends of a new queue.
+    pub fn new(owner: Owner, entries: u32, notices: &Arc<Notices>) -> Result<(Arc<CompletionQueue>, Self)> {
+        let notices = notices.clone();
+        let queue = Arc::new(CompletionQueue { state: Lock::default(), occupied: false.into(), owner, notices });
+        let mut consumer = Self { queue: queue.clone(), batch: Vec::new(), given: 0 };
+        consumer.reserve(entries)?;
+        Ok((queue, consumer))
     }
 
     /// Makes room, so that `push` need not allocate. It would rather do that than lose a completion.
@@ -93,6 +97,8 @@ impl Consumer {
             self.queue.occupied.store(false, Relaxed);
             self.given = 0;
         }
-        self.batch.get(self.given).copied().inspect(|_| self.given += 1)
+        let completion = *self.batch.get(self.given)?;
+        self.given += 1;
+        Some(completion)
     }
 }

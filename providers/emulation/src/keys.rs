@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
 use dapl_core::Error;
-use dapl_core::transport::{Access, Keys, MAX_RAILS, Segment};
+use dapl_core::transport::{Access, Keys, Segment};
 use dapl_os::{Backoff, Guard, Lock, Mappings, Protection, Source, Span, Target};
+use dat_api::status::MAX_RAILS;
 use dat_api::trace;
 use siphasher::sip::SipHasher13;
 
@@ -17,15 +18,8 @@ const REVOKED: u32 = 1 << 31;
 /// Each request has this much room for a copy at most, whatever `DAPL_MAX_INLINE` says.
 pub const MOST_INLINE: usize = 1024;
 
-/// The memory of an inline request. The core has kept it off the first page, and no key is checked, as on a device.
-///
-/// # Safety
-/// The segment is of a post that is in progress, during which the consumer vouches for it.
-#[inline(always)]
-pub unsafe fn inline_source<'a>(segment: &Segment) -> Source<'a> {
-    // SAFETY: the caller's promise.
-    unsafe { Source::new(segment.virtual_address as *mut u8, segment.segment_length as usize) }
-}
+/// The same memory's keys on each device under an adapter that has several.
+pub type DeviceKeys = [Keys; MAX_RAILS];
 
 /// What a key allows.
 #[derive(Clone)]
@@ -39,14 +33,13 @@ pub struct Grant {
     pub is_window: bool,
     /// The one queue pair that may use it from outside.
     pub only_for: Option<u32>,
-    /// The same memory's keys on each rail, in an adapter that has several.
-    pub rail_keys: [Keys; MAX_RAILS],
+    pub device_keys: DeviceKeys,
 }
 
 impl Grant {
     pub fn region(domain: u32, range: Range<u64>, access: Access) -> Self {
-        let rail_keys = Default::default();
-        Self { range, access, is_read_only: false, domain, is_window: false, only_for: None, rail_keys }
+        let device_keys = Default::default();
+        Self { range, access, is_read_only: false, domain, is_window: false, only_for: None, device_keys }
     }
 
     pub fn window(domain: u32, range: Range<u64>, mut access: Access, only_for: Option<u32>) -> Self {
@@ -298,8 +291,9 @@ impl KeyCache {
         piece.segment_length == 0 || self.permitted(piece, access).is_some()
     }
 
-    pub fn rail_keys(&mut self, piece: Segment, access: Access) -> Option<[Keys; MAX_RAILS]> {
-        self.permitted(piece, access).map(|region| region.grant.rail_keys)
+    #[inline(always)]
+    pub fn queue_number(&self) -> u32 {
+        self.queue_number
     }
 
     /// Runs `use_it` on the memory if the key allows it. That must not free anything: see [`Registration`].
@@ -348,10 +342,12 @@ impl KeyCache {
         let _old = self.table.exposures.lock().remove(&self.queue_number);
     }
 
-    /// The next `read` or `write` with this key gives the peer the address.
-    pub fn expose(&mut self, key: u32) {
+    /// A rendezvous is about to use this memory, if its key allows that. So its address may reach the peer.
+    pub fn expose(&mut self, piece: Segment, access: Access) -> Option<DeviceKeys> {
         let bit = 1 << (self.queue_number % 64);
-        self.find(key).inspect(|region| _ = region.exposed.fetch_or(bit, AcqRel));
+        let region = self.permitted(piece, access)?;
+        region.exposed.fetch_or(bit, AcqRel);
+        Some(region.grant.device_keys)
     }
 
     /// Revokes a window at a peer's request, before the next frame is looked at.
@@ -400,7 +396,7 @@ mod tests {
         let (mut cache, [exposed, other]) =
             (KeyCache::new(table.clone(), 1, 7), [(); 2].map(|()| register(&table, 1, None)));
         cache.add_exposure(peer.clone()).unwrap();
-        cache.expose(exposed.key);
+        assert!(cache.expose(piece(exposed.key, exposed.region.grant.range.start, 1), Access::empty()).is_some());
         assert_eq!([other, exposed].map(|it| (drop(it), peer.0.load(Relaxed)).1), [3, 0]);
     }
 

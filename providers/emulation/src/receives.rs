@@ -74,7 +74,9 @@ impl ReceiveQueue {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<u64> {
         let Receive { id, more, .. } = self.receives.pop_front()?;
-        (0..more).for_each(|_| _ = self.more_segments.pop_front());
+        for _ in 0..more {
+            self.more_segments.pop_front();
+        }
         Some(id)
     }
 }
@@ -105,8 +107,10 @@ struct SharedState {
 }
 
 impl SharedQueue {
-    pub fn new(owner: Owner, max_segments: u32, notices: Arc<Notices>) -> Self {
-        Self { state: Lock::default(), length: 0.into(), max_segments, owner, notices }
+    pub fn new(owner: Owner, entries: u32, max_segments: u32, notices: &Arc<Notices>) -> Result<Arc<Self>> {
+        let queue = Self { state: Lock::default(), length: 0.into(), max_segments, owner, notices: notices.clone() };
+        queue.reserve(entries)?;
+        Ok(Arc::new(queue))
     }
 
     pub fn reserve(&self, entries: u32) -> Result<()> {
@@ -127,7 +131,9 @@ impl SharedQueue {
             && let Some(starved) = state.starved.pop_front()
         {
             drop(state);
-            starved.upgrade().into_iter().for_each(|channel| channel.retry_receive());
+            if let Some(channel) = starved.upgrade() {
+                channel.retry_receive();
+            }
             state = self.state.lock();
         }
     }
@@ -138,30 +144,27 @@ type Member = Weak<dyn Starved>;
 /// A queue pair's receives. With a shared queue, its own holds just the one that a message has got.
 pub struct Receives {
     pub own: ReceiveQueue,
-    /// A datagram queue has nobody to tell, and drops what it cannot take.
-    shared: Option<(Arc<SharedQueue>, Option<Member>)>,
+    shared: Option<Arc<SharedQueue>>,
+    /// Whom the shared queue tells of a new receive. A datagram queue has nobody, and drops what it cannot take.
+    pub member: Option<Member>,
     /// The shared queue has it in its list of the starved.
     pub is_waiting: bool,
 }
 
 impl Receives {
-    pub fn new(own: ReceiveQueue, shared: Option<&Arc<SharedQueue>>, member: Option<Member>) -> Self {
+    pub fn new(own: ReceiveQueue, shared: Option<&Arc<SharedQueue>>) -> Self {
         if let Some(mut state) = shared.map(|queue| queue.state.lock()) {
             state.members += 1;
             let more = state.members.saturating_sub(state.starved.len());
             state.starved.reserve(more);
         }
-        Self { own, shared: shared.map(|queue| (queue.clone(), member)), is_waiting: false }
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.shared.is_some()
+        Self { own, shared: shared.cloned(), member: None, is_waiting: false }
     }
 
     /// Receives that the shared queue has now, for whichever of its members comes first.
     #[inline(always)]
     pub fn unclaimed(&self) -> usize {
-        self.shared.as_ref().map_or(0, |(queue, _)| queue.length.load(Relaxed))
+        self.shared.as_ref().map_or(0, |queue| queue.length.load(Relaxed))
     }
 
     /// Whether `own` has a receive now. If not, the member is told when the shared queue has one.
@@ -172,11 +175,12 @@ impl Receives {
 
     #[inline(never)]
     fn take_shared(&mut self) -> bool {
-        let Some((shared, member)) = &self.shared else { return false };
+        let Some(shared) = &self.shared else { return false };
         let mut state = shared.state.lock();
         let Some(receive) = state.queue.receives.pop_front() else {
-            if !std::mem::replace(&mut self.is_waiting, true) {
-                state.starved.extend(member.clone());
+            if !self.is_waiting {
+                self.is_waiting = true;
+                state.starved.extend(self.member.clone());
             }
             return false;
         };
@@ -193,10 +197,10 @@ impl Receives {
 
 impl Drop for Receives {
     fn drop(&mut self) {
-        let Some((shared, member)) = &self.shared else { return };
+        let Some(shared) = &self.shared else { return };
         let mut state = shared.state.lock();
         state.members -= 1;
-        state.starved.retain(|starved| member.as_ref().is_none_or(|member| !starved.ptr_eq(member)));
+        state.starved.retain(|starved| self.member.as_ref().is_none_or(|member| !starved.ptr_eq(member)));
     }
 }
 
@@ -212,8 +216,12 @@ fn a_post_ends_though_another_member_takes_its_receive_first() {
             assert!(busy.hold() && busy.own.pop().is_some() && !starved.hold());
         }
     }
-    let queue = Arc::new(SharedQueue::new(Owner(0), 1, Arc::default()));
-    let member = |it| Receives::new(ReceiveQueue::default(), Some(&queue), it);
+    let queue = SharedQueue::new(Owner(0), 0, 1, &Arc::default()).unwrap();
+    let member = |it| {
+        let mut receives = Receives::new(ReceiveQueue::default(), Some(&queue));
+        receives.member = it;
+        receives
+    };
     let race = Arc::new_cyclic(|it: &Weak<Race>| Race(Lock::new([member(Some(it.clone())), member(None)]), 0.into()));
     assert!(!race.0.lock()[0].hold());
     (1..=2).for_each(|id| queue.post(id, &[]));

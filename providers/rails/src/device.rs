@@ -7,30 +7,30 @@ use dapl_core::Result;
 use dapl_core::transport::*;
 use dapl_emulation::completions::{CompletionQueue, Consumer};
 use dapl_emulation::keys::{Grant, KeyCache};
-use dapl_emulation::receives::{ReceiveQueue, Receives, SharedQueue};
+use dapl_emulation::queues::Queues;
+use dapl_emulation::receives::SharedQueue;
 use dapl_os::{Ready, Watcher};
 use dat_api::DAT_IA_COUNTERS;
 
+use crate::adapter::Adapter;
 use crate::channel::Channel;
-use crate::engine::Engine;
 use crate::fabric::{Domain, Fabric, PerRail, Shape, Tag, each};
-use crate::local::Local;
 use crate::memory::{Registered, Registry};
 
 pub struct Device<T: Transport> {
     info: DeviceInfo,
     registry: Registry,
-    engine: Arc<Engine<T>>,
+    adapter: Arc<Adapter<T>>,
 }
 
 pub struct QueuePair<T: Transport> {
     pub channel: Arc<Channel<T>>,
-    engine: Arc<Engine<T>>,
+    adapter: Arc<Adapter<T>>,
 }
 
 impl<T: Transport> Drop for QueuePair<T> {
     fn drop(&mut self) {
-        self.engine.remove_channel(self.channel.place);
+        self.adapter.channels().remove(self.channel.place);
     }
 }
 
@@ -59,12 +59,12 @@ fn describe<T: Transport>(fabric: &Fabric<T>) -> DeviceInfo {
 }
 
 impl<T: Transport> Device<T> {
-    pub fn new(engine: Arc<Engine<T>>) -> std::io::Result<Self> {
-        Ok(Self { info: describe(&engine.fabric), registry: Registry::new()?, engine })
+    pub fn new(adapter: Arc<Adapter<T>>) -> std::io::Result<Self> {
+        Ok(Self { info: describe(adapter.fabric()), registry: Registry::new()?, adapter })
     }
 
     fn fabric(&self) -> &Arc<Fabric<T>> {
-        &self.engine.fabric
+        self.adapter.fabric()
     }
 }
 
@@ -78,7 +78,7 @@ impl<T: Transport> Transport for Device<T> {
     type QueuePair = QueuePair<T>;
     type Route = T::Route;
 
-    const HAS_RAILS: bool = true;
+    const IS_ALTERNATE: bool = true;
     const SPIN: Duration = T::SPIN;
 
     fn info(&self) -> &DeviceInfo {
@@ -94,51 +94,39 @@ impl<T: Transport> Transport for Device<T> {
         for (rail, transport) in self.fabric().working() {
             parts[rail] = Some(transport.create_domain()?);
         }
-        Ok(Arc::new(Domain { number: self.engine.next_serial(), parts }))
+        Ok(Arc::new(Domain { number: self.adapter.next_serial(), parts }))
     }
 
     fn free_domain(&self, domain: &Self::Domain) {
-        each(&domain.parts).for_each(|(rail, part)| self.fabric().transport(rail).free_domain(part));
+        for (rail, part) in each(&domain.parts) {
+            self.fabric().transport(rail).free_domain(part);
+        }
     }
 
-    fn register(
-        &self,
-        domain: &Self::Domain,
-        address: u64,
-        length: u64,
-        access: Access,
-    ) -> Result<(Self::Region, Keys)> {
-        let grant = Grant::region(domain.number, address..address + length, access);
-        let on_rail = |_, transport: &T, part: &T::Domain| transport.register(part, address, length, access);
-        self.registry.register((self.fabric(), domain), grant, false, on_rail)
+    fn register(&self, domain: &Self::Domain, memory: Memory, access: Access) -> Result<(Self::Region, Keys)> {
+        let grant = Grant::region(domain.number, memory.range(), access);
+        let on_rail = |_, transport: &T, part: &T::Domain| transport.register(part, memory, access);
+        self.registry.register(self.fabric(), domain, grant, false, on_rail)
     }
 
     /// Over lanes we tie it ourselves, so no device may know its key.
     fn create_window(
         &self,
         domain: &Self::Domain,
-        address: u64,
-        length: u64,
+        memory: Memory,
         access: Access,
         only_for: Option<&QueuePair<T>>,
     ) -> Result<(Self::Window, Keys)> {
-        let grant = Grant::window(domain.number, address..address + length, access, only_for.map(Self::queue_number));
+        let grant = Grant::window(domain.number, memory.range(), access, only_for.map(Self::queue_number));
         let plain = only_for.and_then(|it| it.channel.plain_pair());
         let on_rail = |rail, transport: &T, part: &T::Domain| {
-            transport.create_window(
-                part,
-                address,
-                length,
-                access,
-                plain.as_deref().filter(|_| rail == self.fabric().home),
-            )
+            transport.create_window(part, memory, access, plain.as_deref().filter(|_| rail == self.fabric().home))
         };
-        self.registry.register((self.fabric(), domain), grant, only_for.is_some() && plain.is_none(), on_rail)
+        self.registry.register(self.fabric(), domain, grant, only_for.is_some() && plain.is_none(), on_rail)
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {
-        let mut consumer = Consumer::new(owner, self.fabric().notices.clone());
-        consumer.reserve(entries).map(|()| (consumer.queue.clone(), consumer))
+        Consumer::new(owner, entries, &self.fabric().notices)
     }
 
     fn grow_completion_queue(&self, queue: &mut Consumer, entries: u32) -> Result<()> {
@@ -161,8 +149,7 @@ impl<T: Transport> Transport for Device<T> {
         entries: u32,
         segments: u32,
     ) -> Result<Self::SharedQueue> {
-        let queue = SharedQueue::new(owner, segments, self.fabric().notices.clone());
-        queue.reserve(entries).map(|()| Arc::new(queue))
+        SharedQueue::new(owner, entries, segments, &self.fabric().notices)
     }
 
     fn grow_shared_queue(&self, queue: &Self::SharedQueue, entries: u32) -> Result<()> {
@@ -180,8 +167,7 @@ impl<T: Transport> Transport for Device<T> {
     }
 
     fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair<T>> {
-        let (receives, receive_segments) =
-            spec.shared_receives.map_or((spec.max_receives, spec.max_receive_segments), |it| (1, it.max_segments));
+        let (receives, receive_segments) = Queues::receive_limits(spec);
         let shape = Shape {
             service: spec.service,
             requests: spec.max_requests,
@@ -192,28 +178,20 @@ impl<T: Transport> Transport for Device<T> {
             reads_out: spec.max_reads_out,
             writes_may_wait: spec.writes_may_wait,
         };
-        let (number, mut own) = (self.engine.next_serial(), ReceiveQueue::default());
-        own.reserve(receives, receive_segments)?;
-        [&spec.status.path, &spec.status.shared_rails]
-            .into_iter()
-            .chain(&spec.status.rail_bytes)
-            .for_each(|it| it.set(0));
-        let channel = self.engine.add_channel(|place| {
+        let keys = KeyCache::new(self.registry.keys.clone(), spec.domain.number, self.adapter.next_serial());
+        let mut queues = Queues::new(spec, keys)?;
+        for count in spec.status.rail_bytes.iter().chain([&spec.status.shared_rails]) {
+            count.set(0);
+        }
+        let channel = self.adapter.channels().add(|place| {
             Arc::new_cyclic(|channel: &Weak<Channel<T>>| {
-                let local = Local {
-                    receives: Receives::new(own, spec.shared_receives, Some(channel.clone())),
-                    keys: KeyCache::new(self.registry.keys.clone(), spec.domain.number, number),
-                    requests: spec.request_completions.clone(),
-                    arrivals: spec.receive_completions.clone(),
-                    number,
-                    status: spec.status.clone(),
-                };
-                Channel::new(local, place, spec.owner, shape, spec.domain.clone(), self.fabric().clone())
+                queues.receives.member = Some(channel.clone());
+                Channel::new(queues, place, spec.owner, shape, spec.domain.clone(), self.fabric().clone())
             })
         })?;
-        let pair = QueuePair { channel, engine: self.engine.clone() };
+        let pair = QueuePair { channel, adapter: self.adapter.clone() };
         if spec.service == Service::Datagram {
-            let part = self.engine.make_part(&pair.channel, self.fabric().home, shape, spec.status.clone())?;
+            let part = self.adapter.make_part(&pair.channel, self.fabric().home, shape, spec.status.clone())?;
             pair.channel.become_plain(part)?;
         }
         Ok(pair)
@@ -224,11 +202,10 @@ impl<T: Transport> Transport for Device<T> {
     }
 
     fn post(&self, queue_pair: &QueuePair<T>, request: &Request<Self>) -> Result<()> {
-        // SAFETY: the core passes the request of a post in progress.
-        unsafe { queue_pair.channel.post(request) }?;
+        queue_pair.channel.post(request)?;
         // A device drops what it has been handed when the process ends, so there a wait would gain nothing.
         if request.writes() && self.info.sends_after_halt {
-            queue_pair.channel.drain(|| self.engine.progress());
+            queue_pair.channel.drain(|| self.adapter.engine.progress());
         }
         Ok(())
     }
@@ -239,7 +216,7 @@ impl<T: Transport> Transport for Device<T> {
     }
 
     fn halt(&self, queue_pair: &QueuePair<T>) {
-        self.engine.halt(&queue_pair.channel);
+        self.adapter.halt(&queue_pair.channel);
     }
 
     fn peer_may_run(queue_pair: &QueuePair<T>) -> bool {
@@ -249,19 +226,19 @@ impl<T: Transport> Transport for Device<T> {
     #[inline(always)]
     fn progress(&self, polled: Option<&Consumer>) {
         if !polled.is_some_and(|queue| queue.is_occupied()) {
-            self.engine.progress();
+            self.adapter.engine.progress();
         }
     }
 
     fn before_sleep(&self) {
-        self.engine.before_sleep();
+        self.adapter.before_sleep();
     }
 
     fn start(&self, watcher: Watcher) -> Result<()> {
-        self.engine.start(watcher)
+        self.adapter.start(watcher)
     }
 
     fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
-        self.engine.service(ready, notices)
+        self.adapter.service(ready, notices)
     }
 }

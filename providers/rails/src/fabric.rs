@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use std::time::Duration;
 
+use dapl_cm::rails::MAX_RAILS;
 use dapl_core::Status;
-use dapl_core::transport::{MAX_RAILS, Owner, Transport};
+use dapl_core::transport::{Owner, Transport};
 use dapl_emulation::notices::Notices;
 use dapl_os::Lock;
 use dat_api::settings;
 
-use crate::protocol::TICKS_TO_LOSE;
+use crate::wire::TICKS_TO_LOSE;
+
+const _: () = assert!(MAX_RAILS == dat_api::status::MAX_RAILS);
 
 /// Something for each rail that has it.
 pub type PerRail<V> = [Option<V>; MAX_RAILS];
@@ -44,10 +47,16 @@ pub struct Fabric<T: Transport> {
 
 impl<T: Transport> Fabric<T> {
     pub fn new(names: Vec<String>, rails: PerRail<Rail<T>>, home: usize) -> Self {
-        let (timeout, news) =
-            (Duration::from_millis(settings::RAIL_TIMEOUT_MS.value()), Lock::new(Vec::with_capacity(64)));
-        let (notices, has_news, wants_ticks) = Default::default();
-        Self { names, home, timeout, notices, news, has_news, wants_ticks, rails }
+        Self {
+            names,
+            home,
+            timeout: Duration::from_millis(settings::RAIL_TIMEOUT_MS.value()),
+            notices: Arc::default(),
+            news: Lock::new(Vec::with_capacity(64)),
+            has_news: false.into(),
+            wants_ticks: false.into(),
+            rails,
+        }
     }
 
     pub fn rail(&self, rail: usize) -> &Rail<T> {
@@ -92,7 +101,7 @@ pub struct Domain<T: Transport> {
     pub parts: PerRail<T::Domain>,
 }
 
-/// Tells whose a completion or a notice is: a serial number, and the channel's place in the engine's table.
+/// Tells whose a completion or a notice is: a serial number, and the channel's place in the adapter's table.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Tag(u64);
 
@@ -122,10 +131,17 @@ impl Tag {
         self.request(number) | Self::IS_RECEIVE
     }
 
-    /// Also whether it is a receive's, and its number.
-    pub fn of(id: u64) -> (Self, bool, u16) {
-        (Self(id >> Self::PLACE_SHIFT << Self::PLACE_SHIFT), id & Self::IS_RECEIVE != 0, id as u16)
+    pub fn of(id: u64) -> (Self, Posted) {
+        let posted = if id & Self::IS_RECEIVE != 0 { Posted::Receive(id as u16) } else { Posted::Request(id as u16) };
+        (Self(id >> Self::PLACE_SHIFT << Self::PLACE_SHIFT), posted)
     }
+}
+
+/// What a completion is of, with the number that its id has.
+#[derive(Clone, Copy)]
+pub enum Posted {
+    Request(u16),
+    Receive(u16),
 }
 
 /// What a queue pair is made for.

@@ -1,8 +1,10 @@
-//! The queue pairs under one connection's protocol, with the memory that their messages pass through.
+//! The queue pairs under one connection's wire, with the memory that their messages pass through.
+//!
+//! A lane's receives are all posted before it is connected, and each is posted again as soon as its message is copied out.
 
-use std::sync::Arc;
 use std::time::Instant;
 
+use dapl_cm::rails::RailSet;
 use dapl_core::transport::*;
 use dapl_core::{Error, Result};
 use dapl_os::Source;
@@ -10,16 +12,14 @@ use zerocopy::IntoBytes;
 
 use crate::buffer::Buffer;
 use crate::fabric::{Part, PerRail, Shape};
-use crate::protocol::{DEPTH, FRAME, Post, State, WINDOW, Wire};
+use crate::wire::{DEPTH, Direction, PACKET, Packets, Post, QueuePairs, State, WINDOW};
 
 /// A whole window, and a few states.
 const RECEIVES: usize = WINDOW + 4;
-/// The receives come first, and then a state for each post.
-const STATES: usize = RECEIVES * FRAME;
+/// In a lane's memory the receives come first, and then a state for each post.
+const STATES: usize = RECEIVES * PACKET;
 const MEMORY: usize = STATES + DEPTH as usize * size_of::<State>();
 const READS: u32 = 4;
-
-pub type Frames = Arc<Buffer<{ WINDOW * FRAME }>>;
 
 pub fn shape(device: &DeviceInfo) -> Shape {
     Shape {
@@ -39,54 +39,73 @@ pub fn shape(device: &DeviceInfo) -> Shape {
 pub enum Stage {
     Connecting,
     Up,
-    /// It stays until the connector has let go of its link.
+    /// The lane stays until the connector has let go of its link.
     Cut,
 }
 
 pub struct Lane<T: Transport> {
-    pub generation: u32,
+    pub generation: u64,
     pub stage: Stage,
-    /// It ended because the peer hung up.
+    /// The lane ended because the peer hung up.
     pub was_closed: bool,
-    frames_key: u32,
+    packets_key: u32,
     own_key: u32,
     _regions: [T::Region; 2],
     memory: Buffer<MEMORY>,
-    _frames: Frames,
+    _packets: Packets,
     pub part: Part<T>,
 }
 
 impl<T: Transport> Lane<T> {
-    pub fn new(part: Part<T>, generation: u32, frames: Frames) -> Result<Self> {
+    pub fn new(part: Part<T>, generation: u64, packets: Packets) -> Result<Self> {
         let memory = Buffer::new().map_err(|_| Error::NO_MEMORY)?;
         let domain = part.domain.parts[part.rail].as_ref().ok_or(Error::NOT_SUPPORTED)?;
-        let register =
-            |span: Source, access| part.transport().register(domain, span.address(), span.len() as u64, access);
-        let (first, Keys { local: frames_key, .. }) = register(frames.all().source(), Access::empty())?;
-        let (second, Keys { local: own_key, .. }) = register(memory.all().source(), Access::LOCAL_WRITE)?;
-        let (stage, _regions) = (Stage::Connecting, [first, second]);
-        let lane =
-            Self { generation, stage, was_closed: false, frames_key, own_key, _regions, memory, _frames: frames, part };
-        (0..RECEIVES as u16).try_for_each(|slot| lane.post_receive(slot)).map(|()| lane)
+        let register = |span: Source, access| {
+            // SAFETY: the lane keeps both buffers until their regions are dropped, and they are reached only as spans.
+            let range = unsafe { Memory::new(span.address(), span.len() as u64) };
+            part.transport().register(domain, range, access)
+        };
+        let (packets_region, packets_keys) = register(packets.all().source(), Access::empty())?;
+        let (own_region, own_keys) = register(memory.all().source(), Access::LOCAL_WRITE)?;
+        let lane = Self {
+            generation,
+            stage: Stage::Connecting,
+            was_closed: false,
+            packets_key: packets_keys.local,
+            own_key: own_keys.local,
+            _regions: [packets_region, own_region],
+            memory,
+            _packets: packets,
+            part,
+        };
+        for slot in 0..RECEIVES as u16 {
+            lane.post_receive(slot)?;
+        }
+        Ok(lane)
     }
 
     pub fn post_receive(&self, slot: u16) -> Result<()> {
-        let place = segment(self.memory.part(usize::from(slot) * FRAME, FRAME).source(), self.own_key);
+        let place = segment(self.memory.part(usize::from(slot) * PACKET, PACKET).source(), self.own_key);
         self.part.transport().post_receive(&self.part.pair, self.part.tag.receive(slot), &[place])
     }
 
     /// # Safety
     /// That receive has completed with this length. The bytes are good until it is posted again or the lane is dropped.
     pub unsafe fn received<'a>(&self, slot: u16, length: u32) -> &'a [u8] {
-        let span = self.memory.part(usize::from(slot) * FRAME, FRAME).part(0, length as usize);
+        let span = self.memory.part(usize::from(slot) * PACKET, PACKET).part(0, length as usize);
         // SAFETY: the span is mapped, and by the caller's promise nothing writes it.
         unsafe { std::slice::from_raw_parts(span.address() as *const u8, span.len()) }
     }
 
+    /// Returns whether it was not cut before.
     pub fn cut(&mut self) -> bool {
-        let is_new = std::mem::replace(&mut self.stage, Stage::Cut) != Stage::Cut;
+        if self.stage == Stage::Cut {
+            return false;
+        }
+        self.stage = Stage::Cut;
         // A post may lead here, and a driver has cancellation points.
-        is_new.then(|| dapl_os::cancel::hold(|| self.part.transport().halt(&self.part.pair))).is_some()
+        dapl_os::cancel::hold(|| self.part.transport().halt(&self.part.pair));
+        true
     }
 }
 
@@ -103,46 +122,75 @@ fn segment(span: Source, lmr_context: u32) -> Segment {
 
 pub struct Lanes<T: Transport> {
     pub lanes: PerRail<Lane<T>>,
-    /// One has been cut since the protocol last looked, because it refused a post.
-    pub has_refused: bool,
+    /// The rails whose lane has refused a post, and of which the wire has yet to hear.
+    refusals: RailSet,
+    /// A lane has been cut, and the connector has yet to hear of that.
     pub has_cut: bool,
 }
 
 impl<T: Transport> Lanes<T> {
+    pub fn new() -> Self {
+        Self { lanes: PerRail::default(), refusals: RailSet::default(), has_cut: false }
+    }
+
+    /// The rail's lane, unless that is cut.
+    pub fn live(&self, rail: usize) -> Option<&Lane<T>> {
+        self.lanes[rail].as_ref().filter(|lane| lane.stage != Stage::Cut)
+    }
+
     fn post(&mut self, post: Post, operation: Operation<T>, segment: impl FnOnce(&Lane<T>) -> Segment) {
-        let Some(lane) = self.lanes[post.rail].as_ref().filter(|lane| lane.stage != Stage::Cut) else { return };
-        let (segments, Post { signalled, .. }) = ([segment(lane)], post);
-        let (id, length) = (lane.part.tag.request(post.number), segments[0].segment_length);
-        let segments = &segments[..usize::from(length > 0)];
-        let request = Request::new(id, operation, segments, length, signalled);
+        let Some(lane) = self.live(post.rail) else { return };
+        let list = [segment(lane)];
+        let length = list[0].segment_length;
+        // SAFETY: the segment is of a span that our caller holds, or of a request that is under way, whose memory the
+        // consumer must keep until its completion.
+        let segments = unsafe { Segments::new(&list[..usize::from(length > 0)]) };
+        let id = lane.part.tag.request(post.number as u16);
+        let request = Request::new(id, operation, segments, length, post.signalled);
         if lane.part.transport().post(&lane.part.pair, &request).is_err() {
             // Nothing that is posted later may pass for it.
-            self.has_cut |= self.lanes[post.rail].as_mut().is_some_and(Lane::cut);
-            self.has_refused = true;
+            self.cut(post.rail, lane.generation);
+            self.refusals.insert(post.rail);
         }
     }
 }
 
-impl<T: Transport> Wire for Lanes<T> {
-    fn send(&mut self, post: Post, frame: Source) {
-        self.post(post, Operation::Send, |lane| segment(frame, lane.frames_key));
+impl<T: Transport> QueuePairs for Lanes<T> {
+    fn send(&mut self, post: Post, packet: Source) {
+        self.post(post, Operation::Send, |lane| segment(packet, lane.packets_key));
     }
 
     fn send_state(&mut self, post: Post, state: &State) {
         self.post(post, Operation::Send, |lane| {
-            let place =
-                lane.memory.part(STATES + usize::from(post.number % DEPTH) * size_of::<State>(), size_of::<State>());
+            let slot = (post.number % u64::from(DEPTH)) as usize;
+            let place = lane.memory.part(STATES + slot * size_of::<State>(), size_of::<State>());
             place.copy_from(state.as_bytes().into());
             segment(place.source(), lane.own_key)
         });
     }
 
-    fn transfer(&mut self, post: Post, reads: bool, local: Segment, remote: Remote) {
-        self.post(post, if reads { Operation::Read(remote) } else { Operation::Write(remote) }, |_| local);
+    fn transfer(&mut self, post: Post, direction: Direction, local: Segment, remote: Remote) {
+        let operation = match direction {
+            Direction::Read => Operation::Read(remote),
+            Direction::Write => Operation::Write(remote),
+        };
+        self.post(post, operation, |_| local);
     }
 
-    fn cut(&mut self, rail: usize, generation: u32) {
-        self.has_cut |= self.lanes[rail].as_mut().is_some_and(|lane| lane.generation <= generation && lane.cut());
+    fn cut(&mut self, rail: usize, generation: u64) {
+        if let Some(lane) = self.lanes[rail].as_mut().filter(|lane| lane.generation <= generation) {
+            self.has_cut |= lane.cut();
+        }
+    }
+
+    fn take_refusal(&mut self) -> Option<usize> {
+        let rail = self.refusals.iter().next()?;
+        self.refusals.remove(rail);
+        Some(rail)
+    }
+
+    fn held(&self) -> u64 {
+        self.lanes.iter().flatten().map(|lane| T::held(&lane.part.pair)).sum()
     }
 
     fn now(&self) -> Instant {

@@ -30,7 +30,8 @@ impl Registry {
     /// With `is_hidden` its key is one that no device knows.
     pub fn register<T: Transport, V>(
         &self,
-        (fabric, domain): (&Fabric<T>, &Domain<T>),
+        fabric: &Fabric<T>,
+        domain: &Domain<T>,
         mut grant: Grant,
         is_hidden: bool,
         on_rail: impl Fn(usize, &T, &T::Domain) -> Result<(V, Keys)>,
@@ -39,11 +40,13 @@ impl Registry {
         for (rail, transport) in fabric.working() {
             let Some(domain) = &domain.parts[rail] else { continue };
             let (part, keys) = on_rail(rail, transport, domain)?;
-            (parts[rail], grant.rail_keys[rail]) = (Some(part), keys);
+            parts[rail] = Some(part);
+            grant.device_keys[rail] = keys;
         }
         let grant = grant.checked(&self.mappings)?;
-        let (mut registrations, mut keys) = ([None, None], grant.rail_keys[fabric.home]);
-        // SAFETY: the range is mapped as the grant says, and the consumer must keep it so while it is registered.
+        let mut registrations = [None, None];
+        let mut keys = grant.device_keys[fabric.home];
+        // SAFETY: the range is mapped as the grant says, and is that of a `Memory`, which stays so while it is registered.
         unsafe {
             if is_hidden || parts[fabric.home].is_none() {
                 let key = registrations[0].insert(self.keys.register(grant)?).key;

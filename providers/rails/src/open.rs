@@ -3,23 +3,34 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use dapl_cm::rails::MAX_RAILS;
 use dapl_core::Error;
 use dapl_core::connector::*;
-use dapl_core::transport::{MAX_RAILS, Owner, Transport};
+use dapl_core::transport::{Owner, Transport};
 use dapl_os::place::without_options;
 use dat_api::*;
 
+use crate::adapter::Adapter;
 use crate::connector::RailsConnector;
 use crate::device::Device;
-use crate::engine::{Engine, FIRST_ENTRIES, Source};
 use crate::fabric::{Fabric, PerRail, Rail, each};
+use crate::wires::RailQueue;
+
+/// The size of a rail's completion queue, until its queue pairs need more.
+const FIRST_ENTRIES: u32 = 4095;
+
+/// A provider whose entries may name several rails.
+pub trait RailProvider: Provider {
+    /// Opens one of the rails that the entry's `params` name, even if its link is down.
+    fn open_rail(rail: &str, params: &str, query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure>;
+}
 
 /// `P` with several rails.
 pub struct Rails<P>(PhantomData<P>);
 
 struct RailConnectors<T: Transport> {
     connectors: PerRail<Box<dyn Connectors<T>>>,
-    engine: Arc<Engine<T>>,
+    adapter: Arc<Adapter<T>>,
 }
 
 fn misuse(cause: String) -> OpenFailure {
@@ -75,8 +86,14 @@ impl<P: RailProvider> Provider for Rails<P> {
 
     const NAME: &'static str = P::NAME;
 
+    fn serves(params: &str) -> bool {
+        dapl_os::place::names_rails(params)
+    }
+
     fn open(params: &str, query_only: bool) -> Result<Opened<Self::Transport>, OpenFailure> {
-        let (names, mut opened, mut failures) = (names(params)?, PerRail::default(), Vec::new());
+        let names = names(params)?;
+        let mut opened = PerRail::default();
+        let mut failures = Vec::new();
         for (rail, name) in names.iter().enumerate() {
             match P::open_rail(name, params, query_only) {
                 Ok(it) => opened[rail] = Some(it),
@@ -94,18 +111,21 @@ impl<P: RailProvider> Provider for Rails<P> {
             trace!(trace::WARN, "rail {name} is left out: {cause}");
         }
         // In the order in which they must go, should the open fail.
-        let (mut rails, mut sources, mut connectors) = (PerRail::default(), PerRail::default(), PerRail::default());
+        let mut rails = PerRail::default();
+        let mut queues = PerRail::default();
+        let mut connectors = PerRail::default();
         for (rail, Opened { transport, connectors: its }) in
             opened.into_iter().enumerate().filter_map(|(rail, it)| Some((rail, it?)))
         {
             let made = transport.create_completion_queue(Owner(0), FIRST_ENTRIES.min(transport.info().max_completions));
             let (queue, consumer) = made.map_err(|_| shortage("a rail's completion queue"))?;
             rails[rail] = Some(Rail { queue, reserved: 0.into(), has_failed: false.into(), transport });
-            (sources[rail], connectors[rail]) = (Some(Source::new(consumer)), Some(its));
+            queues[rail] = Some(RailQueue { consumer, entries: FIRST_ENTRIES, is_armed: false });
+            connectors[rail] = Some(its);
         }
-        let engine = Arc::new(Engine::new(Fabric::new(names, rails, home), sources));
-        let transport = Device::new(engine.clone()).map_err(|_| shortage("a table of keys"))?;
-        Ok(Opened { transport, connectors: Box::new(RailConnectors { connectors, engine }) })
+        let adapter = Arc::new(Adapter::new(Fabric::new(names, rails, home), queues));
+        let transport = Device::new(adapter.clone()).map_err(|_| shortage("a table of keys"))?;
+        Ok(Opened { transport, connectors: Box::new(RailConnectors { connectors, adapter }) })
     }
 }
 
@@ -116,7 +136,7 @@ impl<T: Transport> Connectors<Device<T>> for RailConnectors<T> {
             let own = Opening { watcher: opening.watcher.part(rail), counters: opening.counters.clone(), ..opening };
             made[rail] = connectors.as_mut().map(|it| it.make(own)).transpose()?;
         }
-        Ok(Box::new(RailsConnector::new(made, self.engine.clone()).map_err(misuse)?))
+        Ok(Box::new(RailsConnector::new(made, self.adapter.clone()).map_err(misuse)?))
     }
 
     /// Each adapter has an engine of its own, whose news goes to one connector.

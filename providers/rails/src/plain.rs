@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use dapl_core::transport::*;
 use dapl_core::{Error, Result};
+use dapl_emulation::queues::Queues;
 use dat_api::DAT_DTO_ERR_LOCAL_EP;
 
-use crate::fabric::Part;
-use crate::local::Local;
+use crate::fabric::{Part, Posted, Tag};
 use crate::memory::Registered;
 
 pub struct Plain<T: Transport> {
@@ -48,28 +48,40 @@ impl<T: Transport> Plain<T> {
         self.requests[place] = id;
         let id = self.part.tag.request(self.posted);
         let request = Request { id, operation, segments, length, signalled, solicited, fenced, follows_read };
-        self.part.transport().post(&self.part.pair, &request).map(|()| self.posted = self.posted.wrapping_add(1))
+        self.part.transport().post(&self.part.pair, &request)?;
+        self.posted = self.posted.wrapping_add(1);
+        Ok(())
     }
 
     /// Passes the consumer's receives on. Of a shared queue it holds one, since the device cannot wait for us.
-    pub fn feed(&mut self, local: &mut Local) {
-        while self.receives.len() < self.part.shape.receives as usize && local.receives.hold() {
+    pub fn feed(&mut self, queues: &mut Queues) {
+        while self.receives.len() < self.part.shape.receives as usize && queues.receives.hold() {
             let mut segments = [Segment::default(); MAX_SEGMENTS];
-            let count = segments.iter_mut().zip(local.receives.own.segments()).map(|(place, it)| *place = it).count();
+            let mut count = 0;
+            for segment in queues.receives.own.segments() {
+                segments[count] = segment;
+                count += 1;
+            }
             match self.part.transport().post_receive(&self.part.pair, self.part.tag.receive(0), &segments[..count]) {
-                Ok(()) => self.receives.extend(local.receives.own.pop()),
-                Err(_) => _ = local.end_receive(DAT_DTO_ERR_LOCAL_EP, 0, Received::Plain),
+                Ok(()) => self.receives.extend(queues.receives.own.pop()),
+                Err(_) => _ = queues.complete_receive(DAT_DTO_ERR_LOCAL_EP, 0, Received::Plain),
             }
         }
     }
 
-    pub fn complete(&mut self, is_receive: bool, number: u16, completion: Completion, local: &Local) {
-        let Completion { status, length, received, .. } = completion;
-        if !is_receive {
-            let id = self.requests[usize::from(number) % self.requests.len()];
-            local.requests.push(id, status, 0, local.number, received);
-        } else if let Some(id) = self.receives.pop_front() {
-            local.arrivals.push(id, status, length, local.number, received);
+    /// One of another queue pair, which a call tried and gave up, is ignored.
+    pub fn complete(&mut self, completion: Completion, queues: &Queues) {
+        let Completion { id, status, length, received, .. } = completion;
+        match Tag::of(id) {
+            (tag, _) if tag != self.part.tag => {}
+            (_, Posted::Request(number)) => {
+                queues.complete_request(self.requests[usize::from(number) % self.requests.len()], status);
+            }
+            (_, Posted::Receive(_)) => {
+                if let Some(id) = self.receives.pop_front() {
+                    queues.receive_completions.push(id, status, length, queues.number(), received);
+                }
+            }
         }
     }
 }

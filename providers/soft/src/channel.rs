@@ -1,4 +1,7 @@
-//! A queue pair: a connection's protocol state, its pipe once it has one, and how it ends.
+//! A channel joins one protocol, a connection or a route, to one wire, under one lock.
+//!
+//! Posts come from the consumer's threads, and turns from whoever has the engine. A fault stops the channel for good: the
+//! wire is closed, so that the peer can reach no memory of ours, and only then is the work flushed.
 
 use std::io;
 use std::sync::Arc;
@@ -9,28 +12,48 @@ use dapl_core::connector::failure_bits;
 use dapl_core::transport::{Notice, Owner, Segment};
 use dapl_core::{Address, Status};
 use dapl_emulation::drain::drain;
+use dapl_emulation::protocol::{Connection, NewRequest};
 use dapl_emulation::receives::Starved;
+use dapl_emulation::wire::{Fault, Outcome, Turn, Wire};
 use dapl_os::net::{self, Probe};
 use dapl_os::{Guard, Lock};
 use dat_api::status::path;
 use dat_api::{settings, trace};
 
 use crate::datagram::Carrier;
-use crate::pipe::{Fault, Outcome, Pipe, Turn};
-use crate::protocol::{Connection, NewRequest};
 use crate::reactor::Reactor;
-use crate::shm::SharedPipe;
-use crate::tcp::TcpPipe;
+use crate::shm::SharedWire;
+use crate::tcp::TcpWire;
 
-/// The tag is a plain byte, which is quicker to test than one folded into a pipe.
+/// More turns than it takes to empty a ring that nobody fills.
+const MOST_LAST_TURNS: u32 = 1024;
+
+/// The tag is a plain byte, which is quicker to test than one folded into a wire.
 #[repr(u8)]
 pub enum Link {
-    /// Requests wait for the pipe.
+    /// Requests wait for the wire.
     Unconnected,
-    Shared(SharedPipe),
-    Tcp(TcpPipe),
+    Shared(SharedWire),
+    Tcp(TcpWire),
     /// Work is flushed as it is posted.
     Stopped,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Path {
+    Shared,
+    Tcp,
+}
+
+/// Evaluates `$work` with `$wire` bound to the link's wire, of whichever type that is. With no wire it gives `$otherwise`.
+macro_rules! on_wire {
+    ($link:expr, |$wire:ident| $work:expr, $otherwise:expr) => {
+        match $link {
+            Link::Shared($wire) => $work,
+            Link::Tcp($wire) => $work,
+            Link::Unconnected | Link::Stopped => $otherwise,
+        }
+    };
 }
 
 #[repr(u8)]
@@ -44,14 +67,15 @@ struct State {
     link: Link,
     protocol: Protocol,
     peer: Address,
-    /// At the last poll.
+    /// The last poll found nothing to do.
     was_idle: bool,
+    /// Another link can take this one's place, so its failure is no news for the user.
     is_spare: bool,
 }
 
 pub struct Channel {
     state: Lock<State>,
-    /// Its place at the engine and on the doorbell, which a later channel may get.
+    /// Its place in the table and on the doorbell, which a later channel may get.
     pub index: u16,
     pub number: u32,
     owner: Owner,
@@ -60,24 +84,11 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(
-        protocol: Protocol,
-        index: u16,
-        number: u32,
-        owner: Owner,
-        status: Status,
-        reactor: Arc<Reactor>,
-    ) -> Self {
-        let (link, peer) = (Link::Unconnected, Address::default());
-        let state = Lock::new(State { link, protocol, peer, was_idle: false, is_spare: false });
-        Self { state, index, number, owner, status, reactor }
-    }
-
-    /// Before it is attached.
-    pub fn offer_credits(&self) {
-        if let Reliable(connection) = &mut self.state.lock().protocol {
-            connection.offer_credits();
-        }
+    pub fn new(protocol: Protocol, index: usize, owner: Owner, status: Status, reactor: Arc<Reactor>) -> Self {
+        let number = if let Reliable(connection) = &protocol { connection.queues.number() } else { 0 };
+        let state =
+            State { link: Link::Unconnected, protocol, peer: Address::default(), was_idle: false, is_spare: false };
+        Self { state: Lock::new(state), index: index as u16, number, owner, status, reactor }
     }
 
     pub fn set_spare(&self, is_spare: bool) {
@@ -86,11 +97,18 @@ impl Channel {
 
     pub fn attach(&self, link: Link, peer: Address) -> io::Result<()> {
         let mut state = self.state.lock();
-        if let (Link::Shared(pipe), Reliable(connection)) = (&link, &state.protocol) {
-            connection.keys.add_exposure(pipe.rendezvous.clone()).inspect_err(|_| self.reactor.forget(&pipe.socket))?;
+        if let Reliable(connection) = &mut state.protocol {
+            if let Link::Shared(wire) = &link
+                && let Err(error) = connection.queues.keys.add_exposure(wire.rendezvous.clone())
+            {
+                self.reactor.forget(&wire.socket);
+                return Err(error.into());
+            }
+            connection.announce_receives();
         }
         self.publish(&link, matches!(state.protocol, Datagrams(_)));
-        (state.link, state.peer) = (link, peer);
+        state.link = link;
+        state.peer = peer;
         Ok(())
     }
 
@@ -98,11 +116,11 @@ impl Channel {
     fn publish(&self, link: &Link, is_route: bool) {
         let end = |process: u32, channel: u16| u64::from(process) << 16 | u64::from(channel);
         let (way, (local, remote)) = match link {
-            Link::Shared(pipe) => {
-                let peer = pipe.peer();
+            Link::Shared(wire) => {
+                let peer = wire.peer();
                 (path::SHM, (end(std::process::id(), self.index), end(peer.process.0 as u32, peer.channel)))
             }
-            Link::Tcp(pipe) => (path::TCP, pipe.ends()),
+            Link::Tcp(wire) => (path::TCP, wire.ends()),
             Link::Unconnected | Link::Stopped => return,
         };
         self.status.path.set(if is_route { way.max(self.status.path.get()) } else { way });
@@ -115,16 +133,16 @@ impl Channel {
     /// A short message through shared memory costs as much in instructions as on its way, so its post is in line.
     /// The request is made where it is used, and then stays in registers.
     ///
-    /// Returns whether some of it is still in this process.
+    /// Returns whether some of the request is still in this process.
     #[inline(always)]
     pub fn post<'a>(&self, length: u32, request: impl Fn() -> NewRequest<'a>) -> bool {
         let mut state = self.state.lock();
-        if let State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } = &mut *state
-            && length.wrapping_sub(1) < SharedPipe::SHORT
-            && connection.requests.is_inline(length)
+        if let State { link: Link::Shared(wire), protocol: Reliable(connection), .. } = &mut *state
+            && length.wrapping_sub(1) < SharedWire::SHORT
+            && connection.is_inline(length)
         {
-            let is_behind = connection.post(pipe, request()).map(|()| connection.is_behind(pipe));
-            return is_behind.unwrap_or_else(|fault| self.fail(&mut state, fault));
+            let is_behind = connection.post(wire, request()).map(|()| connection.is_behind(wire));
+            return self.unless_failed(&mut state, is_behind);
         }
         self.post_any(state, request())
     }
@@ -132,45 +150,41 @@ impl Channel {
     #[inline(never)]
     fn post_any(&self, mut state: Guard<State>, request: NewRequest) -> bool {
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return false };
-        match link {
-            Link::Shared(pipe) => connection.post(pipe, request).map(|()| connection.is_behind(pipe)),
-            Link::Tcp(pipe) => connection.post(pipe, request).map(|()| connection.is_behind(pipe)),
-            Link::Unconnected | Link::Stopped => {
-                connection.requests.push(&request);
-                self.transmit(state);
-                return false;
-            }
-        }
-        .unwrap_or_else(|fault| self.fail(&mut state, fault))
+        let is_behind = on_wire!(link, |wire| connection.post(wire, request).map(|()| connection.is_behind(wire)), {
+            connection.enqueue(request);
+            self.transmit(state);
+            return false;
+        });
+        self.unless_failed(&mut state, is_behind)
     }
 
-    /// Runs `progress` until what was posted has left the process. A peer that made one such wait run out is not
-    /// waited for again before it has taken something.
+    /// Runs `progress` until what was posted has left the process.
     #[cold]
     #[inline(never)]
     pub fn drain(&self, progress: impl Fn()) {
         let push = || {
             progress();
             self.turn(false);
-            match &mut *self.state.lock() {
-                State { protocol: Reliable(connection), .. } if connection.is_stalled => 0,
-                State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.unsent(pipe),
-                State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.unsent(pipe),
-                _ => 0,
-            }
+            let State { link, protocol: Reliable(connection), .. } = &mut *self.state.lock() else { return 0 };
+            on_wire!(link, |wire| connection.unsent(wire), 0)
         };
         if !drain(push)
             && let Reliable(connection) = &mut self.state.lock().protocol
         {
-            connection.is_stalled = true;
+            connection.note_stall();
         }
+    }
+
+    pub fn held(&self) -> u64 {
+        let State { link, protocol: Reliable(connection), .. } = &mut *self.state.lock() else { return 0 };
+        on_wire!(link, |wire| connection.held(wire), 0)
     }
 
     #[inline(always)]
     pub fn post_receive(&self, id: u64, segments: &[Segment]) {
         let mut state = self.state.lock();
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
-        connection.receives.own.push(id, segments);
+        connection.queues.receives.own.push(id, segments);
         if matches!(link, Link::Stopped) || connection.retry_receive() {
             self.transmit(state);
         }
@@ -185,7 +199,7 @@ impl Channel {
         }
     }
 
-    /// Returns whether the channel is finished. If not, it tells the engine when it is.
+    /// Returns whether the channel is finished. If not, it retires itself when it is.
     pub fn free_route(&self) -> bool {
         let mut state = self.state.lock();
         let State { link: Link::Shared(_) | Link::Tcp(_), protocol: Datagrams(carrier), .. } = &mut *state else {
@@ -199,25 +213,23 @@ impl Channel {
     #[inline(never)]
     fn transmit(&self, mut state: Guard<State>) {
         let State { link, protocol, .. } = &mut *state;
-        let outcome = match (link, protocol) {
-            (Link::Shared(pipe), Reliable(connection)) => connection.transmit(pipe),
-            (Link::Tcp(pipe), Reliable(connection)) => connection.transmit(pipe),
-            (Link::Shared(pipe), Datagrams(carrier)) => carrier.transmit(pipe),
-            (Link::Tcp(pipe), Datagrams(carrier)) => carrier.transmit(pipe),
-            (Link::Stopped, Reliable(connection)) => return connection.flush(),
-            (Link::Unconnected | Link::Stopped, _) => return,
+        let outcome = match protocol {
+            Reliable(connection) if matches!(link, Link::Stopped) => return connection.flush(),
+            Reliable(connection) => on_wire!(link, |wire| connection.transmit(wire), return),
+            Datagrams(carrier) => on_wire!(link, |wire| carrier.transmit(wire), return),
         };
-        outcome.unwrap_or_else(|fault| self.fail(&mut state, fault));
+        self.unless_failed(&mut state, outcome);
     }
 
     /// Moves the channel's traffic. With `polled`, the engine promises another turn soon.
     #[inline(never)]
     pub fn turn(&self, polled: bool) -> Turn {
         let mut state = self.state.lock();
-        state.turn(polled).unwrap_or_else(|fault| self.fail(&mut state, fault))
+        let turn = state.turn(polled);
+        self.unless_failed(&mut state, turn)
     }
 
-    /// A turn of a shared pipe that is polled again and again, if there is anything to do. Returns its steps.
+    /// A turn of a ring that is polled again and again, if there is anything to do. Returns its steps.
     #[inline(always)]
     pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
@@ -230,51 +242,46 @@ impl Channel {
     #[inline(never)]
     fn poll_busy(&self, state: &mut State) -> u32 {
         let turn = match &mut *state {
-            State { link: Link::Shared(pipe), protocol: Reliable(connection), was_idle, .. } => {
-                connection.turn_after(pipe, *was_idle)
+            State { link: Link::Shared(wire), protocol: Reliable(connection), was_idle, .. } => {
+                connection.turn_after(wire, *was_idle)
             }
             other => other.turn(true),
         };
-        turn.unwrap_or_else(|fault| self.fail(state, fault)).steps
+        self.unless_failed(state, turn).steps
     }
 
-    /// Gives a turn to a channel whose requests are under way. Returns a measure of what is left of them.
+    /// Gives a turn to a channel whose requests are under way, with no wait for its lock. Returns a measure of what is
+    /// left of them.
     #[cfg(unix)]
-    pub fn push_writes(&self) -> u64 {
+    pub fn push_requests(&self) -> u64 {
         let Some(mut state) = self.state.try_lock() else { return 1 };
-        let left = match &mut *state {
-            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.unacknowledged(pipe),
-            State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.unacknowledged(pipe),
-            _ => 0,
-        };
+        let State { link, protocol: Reliable(connection), .. } = &mut *state else { return 0 };
+        let left = on_wire!(link, |wire| connection.unacknowledged(wire), 0);
         if left > 0 {
-            state.turn(false).unwrap_or_else(|fault| self.fail(&mut state, fault));
+            let turn = state.turn(false);
+            self.unless_failed(&mut state, turn);
         }
         left
     }
 
     pub fn check_liveness(&self, outage: Duration) {
         let mut state = self.state.lock();
-        if let Link::Tcp(pipe) = &mut state.link
-            && pipe.is_gone(outage)
+        if let Link::Tcp(wire) = &mut state.link
+            && wire.is_gone(outage)
         {
-            self.fail::<()>(&mut state, Fault::Gone);
+            self.fail(&mut state, Fault::Gone);
         }
     }
 
     pub fn peer_may_run(&self) -> bool {
-        match &mut *self.state.lock() {
-            State { link: Link::Shared(pipe), protocol: Reliable(connection), .. } => connection.ping(pipe),
-            State { link: Link::Tcp(pipe), protocol: Reliable(connection), .. } => connection.ping(pipe),
-            _ => true,
-        }
+        let State { link, protocol: Reliable(connection), .. } = &mut *self.state.lock() else { return true };
+        on_wire!(link, |wire| connection.ping(wire), true)
     }
 
-    /// `None` if it has no pipe.
-    pub fn is_tcp(&self) -> Option<bool> {
+    pub fn path(&self) -> Option<Path> {
         match self.state.lock().link {
-            Link::Shared(_) => Some(false),
-            Link::Tcp(_) => Some(true),
+            Link::Shared(_) => Some(Path::Shared),
+            Link::Tcp(_) => Some(Path::Tcp),
             Link::Unconnected | Link::Stopped => None,
         }
     }
@@ -283,7 +290,7 @@ impl Channel {
     pub fn probe(&self) -> Probe {
         match &*self.state.lock() {
             State { protocol: Reliable(connection), .. } if connection.owes_ack() => Probe::READY,
-            State { link: Link::Tcp(pipe), .. } => pipe.probe(),
+            State { link: Link::Tcp(wire), .. } => wire.probe(),
             _ => Probe::READY,
         }
     }
@@ -291,36 +298,47 @@ impl Channel {
     pub fn set_watched(&self, watched: bool) {
         let mut state = self.state.lock();
         match &mut state.link {
-            Link::Shared(pipe) => pipe.set_watched(watched),
-            Link::Tcp(pipe) => pipe.set_watched(watched).unwrap_or_else(|fault| self.fail(&mut state, fault)),
+            Link::Shared(wire) => wire.set_watched(watched),
+            Link::Tcp(wire) => {
+                let outcome = wire.set_watched(watched);
+                self.unless_failed(&mut state, outcome);
+            }
             Link::Unconnected | Link::Stopped => {}
         }
     }
 
-    /// The socket of a shared pipe is readable: a wake-up, or the peer's end.
-    pub fn hear_socket(&self) {
+    /// The socket beside a ring is readable: that is a wake-up, or the peer's end.
+    pub fn drain_socket(&self) {
         let mut state = self.state.lock();
-        let Link::Shared(pipe) = &state.link else { return };
-        if net::drain(&pipe.socket) {
+        let Link::Shared(wire) = &state.link else { return };
+        if net::drain(&wire.socket) {
             return;
         }
-        // What the peer wrote before it went still lands. A ring holds only so many frames.
-        let mut turns = (0..1024).map(|_| state.turn(false));
-        let fault =
-            turns.find_map(|turn| turn.map(|turn| (!turn.unfinished).then_some(Fault::Closed)).unwrap_or_else(Some));
-        self.fail::<()>(&mut state, fault.unwrap_or(Fault::Closed));
+        // What the peer wrote before it went still lands.
+        let fault = state.empty_ring().err().unwrap_or(Fault::Closed);
+        self.fail(&mut state, fault);
     }
 
     /// Stops at the core's wish.
     pub fn halt(&self) {
         let mut state = self.state.lock();
-        // Takes in the acknowledgements that have already come.
+        // The turn takes in the acknowledgements that have already come.
         let fault = state.turn(false).err();
         self.stop(&mut state, fault);
     }
 
+    /// Gives the outcome's value, or stops the channel at its fault and gives the default.
+    #[inline(always)]
+    fn unless_failed<V: Default>(&self, state: &mut State, outcome: Outcome<V>) -> V {
+        outcome.unwrap_or_else(|fault| {
+            self.fail(state, fault);
+            V::default()
+        })
+    }
+
     #[cold]
-    fn fail<Nothing: Default>(&self, state: &mut State, fault: Fault) -> Nothing {
+    #[inline(never)]
+    fn fail(&self, state: &mut State, fault: Fault) {
         self.stop(state, Some(fault));
         let notice = if fault == Fault::Closed { Notice::PeerClosed } else { Notice::QueuePairFailed };
         match &state.protocol {
@@ -328,34 +346,52 @@ impl Channel {
             Datagrams(carrier) if carrier.freed_here => self.reactor.retire(self.index),
             Datagrams(_) => {}
         }
-        Nothing::default()
     }
 
     fn stop(&self, state: &mut State, fault: Option<Fault>) {
-        let State { link, protocol, peer, is_spare, .. } = state;
-        let mut connection = if let Reliable(connection) = protocol { Some(connection) } else { None };
-        fault.inspect(|fault| explain(*fault, peer, *is_spare, &self.status));
-        match std::mem::replace(link, Link::Stopped) {
-            Link::Shared(pipe) => {
-                let done = pipe.close();
+        if let Some(fault) = fault {
+            self.explain(fault, state);
+        }
+        let mut connection = if let Reliable(connection) = &mut state.protocol { Some(connection) } else { None };
+        match std::mem::replace(&mut state.link, Link::Stopped) {
+            Link::Shared(wire) => {
+                let done = wire.close();
                 if let Some(connection) = &mut connection {
-                    connection.keys.remove_exposure();
-                    // It is not to be trusted, and if it is wrong those requests are flushed instead.
+                    connection.queues.keys.remove_exposure();
+                    // The count is the peer's, and if it is wrong those requests are flushed instead.
                     let _ = connection.acknowledge(done);
                 }
-                self.reactor.forget(&pipe.socket);
+                self.reactor.forget(&wire.socket);
             }
-            Link::Tcp(mut pipe) => {
-                let peer_listens =
-                    !matches!(fault, Some(Fault::Closed | Fault::Gone | Fault::Os(_) | Fault::Violation(_)));
+            Link::Tcp(mut wire) => {
+                let peer_listens = matches!(fault, None | Some(Fault::RequestFailed | Fault::Refused(_)));
                 if peer_listens && let Some(connection) = &mut connection {
-                    connection.say_goodbye(&mut pipe);
+                    connection.say_goodbye(&mut wire);
                 }
-                self.reactor.close_tcp(pipe.into_socket(), peer_listens);
+                self.reactor.close_tcp(wire.into_socket(), peer_listens);
             }
             Link::Unconnected | Link::Stopped => {}
         }
-        connection.into_iter().for_each(Connection::flush);
+        if let Some(connection) = connection {
+            connection.flush();
+        }
+    }
+
+    fn explain(&self, fault: Fault, State { peer, is_spare, .. }: &State) {
+        let broken = |cause: std::fmt::Arguments| {
+            trace!(failure_bits(*is_spare, trace::ERROR), "the connection to {peer} is broken: {cause}");
+            self.status.last_error.set(cause);
+        };
+        match fault {
+            Fault::Closed => trace!(trace::CM, "{peer} hung up"),
+            // The core says why when it meets the completion.
+            Fault::RequestFailed => {}
+            Fault::Gone => broken(format_args!(
+                "its host has not answered for {} ms (DAPL_SOFT_TIMEOUT_MS); check that the host and the link are up",
+                settings::SOFT_TIMEOUT_MS.value()
+            )),
+            Fault::Refused(_) | Fault::Violation(_) | Fault::Os(_) => broken(format_args!("{fault}")),
+        }
     }
 }
 
@@ -363,7 +399,7 @@ impl Starved for Channel {
     fn retry_receive(&self) {
         let mut state = self.state.lock();
         let State { link, protocol: Reliable(connection), .. } = &mut *state else { return };
-        connection.receives.is_waiting = false;
+        connection.queues.receives.is_waiting = false;
         if !matches!(link, Link::Stopped) && connection.retry_receive() {
             self.transmit(state);
         }
@@ -373,42 +409,26 @@ impl Starved for Channel {
 impl State {
     #[inline(always)]
     fn is_idle(&self) -> bool {
-        matches!(self, Self { link: Link::Shared(pipe), protocol: Reliable(it), .. } if !pipe.has_input() && it.is_idle())
+        matches!(self, Self { link: Link::Shared(wire), protocol: Reliable(it), .. } if !wire.has_input() && it.is_idle())
     }
 
     #[inline(never)]
     fn turn(&mut self, polled: bool) -> Outcome<Turn> {
-        if let Link::Tcp(pipe) = &mut self.link {
-            pipe.start_turn(polled);
+        if let Link::Tcp(wire) = &mut self.link {
+            wire.start_turn(polled);
         }
-        match (&mut self.link, &mut self.protocol) {
-            (Link::Shared(pipe), Reliable(connection)) => connection.turn(pipe, polled),
-            (Link::Tcp(pipe), Reliable(connection)) => connection.turn(pipe, polled),
-            (Link::Shared(pipe), Datagrams(carrier)) => carrier.turn(pipe),
-            (Link::Tcp(pipe), Datagrams(carrier)) => carrier.turn(pipe),
-            (Link::Unconnected | Link::Stopped, _) => Ok(Turn::default()),
+        match &mut self.protocol {
+            Reliable(connection) => on_wire!(&mut self.link, |wire| connection.turn(wire, polled), Ok(Turn::default())),
+            Datagrams(carrier) => on_wire!(&mut self.link, |wire| carrier.turn(wire), Ok(Turn::default())),
         }
     }
-}
 
-fn explain(fault: Fault, peer: &Address, is_spare: bool, status: &Status) {
-    let broken = |link: &str, cause: std::fmt::Arguments| {
-        trace!(failure_bits(is_spare, trace::ERROR), "the connection to {peer} is broken{link} {cause}");
-        status.last_error.set(cause);
-    };
-    match fault {
-        Fault::Closed => trace!(trace::CM, "{peer} hung up"),
-        // The core says why when it meets the completion.
-        Fault::RequestFailed => {}
-        Fault::Refused(cause) => broken(":", format_args!("{cause}")),
-        Fault::Violation(what) => broken(", since", format_args!("the peer does not keep to the protocol: {what}")),
-        Fault::Gone => broken(
-            ":",
-            format_args!(
-                "its host has not answered for {} ms (DAPL_SOFT_TIMEOUT_MS); check that the host and the link are up",
-                settings::SOFT_TIMEOUT_MS.value()
-            ),
-        ),
-        Fault::Os(errno) => broken(":", format_args!("{}", io::Error::from_raw_os_error(errno))),
+    fn empty_ring(&mut self) -> Outcome {
+        for _ in 0..MOST_LAST_TURNS {
+            if !self.turn(false)?.unfinished {
+                break;
+            }
+        }
+        Ok(())
     }
 }

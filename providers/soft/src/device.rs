@@ -8,18 +8,19 @@ use std::time::Duration;
 use dapl_core::transport::*;
 use dapl_core::{Error, Result, Status};
 use dapl_emulation::completions::{CompletionQueue, Consumer};
+use dapl_emulation::frame::MAX_MESSAGE;
 use dapl_emulation::keys::{Grant, KeyCache, KeyTable, MOST_INLINE, Registration};
-use dapl_emulation::receives::{ReceiveQueue, Receives, SharedQueue};
+use dapl_emulation::protocol::{Connection, NewRequest, SendQueue};
+use dapl_emulation::queues::Queues;
+use dapl_emulation::receives::SharedQueue;
 use dapl_os::{Mappings, Ready, Watcher};
 use dat_api::*;
 
 use crate::channel::{Channel, Protocol};
 use crate::datagram::{Carrier, DatagramQueue, MTU};
-use crate::engine::Engine;
-use crate::frame::{ACK_WANTED, Header, MAX_MESSAGE, kind};
 use crate::params::Params;
-use crate::protocol::{Connection, NewRequest, Requests};
 use crate::shm::MAX_CHANNELS;
+use crate::wires::{Channels, Engine};
 
 pub struct Device {
     engine: Arc<Engine>,
@@ -39,7 +40,7 @@ pub enum QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         if let Self::Connected { channel, engine, .. } = self {
-            engine.remove_channel(channel.index);
+            engine.wires.table.remove(channel.index.into());
         }
     }
 }
@@ -51,10 +52,9 @@ pub struct Route {
 
 impl Route {
     pub fn new(engine: &Arc<Engine>, status: Status) -> Result<Self> {
-        let protocol = Protocol::Datagrams(Carrier::new(engine.datagram_queues.clone()));
-        let channel = engine.add_channel(|index| {
-            Arc::new(Channel::new(protocol, index, 0, Owner(0), status, engine.reactor.clone()))
-        })?;
+        let Channels { table, datagram_queues, reactor, .. } = &engine.wires;
+        let protocol = Protocol::Datagrams(Carrier::new(datagram_queues.clone()));
+        let channel = table.add(|index| Arc::new(Channel::new(protocol, index, Owner(0), status, reactor.clone())))?;
         Ok(Self { channel, engine: engine.clone() })
     }
 }
@@ -62,7 +62,7 @@ impl Route {
 impl Drop for Route {
     fn drop(&mut self) {
         if self.channel.free_route() {
-            self.engine.remove_channel(self.channel.index);
+            self.engine.wires.table.remove(self.channel.index.into());
         }
     }
 }
@@ -103,7 +103,7 @@ fn describe(params: &Params) -> DeviceInfo {
 impl Device {
     pub fn new(params: &Params) -> io::Result<Self> {
         Ok(Self {
-            engine: Arc::new(Engine::new()?),
+            engine: Arc::new(Channels::with_engine()?),
             keys: Arc::new(KeyTable::new(dapl_os::random()?)),
             mappings: Mappings::open(),
             serial: AtomicU32::new(1),
@@ -117,7 +117,7 @@ impl Device {
     }
 
     fn grant(&self, grant: Grant) -> Result<(Registration, Keys)> {
-        // SAFETY: the range is mapped as the grant says, and the consumer must keep it so while it is registered.
+        // SAFETY: the range is mapped as the grant says, and is that of a `Memory`, which stays so while it is registered.
         let registration = unsafe { self.keys.register(grant.checked(&self.mappings)?) }?;
         let keys = Keys { local: registration.key, remote: registration.key };
         Ok((registration, keys))
@@ -145,24 +145,22 @@ impl Transport for Device {
         Ok(self.serial.fetch_add(1, Relaxed))
     }
 
-    fn register(&self, domain: &u32, address: u64, length: u64, access: Access) -> Result<(Registration, Keys)> {
-        self.grant(Grant::region(*domain, address..address + length, access))
+    fn register(&self, domain: &u32, memory: Memory, access: Access) -> Result<(Registration, Keys)> {
+        self.grant(Grant::region(*domain, memory.range(), access))
     }
 
     fn create_window(
         &self,
         domain: &u32,
-        address: u64,
-        length: u64,
+        memory: Memory,
         access: Access,
         only_for: Option<&QueuePair>,
     ) -> Result<(Registration, Keys)> {
-        self.grant(Grant::window(*domain, address..address + length, access, only_for.map(Self::queue_number)))
+        self.grant(Grant::window(*domain, memory.range(), access, only_for.map(Self::queue_number)))
     }
 
     fn create_completion_queue(&self, owner: Owner, entries: u32) -> Result<(Self::CompletionQueue, Consumer)> {
-        let mut consumer = Consumer::new(owner, self.engine.reactor.notices.clone());
-        consumer.reserve(entries).map(|()| (consumer.queue.clone(), consumer))
+        Consumer::new(owner, entries, &self.engine.wires.reactor.notices)
     }
 
     fn grow_completion_queue(&self, queue: &mut Consumer, entries: u32) -> Result<()> {
@@ -179,8 +177,7 @@ impl Transport for Device {
     }
 
     fn create_shared_queue(&self, owner: Owner, _: &u32, entries: u32, segments: u32) -> Result<Self::SharedQueue> {
-        let queue = SharedQueue::new(owner, segments, self.engine.reactor.notices.clone());
-        queue.reserve(entries).map(|()| Arc::new(queue))
+        SharedQueue::new(owner, entries, segments, &self.engine.wires.reactor.notices)
     }
 
     fn grow_shared_queue(&self, queue: &Self::SharedQueue, entries: u32) -> Result<()> {
@@ -199,45 +196,17 @@ impl Transport for Device {
 
     fn create_queue_pair(&self, spec: &QueuePairSpec<Self>) -> Result<QueuePair> {
         let number = self.serial.fetch_add(1, Relaxed);
-        let mut own_receives = ReceiveQueue::default();
-        let (depth, segments) =
-            spec.shared_receives.map_or((spec.max_receives, spec.max_receive_segments), |it| (1, it.max_segments));
-        own_receives.reserve(depth, segments)?;
-        let receives = |member| Receives::new(own_receives, spec.shared_receives, member);
-        let keys = KeyCache::new(self.keys.clone(), *spec.domain, number);
-        let completions = [spec.request_completions.clone(), spec.receive_completions.clone()];
+        let mut queues = Queues::new(spec, KeyCache::new(self.keys.clone(), *spec.domain, number))?;
+        let Channels { table, datagram_queues, reactor, .. } = &self.engine.wires;
         if spec.service == Service::Datagram {
-            let (receives, directory) = (receives(None), self.engine.datagram_queues.clone());
-            let queue = DatagramQueue::new(
-                receives,
-                keys,
-                spec.status.clone(),
-                (number, self.max_inline),
-                completions,
-                directory,
-            );
-            return Ok(QueuePair::Datagram(queue));
+            return Ok(QueuePair::Datagram(DatagramQueue::new(queues, self.max_inline, datagram_queues.clone())));
         }
-        spec.status.path.set(0);
-        let requests = Requests::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
-        let channel = self.engine.add_channel(|index| {
+        let requests = SendQueue::new(spec.max_requests, spec.max_request_segments, self.max_inline)?;
+        let channel = table.add(|index| {
             Arc::new_cyclic(|channel: &Weak<Channel>| {
-                let connection = Connection::new(
-                    requests,
-                    receives(Some(channel.clone())),
-                    keys,
-                    spec.status.clone(),
-                    number,
-                    completions,
-                );
-                Channel::new(
-                    Protocol::Reliable(connection),
-                    index,
-                    number,
-                    spec.owner,
-                    spec.status.clone(),
-                    self.engine.reactor.clone(),
-                )
+                queues.receives.member = Some(channel.clone());
+                let protocol = Protocol::Reliable(Connection::new(requests, queues));
+                Channel::new(protocol, index, spec.owner, spec.status.clone(), reactor.clone())
             })
         })?;
         Ok(QueuePair::Connected { channel, engine: self.engine.clone(), writes_may_wait: spec.writes_may_wait })
@@ -252,36 +221,19 @@ impl Transport for Device {
 
     #[inline(always)]
     fn post(&self, queue_pair: &QueuePair, request: &Request<Self>) -> Result<()> {
-        let nowhere = Remote::default();
-        let (kind, target, value, operands) = match request.operation {
-            Operation::Send => (kind::SEND, nowhere, 0, [0; 2]),
-            Operation::SendWithInvalidate(key) => (kind::SEND_INVALIDATE, nowhere, key, [0; 2]),
-            Operation::Write(target) => (kind::WRITE, target, 0, [0; 2]),
-            Operation::WriteWithImmediate(target, value) => (kind::WRITE_IMMEDIATE, target, value, [0; 2]),
-            Operation::Read(target) => (kind::READ, target, 0, [0; 2]),
-            Operation::FetchAndAdd(target, addend) => (kind::FETCH_ADD, target, 0, [addend, 0]),
-            Operation::CompareAndSwap { target, compare, swap } => (kind::COMPARE_SWAP, target, 0, [swap, compare]),
-            // The key is good already, so an empty write only gives the bind its place in the order.
-            Operation::Bind(_) => (kind::WRITE, nowhere, 0, [0; 2]),
-            Operation::SendDatagram(route, number) => {
-                let QueuePair::Datagram(queue) = queue_pair else { return Err(Error::NOT_SUPPORTED) };
-                let transmit = |payload: &[u8]| route.channel.send_datagram(number, payload);
-                queue.send(request.id, request.segments, request.signalled, transmit);
-                return Ok(());
-            }
-        };
+        if let Operation::SendDatagram(route, number) = request.operation {
+            let QueuePair::Datagram(queue) = queue_pair else { return Err(Error::NOT_SUPPORTED) };
+            let transmit = |payload: &[u8]| route.channel.send_datagram(number, payload);
+            queue.send(request.id, request.segments, request.signalled, transmit);
+            return Ok(());
+        }
         let QueuePair::Connected { channel, writes_may_wait, .. } = queue_pair else {
             return Err(Error::NOT_SUPPORTED);
         };
-        let Request { id, fenced, segments, length: total, signalled, .. } = *request;
-        let (flags, Remote { address, key }) = (if signalled { ACK_WANTED } else { 0 }, target);
         let is_behind = channel.post(
-            total,
+            request.length,
             #[inline(always)]
-            move || {
-                let header = Header { flags, total, address, key, ..Header::control(kind, value) };
-                NewRequest { id, header, fenced, segments, operands }
-            },
+            || NewRequest::of(request),
         );
         if is_behind && *writes_may_wait && request.writes() {
             channel.drain(|| self.engine.progress());
@@ -305,6 +257,10 @@ impl Transport for Device {
         }
     }
 
+    fn held(queue_pair: &QueuePair) -> u64 {
+        if let QueuePair::Connected { channel, .. } = queue_pair { channel.held() } else { 0 }
+    }
+
     fn peer_may_run(queue_pair: &QueuePair) -> bool {
         !matches!(queue_pair, QueuePair::Connected { channel, .. } if !channel.peer_may_run())
     }
@@ -322,13 +278,19 @@ impl Transport for Device {
     }
 
     fn start(&self, watcher: Watcher) -> Result<()> {
-        self.engine.start(watcher).map_err(|error| {
+        self.engine.wires.start(watcher).map_err(|error| {
             trace!(trace::DEVICE, "cannot watch the adapter's sockets: {}", dapl_os::explain(&error));
             Error::resources(DAT_RESOURCE_DEVICE)
         })
     }
 
     fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
-        self.engine.service(ready, notices)
+        let channels = &self.engine.wires;
+        channels.reactor.notices.expect();
+        channels.drain_sockets(ready);
+        let next_tick = self.engine.service();
+        let next_chore = channels.tidy();
+        channels.reactor.notices.collect(notices);
+        next_tick.into_iter().chain(next_chore).min()
     }
 }

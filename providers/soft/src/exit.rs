@@ -7,7 +7,8 @@ use std::sync::{Arc, Once, Weak};
 use dapl_emulation::drain::drain;
 use dapl_os::Lock;
 
-use crate::engine::Engine;
+use crate::channel::Channel;
+use crate::wires::Engine;
 
 static ENGINES: Lock<Vec<Weak<Engine>>> = Lock::new(Vec::new());
 
@@ -28,7 +29,8 @@ extern "C" fn forget_parents_engines() {
 /// It waits for no lock, since a signal handler may call `exit` from inside one of our calls.
 fn finish_writes() {
     let Some(engines) = ENGINES.try_lock() else { return };
-    drain(|| engines.iter().filter_map(Weak::upgrade).map(|engine| engine.push_writes()).sum());
+    let push = |engine: Arc<Engine>| engine.wires.table.try_sum(Channel::push_requests).unwrap_or(1);
+    drain(|| engines.iter().filter_map(Weak::upgrade).map(push).sum());
 }
 
 extern "C" fn at_exit() {

@@ -1,36 +1,35 @@
 //! The software provider: shared memory to peers on this host, TCP to the others.
 //!
-//! One protocol ([`protocol`]) keeps RDMA's promises over either kind of pipe ([`shm`], [`tcp`]). The [`engine`]
-//! runs it, on the callers' time while they poll and on the event thread otherwise.
+//! Both are wires ([`shm`], [`tcp`]) for the protocol of `dapl_emulation`. A [`channel`] joins the two, and
+//! [`wires`] shows all of an adapter's channels to the progress engine.
 
 mod channel;
 mod connector;
 mod datagram;
 mod device;
-mod engine;
 #[cfg(unix)]
 mod exit;
-mod frame;
+#[cfg(any(test, feature = "harness"))]
+pub mod harness;
 mod liveness;
 mod params;
-mod pipe;
-mod protocol;
 mod reactor;
 mod shm;
 mod tcp;
+#[cfg(test)]
+mod tests;
+mod wires;
 
 use std::sync::Arc;
 
 use dapl_core::Error;
-use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider, RailProvider};
+use dapl_core::connector::{Connector, Connectors, OpenFailure, Opened, Opening, Provider};
+use dapl_rails::RailProvider;
 use dat_api::DAT_RESOURCE_DEVICE;
-
-#[cfg(feature = "harness")]
-pub use crate::protocol::harness;
 
 pub struct Soft {
     params: params::Params,
-    engine: Arc<engine::Engine>,
+    engine: Arc<wires::Engine>,
 }
 
 impl Provider for Soft {

@@ -55,7 +55,9 @@ impl Reactor {
 
     /// The event thread stops watching a socket.
     pub fn forget(&self, socket: &Stream) {
-        self.notices.watcher().inspect(|watcher| watcher.remove(socket));
+        if let Some(watcher) = self.notices.watcher() {
+            watcher.remove(socket);
+        }
     }
 
     pub fn close_tcp(&self, socket: Stream, linger: bool) {
@@ -75,10 +77,13 @@ impl Reactor {
         }
     }
 
-    pub fn hear_closing(&self, token: u64) {
+    pub fn drain_closing(&self, token: u64) {
         let sockets = &mut self.closing.lock().sockets;
-        if sockets.get(&token).is_some_and(|(_, socket)| !net::drain(socket)) {
-            sockets.remove(&token).inspect(|(_, socket)| self.forget(socket));
+        if let Some((_, socket)) = sockets.get(&token)
+            && !net::drain(socket)
+        {
+            self.forget(socket);
+            sockets.remove(&token);
         }
     }
 

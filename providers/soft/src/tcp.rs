@@ -1,4 +1,4 @@
-//! The pipe to a peer elsewhere. Headers and short payloads pass through two small buffers; long payloads go
+//! The wire to a peer elsewhere. Headers and short payloads pass through two small buffers; long payloads go
 //! straight between the socket and the consumer's memory.
 //!
 //! A post hands the socket all that it takes. Nothing is held back for a later post, since the process may end first.
@@ -11,9 +11,9 @@ use dapl_os::net::{self, Probe, Stream};
 use dapl_os::{Interest, PollSet, Source, Target};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::frame::{HEADER, Header};
 use crate::liveness::Liveness;
-use crate::pipe::{Fault, Outcome, Pipe};
+use dapl_emulation::frame::{HEADER, Header};
+use dapl_emulation::wire::{Fault, Outcome, Wire};
 
 /// A frame that fits, as Intel MPI's writes of up to 8,384 bytes do, is delivered only when it is whole.
 const READ_AHEAD: usize = 12 << 10;
@@ -63,7 +63,7 @@ impl<const N: usize> Buffer<N> {
     }
 }
 
-pub struct TcpPipe {
+pub struct TcpWire {
     outbox: Buffer<OUTBOX>,
     /// The socket took less than we had, since the turn began.
     full: bool,
@@ -92,7 +92,7 @@ fn fault(error: io::Error) -> Fault {
     }
 }
 
-impl TcpPipe {
+impl TcpWire {
     pub fn new(socket: Stream, set: Arc<PollSet>, channel: u16) -> io::Result<Self> {
         set.add(&socket, channel.into(), Interest::Read)?;
         Ok(Self {
@@ -192,7 +192,7 @@ impl TcpPipe {
     }
 }
 
-impl Pipe for TcpPipe {
+impl Wire for TcpWire {
     /// Longer payloads are not copied on their way out.
     const SHORT: u32 = 1 << 10;
     const WHOLE: u32 = (READ_AHEAD - HEADER) as u32;
@@ -220,8 +220,8 @@ impl Pipe for TcpPipe {
         Ok(piece.len() as u32)
     }
 
-    fn held(&self) -> usize {
-        self.outbox.waiting().len()
+    fn held(&mut self, _posted: u32) -> u64 {
+        self.outbox.waiting().len() as u64
     }
 
     fn flush(&mut self) -> bool {

@@ -7,7 +7,7 @@ use dat_api::*;
 
 use crate::handles::Handle;
 use crate::objects::lmr::FIRST_ADDRESS;
-use crate::seams::transport::{MAX_SEGMENTS, Segment};
+use crate::seams::transport::{MAX_SEGMENTS, Segment, Segments};
 use crate::seams::{Address, Error, Result, require};
 use crate::shared::agents::Agent;
 use crate::shared::event::Event;
@@ -202,6 +202,18 @@ impl Pointer<Segment> {
             *place = Self(self.0.wrapping_add(index)).read(position)?;
         }
         Ok(copy)
+    }
+
+    /// The same, for a request.
+    #[inline(always)]
+    pub fn request_segments<'a>(
+        &'a self,
+        count: Count,
+        position: u32,
+        room: &'a mut SegmentRoom,
+    ) -> Result<Segments<'a>> {
+        // SAFETY: the consumer vouches for the memory that it posts, and the pointer lives no longer than its call.
+        self.segments(count, position, room).map(|list| unsafe { Segments::new(list) })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, c_char};
 
-use dapl_os::place::names_rails;
 use dat_api::*;
 
 use super::dat12::table as table12;
@@ -11,11 +10,11 @@ use super::table::{dat_handle_extendedop, table};
 use crate::handles::ARENA;
 use crate::seams::connector::Provider;
 
-/// `R` serves the entries that name several rails.
+/// The alternate provider `R` gets the entries that it says it serves, and `P` the others.
 ///
 /// # Safety
 /// The pointers are null, or what a registry passes to `dat_provider_init`. A library calls this, and the tables of
-/// functions, for one pair of providers only. They are the same, or just the transport of `R` has rails.
+/// functions, for one pair of providers only. They are the same, or just the transport of `R` is an alternate.
 pub unsafe fn init<P: Provider, R: Provider>(
     registry: Registry,
     info: *const DAT_PROVIDER_INFO,
@@ -29,7 +28,7 @@ pub unsafe fn init<P: Provider, R: Provider>(
         unsafe {
             let Some(info) = info.as_ref() else { return DAT_INVALID_PARAMETER };
             let params = if params.is_null() { c"" } else { CStr::from_ptr(params) }.to_string_lossy();
-            let table = match (info.dapl_version_major, names_rails(&params)) {
+            let table = match (info.dapl_version_major, R::serves(&params)) {
                 (1, false) => table12::<P>(),
                 (1, true) => table12::<R>(),
                 (_, false) => table::<P>(),
@@ -62,30 +61,30 @@ pub unsafe fn extensions<P: Provider, R: Provider>(
     op: DAT_EXTENDED_OP,
     rest: *mut VaList,
 ) -> DAT_RETURN {
-    let has_rails = || {
+    let is_alternate = || {
         if op != DAT_IB_OPEN_QUERY_OP || handle.is_null() {
-            return ARENA.lock_any(handle.into()).is_some_and(|entry| entry.has_rails());
+            return ARENA.lock_any(handle.into()).is_some_and(|entry| entry.is_alternate());
         }
         // SAFETY: for this operation the registry passes the entry's name in place of the handle.
-        registry::entry_named(unsafe { CStr::from_ptr(handle.cast()) }).is_some_and(|it| names_rails(&it.params))
+        registry::entry_named(unsafe { CStr::from_ptr(handle.cast()) }).is_some_and(|it| R::serves(&it.params))
     };
     // SAFETY: the caller's promise.
     unsafe {
-        match dapl_os::cancel::shield(has_rails) {
+        match dapl_os::cancel::shield(is_alternate) {
             false => dat_handle_extendedop::<P>(handle, op, rest),
             true => dat_handle_extendedop::<R>(handle, op, rest),
         }
     }
 }
 
-/// Defines all that a provider library exports, for a type that implements [`Provider`], and perhaps a second one for
-/// entries with several rails.
+/// Defines all that a provider library exports, for a type that implements [`Provider`], and perhaps an alternate one for
+/// some of its entries.
 #[macro_export]
 macro_rules! export_provider {
     ($provider:ty) => {
         $crate::export_provider!($provider, $provider);
     };
-    ($provider:ty, $with_rails:ty) => {
+    ($provider:ty, $alternate:ty) => {
         const _: () = {
             use $crate::dat_api::*;
 
@@ -111,7 +110,7 @@ macro_rules! export_provider {
             unsafe extern "C" fn dat_provider_init(info: *const DAT_PROVIDER_INFO, params: *const ::std::ffi::c_char) {
                 // SAFETY: only a registry calls this.
                 $crate::os::cancel::shield(|| unsafe {
-                    $crate::ffi::init::<$provider, $with_rails>(REGISTRY, info, params)
+                    $crate::ffi::init::<$provider, $alternate>(REGISTRY, info, params)
                 })
             }
 
@@ -128,7 +127,7 @@ macro_rules! export_provider {
                 rest: *mut VaList,
             ) -> DAT_RETURN {
                 // SAFETY: it is the tables' last slot under another name, with the same contract.
-                unsafe { $crate::ffi::extensions::<$provider, $with_rails>(handle, op, rest) }
+                unsafe { $crate::ffi::extensions::<$provider, $alternate>(handle, op, rest) }
             }
 
             #[unsafe(no_mangle)]

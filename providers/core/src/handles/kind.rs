@@ -17,16 +17,16 @@ const KEY_SPACING: usize = 128;
 const TAGS: usize = 64;
 
 /// # Safety
-/// No other type in this library has the same tag and the same `HAS_RAILS`. [`kind!`] sees to that.
+/// No other type in this library has the same tag and the same `IS_ALTERNATE`. [`kind!`] sees to that.
 pub(crate) unsafe trait Kind: Sized + Send {
     const TAG: DAT_HANDLE_TYPE;
-    const HAS_RAILS: bool = false;
+    const IS_ALTERNATE: bool = false;
     /// The subtype of `DAT_INVALID_HANDLE` when a handle is not of this kind.
     const INVALID: DAT_RETURN_SUBTYPE;
 
     #[inline(always)]
     fn key(handle: Handle) -> usize {
-        handle.0 + (Self::TAG as usize + 1 + Self::HAS_RAILS as usize * TAGS) * KEY_SPACING
+        handle.0 + (Self::TAG as usize + 1 + Self::IS_ALTERNATE as usize * TAGS) * KEY_SPACING
     }
 
     /// Makes an object that knows its own handle. `make` runs with no lock held.
@@ -98,7 +98,7 @@ macro_rules! kind {
         // SAFETY: the line above keeps other names from the tag, and `ffi::init` has a promise on transports.
         unsafe impl<T: Transport> Kind for $name<T> {
             const TAG: DAT_HANDLE_TYPE = $tag;
-            const HAS_RAILS: bool = T::HAS_RAILS;
+            const IS_ALTERNATE: bool = T::IS_ALTERNATE;
             const INVALID: DAT_RETURN_SUBTYPE = $invalid;
         }
     };
@@ -110,7 +110,7 @@ impl Entry {
         (((self.key - self.handle.0) / KEY_SPACING - 1) % TAGS) as DAT_HANDLE_TYPE
     }
 
-    pub fn has_rails(&self) -> bool {
+    pub fn is_alternate(&self) -> bool {
         (self.key - self.handle.0) / KEY_SPACING > TAGS
     }
 }

@@ -224,7 +224,7 @@ impl<T: Transport> Endpoint<T> {
             service: self.attributes.service(),
             max_reads_in: self.attributes.0.max_rdma_read_in as u32,
             max_reads_out: self.attributes.0.max_rdma_read_out as u32,
-            offers_rails: false,
+            is_extended: false,
             is_spare: false,
             peer_token: None,
         })

@@ -11,7 +11,7 @@ use super::lmr::PRIVILEGES;
 use super::rmr::{Binding, Rmr};
 use super::work_queue::{COMPLETION_FLAGS, Posted, QUEUE_FULL, measure};
 use crate::handles::{Handle, Kind, Locked};
-use crate::seams::transport::{Operation, Remote, Request, Segment, Service, Transport};
+use crate::seams::transport::{Operation, Remote, Request, Segment, Segments, Service, Transport};
 use crate::seams::{Error, Result, require};
 use crate::shared::adapter::MAX_MARKERS;
 
@@ -46,8 +46,8 @@ impl Work {
 
 impl<T: Transport> Locked<Endpoint<T>> {
     #[inline(always)]
-    pub fn post(mut self, work: Work, operation: Operation<T>, segments: &[Segment]) -> Result<()> {
-        let length = measure(segments, self.max_request_segments, self.max_length)?;
+    pub fn post(mut self, work: Work, operation: Operation<T>, segments: Segments) -> Result<()> {
+        let length = measure(segments.list(), self.max_request_segments, self.max_length)?;
         self.submit(work, operation, segments, length)
             .unwrap_or_else(|| self.refuse_or_flush(work.kind, work.cookie, work.rmr))
     }
@@ -99,7 +99,7 @@ impl<T: Transport> Endpoint<T> {
     /// Hands a checked request to the transport, if the endpoint takes it. The records come first, so that little but
     /// the lock outlives that call.
     #[inline(always)]
-    fn submit(&mut self, work: Work, operation: Operation<T>, segments: &[Segment], length: u32) -> Option<Result<()>> {
+    fn submit(&mut self, work: Work, operation: Operation<T>, segments: Segments, length: u32) -> Option<Result<()>> {
         let queue_pair =
             self.takes_requests[work.service() as usize].as_deref().filter(|_| self.requests.has_room())?;
         let (id, posted) = (self.requests.next_id(), work.posted(length));
@@ -144,7 +144,7 @@ impl<T: Transport> Endpoint<T> {
         }
         let (id, operation) = (self.requests.next_id(), Operation::Write(Remote::default()));
         let follows_read = &|| self.requests.last_read().is_some();
-        let marker = Request { follows_read, ..Request::new(id, operation, &[], 0, true) };
+        let marker = Request { follows_read, ..Request::new(id, operation, Segments::NONE, 0, true) };
         let post = |queue_pair| self.adapter.transport().post(queue_pair, &marker);
         if self.requests.markers() < MAX_MARKERS && self.queue_pair().and_then(post).is_ok() {
             self.requests.push_marker();
@@ -171,7 +171,7 @@ impl<T: Transport> Rmr<T> {
 
         let mut rmr = Self::lock(handle)?;
         let operation = binding.as_ref().map_or(Operation::Write(Remote::default()), |it| Operation::Bind(&it.window));
-        endpoint.submit(work, operation, &[], 0).transpose()?;
+        endpoint.submit(work, operation, Segments::NONE, 0).transpose()?;
         rmr.binding = binding;
         let Some(key) = key else { return Ok(0) };
         zone.adapter.windows.lock().insert(key, handle);

@@ -34,8 +34,8 @@ impl<T: Transport> Binding<T> {
         only_for: Option<&T::QueuePair>,
     ) -> Result<Self> {
         let (zone, access) = (&lmr.zone, Access::from_bits_truncate(privileges));
-        let (address, length) = (range.virtual_address, range.segment_length.into());
-        let (window, keys) = zone.adapter.transport().create_window(&zone.domain, address, length, access, only_for)?;
+        let memory = lmr.memory.part(&range).ok_or(Error::argument(3))?;
+        let (window, keys) = zone.adapter.transport().create_window(&zone.domain, memory, access, only_for)?;
         Ok(Self { window, keys, range, privileges, lmr })
     }
 }

@@ -26,8 +26,8 @@ pub struct LocalEnd<T: Transport> {
     pub service: Service,
     pub max_reads_in: u32,
     pub max_reads_out: u32,
-    /// The request is to say that we have several rails.
-    pub offers_rails: bool,
+    /// The request is to carry a flag for a connector that is made of this one. The core sets none, and ignores the peer's.
+    pub is_extended: bool,
     /// Other links can take this one's place, so its failure is no news for the user.
     pub is_spare: bool,
     /// What the address that we call holds, for a connector that proves it.
@@ -54,7 +54,7 @@ pub enum Ending {
 
 pub enum Report<T: Transport> {
     /// The core answers with `accept`, `reject` or `release`, perhaps much later.
-    Request { link: LinkId, qualifier: u64, service: Service, peer: Address, offers_rails: bool, private_data: Vec<u8> },
+    Request { link: LinkId, qualifier: u64, service: Service, peer: Address, is_extended: bool, private_data: Vec<u8> },
     /// The private data is the reply's on the active side, and empty on the passive side.
     Established { link: LinkId, private_data: Vec<u8> },
     /// A datagram peer is known, and the link is gone. On the passive side the core supplies the private data.
@@ -201,16 +201,11 @@ pub trait Provider: 'static {
     /// `DAT_IB_PROVIDER_NAME`, and the label in trace lines: `SCM`, `UCM`, `CMA` or `SOFT`.
     const NAME: &'static str;
 
+    /// Whether it serves an entry with these `ia_params`. Only a library's alternate provider is asked.
+    fn serves(_params: &str) -> bool {
+        true
+    }
+
     /// `params` is the entry's `ia_params`, and `query_only` is as in [`Opening`].
     fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Self::Transport>, OpenFailure>;
-}
-
-/// A provider whose entries may name several rails.
-pub trait RailProvider: Provider {
-    /// Opens one of the rails that the entry's `params` name, even if its link is down.
-    fn open_rail(
-        rail: &str,
-        params: &str,
-        query_only: bool,
-    ) -> std::result::Result<Opened<Self::Transport>, OpenFailure>;
 }

@@ -6,8 +6,7 @@
 
 use std::time::Duration;
 
-use dapl_os::{Ready, Watcher};
-pub use dat_api::status::MAX_RAILS;
+use dapl_os::{Ready, Source, Watcher};
 use dat_api::*;
 
 use super::error::Result;
@@ -15,6 +14,67 @@ use super::status::Status;
 
 /// A piece of registered local memory. It has the layout of `ibv_sge`, so lists pass through uncopied.
 pub type Segment = DAT_LMR_TRIPLET;
+
+/// The segments of a post in progress. A transport may copy from them during that post, with no look at their keys.
+#[derive(Clone, Copy)]
+pub struct Segments<'a>(&'a [Segment]);
+
+impl<'a> Segments<'a> {
+    pub const NONE: Self = Self(&[]);
+
+    /// # Safety
+    /// If they are a send's or a write's, each is readable for `'a`.
+    #[inline(always)]
+    pub unsafe fn new(list: &'a [Segment]) -> Self {
+        Self(list)
+    }
+
+    #[inline(always)]
+    pub fn list(self) -> &'a [Segment] {
+        self.0
+    }
+
+    /// The memory of each, for a send or a write.
+    #[inline(always)]
+    pub fn sources(self) -> impl Iterator<Item = Source<'a>> {
+        // SAFETY: whoever made the list has vouched for that.
+        self.0.iter().map(|it| unsafe { Source::new(it.virtual_address as *mut u8, it.segment_length as usize) })
+    }
+}
+
+/// A range that may be registered, and then be read and written at a peer's wish.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    address: u64,
+    length: u64,
+}
+
+impl Memory {
+    /// # Safety
+    /// If it is mapped, it stays so while it is registered, and nothing relies on it to stay unchanged.
+    pub unsafe fn new(address: u64, length: u64) -> Self {
+        Self { address, length }
+    }
+
+    pub fn address(self) -> u64 {
+        self.address
+    }
+
+    pub fn length(self) -> u64 {
+        self.length
+    }
+
+    /// The segment's range, if that lies within this one.
+    pub fn part(self, segment: &Segment) -> Option<Self> {
+        let part = Self { address: segment.virtual_address, length: segment.segment_length.into() };
+        let end = part.address.checked_add(part.length)?;
+        (part.address >= self.address && end <= self.range().end).then_some(part)
+    }
+
+    pub fn range(self) -> std::ops::Range<u64> {
+        self.address..self.address.saturating_add(self.length)
+    }
+}
 
 /// The most segments that the core passes in one request.
 pub const MAX_SEGMENTS: usize = 32;
@@ -154,7 +214,7 @@ pub struct Request<'a, T: Transport> {
     pub id: u64,
     pub operation: Operation<'a, T>,
     /// Within the queue pair's limit. Some may be empty; no other starts in the first page of memory.
-    pub segments: &'a [Segment],
+    pub segments: Segments<'a>,
     /// The sum of the segments' lengths.
     pub length: u32,
     /// Without it, success gives no completion. Failure always gives exactly one.
@@ -168,7 +228,7 @@ pub struct Request<'a, T: Transport> {
 
 impl<'a, T: Transport> Request<'a, T> {
     /// One that asks for nothing special.
-    pub fn new(id: u64, operation: Operation<'a, T>, segments: &'a [Segment], length: u32, signalled: bool) -> Self {
+    pub fn new(id: u64, operation: Operation<'a, T>, segments: Segments<'a>, length: u32, signalled: bool) -> Self {
         Self { id, operation, segments, length, signalled, solicited: false, fenced: false, follows_read: &|| false }
     }
 
@@ -234,8 +294,8 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// The way to one datagram peer.
     type Route: Send + Sync;
 
-    /// Whether it is made of other transports. A library has at most one that is, and one that is not.
-    const HAS_RAILS: bool = false;
+    /// A library may have a second transport, for some of its entries. That one says so, which keeps their handles apart.
+    const IS_ALTERNATE: bool = false;
 
     /// How long a waiter polls before it sleeps.
     const SPIN: Duration;
@@ -254,21 +314,14 @@ pub trait Transport: Send + Sync + Sized + 'static {
 
     /// The range is not empty and does not wrap, but may not be mapped. Memory that turns out to be read-only is
     /// registered for reading alone, since MPI asks for every privilege even to send.
-    fn register(
-        &self,
-        domain: &Self::Domain,
-        address: u64,
-        length: u64,
-        access: Access,
-    ) -> Result<(Self::Region, Keys)>;
+    fn register(&self, domain: &Self::Domain, memory: Memory, access: Access) -> Result<(Self::Region, Keys)>;
 
     /// The range lies within a live region of the domain. With `only_for`, no other queue pair may use the remote
     /// key. The core posts [`Operation::Bind`] next. The local key lets an RDMA read land in the range.
     fn create_window(
         &self,
         domain: &Self::Domain,
-        address: u64,
-        length: u64,
+        memory: Memory,
         access: Access,
         only_for: Option<&Self::QueuePair>,
     ) -> Result<(Self::Window, Keys)>;
@@ -313,6 +366,11 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// Stops the queue pair for good, in any state and without waiting for the peer. Whatever is posted completes
     /// soon after, as flushed. The core posts nothing more, and itself flushes what a device forgets.
     fn halt(&self, queue_pair: &Self::QueuePair);
+
+    /// A measure of what has been posted and has yet to leave this process, on a transport with no device.
+    fn held(_queue_pair: &Self::QueuePair) -> u64 {
+        0
+    }
 
     /// False if the peer's process is known to have done nothing since the last call, as when it is stopped.
     fn peer_may_run(_queue_pair: &Self::QueuePair) -> bool {

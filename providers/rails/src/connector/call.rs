@@ -1,35 +1,32 @@
-//! The consumer's request, until the peer has shown whether it has rails.
+//! The links of the consumer's request, until the peer has shown whether it has rails.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use dapl_cm::rails::{self, Attempt, Directory};
 use dapl_core::connector::*;
 use dapl_core::token::Token;
 use dapl_core::transport::Transport;
 use dapl_core::{Address, Result, Status};
 use dat_api::trace;
 
+use super::address::ways_to;
 use super::hub::{Hub, local_end};
-use super::message::{Directory, ways_to};
 use crate::channel::Channel;
-use crate::fabric::{Part, PerRail};
-
-/// After this long with no answer, the peer's other address is called too.
-const HEAD_START: Duration = Duration::from_millis(250);
+use crate::device::Device;
+use crate::fabric::{Part, PerRail, each};
 
 pub struct Call<T: Transport> {
+    pub machine: rails::Call,
     id: LinkId,
     pub peer: Address,
     pub peer_token: Option<Token>,
     qualifier: u64,
     private_data: Vec<u8>,
     reads: [u32; 2],
-    /// The next is last.
-    untried: Vec<(usize, Address)>,
-    /// With several ways, only the failure of all is news.
-    has_choice: bool,
-    pub due: Option<Instant>,
-    tries: PerRail<(LinkId, Part<T>)>,
+    /// The peer's addresses, each with our rail for it.
+    ways: Vec<(usize, Address)>,
+    attempts: PerRail<(LinkId, Part<T>)>,
     pub channel: Arc<Channel<T>>,
 }
 
@@ -42,79 +39,85 @@ pub enum Outcome {
 }
 
 impl<T: Transport> Call<T> {
+    /// It fails only if no attempt could be started.
     pub fn start(
         id: LinkId,
-        (channel, reads): (Arc<Channel<T>>, [u32; 2]),
-        (peer, peer_token, qualifier): (Address, Option<Token>, u64),
+        local: &LocalEnd<Device<T>>,
+        peer: Address,
+        qualifier: u64,
         private_data: &[u8],
         hub: &mut Hub<T>,
     ) -> Result<Self> {
-        let (home, own) = (hub.fabric().home, hub.addresses());
-        let by_rail = |(rail, address): (Option<usize>, _)| (rail.filter(|it| hub.has(*it)).unwrap_or(home), address);
-        let mut untried: Vec<_> = ways_to(&peer).into_iter().map(by_rail).collect();
+        let home = hub.fabric().home;
+        let our_rail = |rail: Option<usize>| rail.filter(|rail| hub.rails().contains(*rail)).unwrap_or(home);
+        let mut ways: Vec<_> = ways_to(&peer).into_iter().map(|(rail, address)| (our_rail(rail), address)).collect();
         // No link lies between two adapters of one host, and there a second call could pass for a second request.
-        if own[home]
-            .is_some_and(|own| own.socket_address().map(|it| it.ip()) == peer.socket_address().map(|it| it.ip()))
-        {
-            untried.truncate(1);
+        let host = |address: Address| address.socket_address().map(|it| it.ip());
+        if hub.addresses()[home].is_some_and(|own| host(own) == host(peer)) {
+            ways.truncate(1);
         }
-        untried.reverse();
-        let (has_choice, private_data, tries) = (untried.len() > 1, private_data.into(), PerRail::default());
         let mut call = Self {
+            machine: rails::Call::new(ways.iter().map(|way| way.0).collect()),
             id,
             peer,
-            peer_token,
+            peer_token: local.peer_token,
             qualifier,
-            private_data,
-            reads,
-            untried,
-            has_choice,
-            due: None,
-            tries,
-            channel,
+            private_data: private_data.into(),
+            reads: [local.max_reads_in, local.max_reads_out],
+            ways,
+            attempts: PerRail::default(),
+            channel: local.queue_pair.channel.clone(),
         };
-        call.try_next(hub).map(|()| call)
+        match call.make_attempts(hub) {
+            Some(Err(error)) => Err(error),
+            Some(Ok(())) | None => Ok(call),
+        }
     }
 
-    /// It fails only if no way is left to try.
-    fn try_next(&mut self, hub: &mut Hub<T>) -> Result<()> {
-        self.due = None;
-        let Some((rail, address)) = self.untried.pop() else { return Ok(()) };
-        if let Some((link, _part)) = self.tries[rail].take() {
+    /// With several ways, only the failure of all is news.
+    fn has_choice(&self) -> bool {
+        self.ways.len() > 1
+    }
+
+    fn attempt(&mut self, rail: usize, address: Address, hub: &mut Hub<T>) -> Result<()> {
+        if let Some((link, _part)) = self.attempts[rail].take() {
             hub.release(rail, link);
         }
         let status = if rail == hub.fabric().home { self.channel.status.clone() } else { Status::default() };
-        let tried = hub.engine.make_part(&self.channel, rail, self.channel.shape, status).and_then(|part| {
-            let local = LocalEnd {
-                offers_rails: true,
-                is_spare: self.has_choice,
-                peer_token: self.peer_token,
-                ..local_end(&part.pair, self.reads)
-            };
-            let link = hub.connect((self.id, rail), local, (&address, self.qualifier), &self.private_data)?;
-            self.tries[rail] = Some((link, part));
-            Ok(())
-        });
-        if self.untried.is_empty() {
-            return tried;
+        let part = hub.adapter.make_part(&self.channel, rail, self.channel.shape, status)?;
+        let local = LocalEnd {
+            is_extended: true,
+            is_spare: self.has_choice(),
+            peer_token: self.peer_token,
+            ..local_end(&part.pair, self.reads)
+        };
+        let link = hub.connect(self.id, rail, local, &address, self.qualifier, &self.private_data)?;
+        self.attempts[rail] = Some((link, part));
+        Ok(())
+    }
+
+    /// Starts the attempts that are due. If the machine gives up, this gives the outcome of the last start.
+    fn make_attempts(&mut self, hub: &mut Hub<T>) -> Option<Result<()>> {
+        let mut outcome = Ok(());
+        while let Attempt::Start(way) = self.machine.poll(Instant::now())? {
+            let (rail, address) = self.ways[way];
+            outcome = self.attempt(rail, address, hub);
+            if outcome.is_err() {
+                self.machine.attempt_failed(rail);
+            }
         }
-        self.due = Some(Instant::now() + HEAD_START);
-        tried.or_else(|_| self.try_next(hub))
+        Some(outcome)
     }
 
-    pub fn expire(&mut self, hub: &mut Hub<T>) -> Outcome {
-        self.go_on(Ending::Unreachable, hub)
-    }
-
-    fn go_on(&mut self, ending: Ending, hub: &mut Hub<T>) -> Outcome {
-        let _ = self.try_next(hub);
-        if self.tries.iter().any(Option::is_some) { Outcome::Pending } else { self.fail(ending) }
+    /// If no attempt is left, the call ends like this.
+    pub fn go_on(&mut self, ending: Ending, hub: &mut Hub<T>) -> Outcome {
+        if self.make_attempts(hub).is_some() { self.fail(ending) } else { Outcome::Pending }
     }
 
     fn fail(&self, ending: Ending) -> Outcome {
         let (peer, qualifier) = (self.peer, self.qualifier);
         match ending {
-            _ if !self.has_choice => {}
+            _ if !self.has_choice() => {}
             Ending::NonPeerRejected => trace!(
                 trace::WARN,
                 "{peer} refused qualifier {qualifier}: nothing listens there with this provider, it does not admit us, or \
@@ -125,34 +128,49 @@ impl<T: Transport> Call<T> {
         Outcome::Ended(ending, Vec::new())
     }
 
-    pub fn hear(&mut self, rail: usize, report: Report<T>, hub: &mut Hub<T>) -> Outcome {
-        match report {
+    pub fn handle_report(&mut self, rail: usize, report: Report<T>, hub: &mut Hub<T>) -> Outcome {
+        let ending = match report {
             Report::Established { link, private_data } => {
-                let part = self.tries[rail].take().map(|it| it.1).filter(|_| rail == hub.fabric().home);
-                if part.is_some_and(|part| self.channel.become_plain(part).is_ok()) {
+                if let Some((_, part)) = self.attempts[rail].take()
+                    && rail == hub.fabric().home
+                    && self.channel.become_plain(part).is_ok()
+                {
                     return Outcome::Plain(link, private_data);
                 }
                 hub.release(rail, link);
-                self.go_on(Ending::Broken, hub)
+                Ending::Broken
             }
             Report::Ended { ending, private_data, .. } => {
-                self.tries[rail] = None;
+                self.attempts[rail] = None;
                 match ending {
-                    Ending::PeerRejected => match Directory::decode(&private_data, &self.peer) {
-                        Some(directory) => Outcome::Rails(directory),
-                        None => Outcome::Ended(ending, private_data),
-                    },
-                    Ending::NonPeerRejected => self.fail(ending),
-                    _ => self.go_on(ending, hub),
+                    Ending::PeerRejected => return self.read_rejection(private_data),
+                    Ending::NonPeerRejected => return self.fail(ending),
+                    _ => ending,
                 }
             }
-            _ => Outcome::Pending,
+            _ => return Outcome::Pending,
+        };
+        self.machine.attempt_failed(rail);
+        self.go_on(ending, hub)
+    }
+
+    fn read_rejection(&self, private_data: Vec<u8>) -> Outcome {
+        if let Some(directory) = Directory::decode(&private_data, &self.peer.0) {
+            return Outcome::Rails(directory);
         }
+        if Directory::is_of_another_version(&private_data) {
+            trace!(
+                trace::ERROR,
+                "{} has the rails of another release of udapl; install the same on both hosts", self.peer
+            );
+            return Outcome::Ended(Ending::NonPeerRejected, Vec::new());
+        }
+        Outcome::Ended(Ending::PeerRejected, private_data)
     }
 
     pub fn release(&mut self, hub: &mut Hub<T>) {
-        for (rail, attempt) in self.tries.iter_mut().enumerate() {
-            attempt.take().inspect(|(link, _)| hub.release(rail, *link));
+        for (rail, (link, _)) in each(&std::mem::take(&mut self.attempts)) {
+            hub.release(rail, *link);
         }
     }
 }

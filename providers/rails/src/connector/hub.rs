@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use dapl_cm::rails::{RailSet, Timing};
 use dapl_core::connector::*;
 use dapl_core::token::Token;
 use dapl_core::transport::{Service, Transport};
@@ -12,7 +13,7 @@ use dapl_core::{Address, Result};
 use dapl_os::{Ready, Watcher};
 use dat_api::*;
 
-use crate::engine::Engine;
+use crate::adapter::Adapter;
 use crate::fabric::{Fabric, PerRail, each};
 
 /// Where lanes are taken. As TCP ports these lie below those of outgoing connections.
@@ -34,28 +35,46 @@ pub struct Hub<T: Transport> {
     owners: BTreeMap<(usize, LinkId), LinkId>,
     /// What the rails have reported, and nobody has acted on yet.
     pub inbox: VecDeque<(usize, Report<T>)>,
-    pub engine: Arc<Engine<T>>,
+    pub adapter: Arc<Adapter<T>>,
 }
 
 impl<T: Transport> Hub<T> {
-    pub fn new(connectors: PerRail<Box<dyn Connector<T>>>, engine: Arc<Engine<T>>) -> Self {
+    pub fn new(connectors: PerRail<Box<dyn Connector<T>>>, adapter: Arc<Adapter<T>>) -> Self {
         let port = |connector: Box<dyn Connector<T>>| {
             let address = connector.info().address;
             Port { connector, address, lane_qualifier: None, rests_until: None, missing: 0 }
         };
-        Self { ports: connectors.map(|it| it.map(port)), owners: BTreeMap::new(), inbox: VecDeque::new(), engine }
+        Self { ports: connectors.map(|it| it.map(port)), owners: BTreeMap::new(), inbox: VecDeque::new(), adapter }
     }
 
     pub fn fabric(&self) -> &Fabric<T> {
-        &self.engine.fabric
+        self.adapter.fabric()
     }
 
     fn port(&mut self, rail: usize) -> &mut Port<T> {
         self.ports[rail].as_mut().expect("only a rail that opened is used")
     }
 
-    pub fn has(&self, rail: usize) -> bool {
-        self.ports[rail].is_some()
+    fn rails_where(&self, holds: impl Fn(&Port<T>) -> bool) -> RailSet {
+        RailSet::matching(|rail| self.ports[rail].as_ref().is_some_and(&holds))
+    }
+
+    /// Those that opened.
+    pub fn rails(&self) -> RailSet {
+        self.rails_where(|_| true)
+    }
+
+    pub fn resting(&self) -> RailSet {
+        self.rails_where(|port| port.rests_until.is_some_and(|until| Instant::now() < until))
+    }
+
+    /// Those that some connection is without.
+    pub fn missed(&self) -> RailSet {
+        self.rails_where(|port| port.missing > 0)
+    }
+
+    pub fn timing(&self) -> Timing {
+        Timing { patience: self.fabric().timeout, grace: self.fabric().tick() }
     }
 
     pub fn home_info(&mut self) -> ConnectorInfo {
@@ -82,7 +101,8 @@ impl<T: Transport> Hub<T> {
 
     /// The home rail first, and of the rails that share an address only one.
     fn listening_rails(&self) -> Vec<usize> {
-        let (addresses, mut rails) = (self.addresses(), vec![self.fabric().home]);
+        let addresses = self.addresses();
+        let mut rails = vec![self.fabric().home];
         for (rail, _) in each(&addresses) {
             if rails.iter().all(|other| addresses[*other] != addresses[rail]) {
                 rails.push(rail);
@@ -95,7 +115,9 @@ impl<T: Transport> Hub<T> {
         let rails = self.listening_rails();
         for (count, rail) in rails.iter().enumerate() {
             if let Err(error) = self.port(*rail).connector.listen(qualifier) {
-                rails[..count].iter().for_each(|rail| self.port(*rail).connector.unlisten(qualifier));
+                for rail in &rails[..count] {
+                    self.port(*rail).connector.unlisten(qualifier);
+                }
                 return Err(error);
             }
         }
@@ -115,11 +137,15 @@ impl<T: Transport> Hub<T> {
     }
 
     pub fn unlisten(&mut self, qualifier: u64) {
-        self.listening_rails().into_iter().for_each(|rail| self.port(rail).connector.unlisten(qualifier));
+        for rail in self.listening_rails() {
+            self.port(rail).connector.unlisten(qualifier);
+        }
     }
 
     fn call<R>(&mut self, rail: usize, call: impl FnOnce(&mut dyn Connector<T>, &mut Reports<T>) -> R) -> R {
-        let (began, mut reports, port) = (Instant::now(), Vec::new(), self.port(rail));
+        let began = Instant::now();
+        let mut reports = Vec::new();
+        let port = self.port(rail);
         let outcome = call(&mut *port.connector, &mut reports);
         let has_failed = reports.iter().any(|report| matches!(report, Report::Ended { .. }));
         if has_failed && began.elapsed() > SLOW_CALL {
@@ -129,15 +155,13 @@ impl<T: Transport> Hub<T> {
         outcome
     }
 
-    pub fn rests(&self, rail: usize) -> bool {
-        self.ports[rail].as_ref().and_then(|port| port.rests_until).is_some_and(|until| Instant::now() < until)
-    }
-
     pub fn connect(
         &mut self,
-        (session, rail): (LinkId, usize),
+        session: LinkId,
+        rail: usize,
         local: LocalEnd<T>,
-        (peer, qualifier): (&Address, u64),
+        peer: &Address,
+        qualifier: u64,
         private_data: &[u8],
     ) -> Result<LinkId> {
         let link = self.call(rail, |it, reports| it.connect(local, peer, qualifier, private_data, reports))?;
@@ -186,10 +210,6 @@ impl<T: Transport> Hub<T> {
         self.ports.iter().flatten().filter_map(|port| port.connector.deadline()).min()
     }
 
-    pub fn is_missed(&self, rail: usize) -> bool {
-        self.ports[rail].as_ref().is_some_and(|port| port.missing > 0)
-    }
-
     /// Only the first connection to miss a rail says so.
     pub fn miss(&mut self, rail: usize, peer: &Address) {
         self.port(rail).missing += 1;
@@ -214,5 +234,5 @@ impl<T: Transport> Hub<T> {
 /// For a link of our own.
 pub fn local_end<T: Transport>(pair: &Arc<T::QueuePair>, [max_reads_in, max_reads_out]: [u32; 2]) -> LocalEnd<T> {
     let (queue_pair, service) = (pair.clone(), Service::Connected);
-    LocalEnd { queue_pair, service, max_reads_in, max_reads_out, offers_rails: false, is_spare: true, peer_token: None }
+    LocalEnd { queue_pair, service, max_reads_in, max_reads_out, is_extended: false, is_spare: true, peer_token: None }
 }

@@ -1,12 +1,12 @@
-//! Making connections over several rails.
+//! Making connections over several rails: the I/O under the state machines of `dapl_cm::rails`.
 //!
-//! A [`call`] is the consumer's request as any peer takes it, but for an offer of rails. A peer that has them answers
-//! with a directory and a ticket, and each lane of the [`bundle`] is then a connection of its own that shows the ticket.
+//! Each of the core's links is one of the [`sessions`]. That is a [`call`] at first, and then a plain link or a [`bundle`]
+//! of lanes. The [`hub`] has the rails' own connectors.
 
+mod address;
 mod bundle;
 mod call;
 mod hub;
-mod message;
 mod sessions;
 
 pub use sessions::RailsConnector;

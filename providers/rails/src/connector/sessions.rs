@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use dapl_cm::rails::{Directory, Join};
 use dapl_core::connector::*;
 use dapl_core::token::Token;
 use dapl_core::transport::{Service, Transport};
@@ -11,12 +12,12 @@ use dapl_core::{Address, Error, Result};
 use dapl_os::Ready;
 use dat_api::trace;
 
+use super::address::mark;
 use super::bundle::{self, Bundle};
 use super::call::{self, Call};
 use super::hub::Hub;
-use super::message::{Directory, Join, mark};
+use crate::adapter::Adapter;
 use crate::device::Device;
-use crate::engine::Engine;
 use crate::fabric::{PerRail, each};
 
 /// Requests that have their directory and have yet to bring a lane. The oldest makes room.
@@ -66,8 +67,8 @@ impl<T: Transport> Session<T> {
     fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Plain(_) => None,
-            Self::Call(call) => call.due,
-            Self::Bundle(bundle) => bundle.deadline(),
+            Self::Call(call) => call.machine.deadline(),
+            Self::Bundle(bundle) => bundle.machine.deadline(),
         }
     }
 
@@ -84,20 +85,28 @@ impl<T: Transport> RailsConnector<T> {
     /// The error says what is wrong with the entry.
     pub fn new(
         connectors: PerRail<Box<dyn Connector<T>>>,
-        engine: Arc<Engine<T>>,
+        adapter: Arc<Adapter<T>>,
     ) -> std::result::Result<Self, String> {
-        let mut hub = Hub::new(connectors, engine);
+        let mut hub = Hub::new(connectors, adapter);
         let (home, addresses, count) = (hub.home_info(), hub.addresses(), hub.fabric().names.len());
         if each(&addresses).any(|(_, it)| it.family() != home.address.family()) {
             return Err("some of its rails have IPv4 addresses, and some only IPv6; give them all the same kind".into());
         }
-        let most = (1..=count).take_while(|it| Directory::length(*it, &home.address) <= home.max_reject_data).count();
+        let most = (1..=count).take_while(|it| Directory::length(*it, &home.address.0) <= home.max_reject_data).count();
         if most < count {
             return Err(format!("it names {count} rails, and this provider's limit is {most}; scm takes more"));
         }
         let info = ConnectorInfo { address: mark(&addresses, hub.fabric().home), ..home };
-        let (sessions, index, offers, tickets) = Default::default();
-        Ok(Self { sessions, index, offers, tickets, last_id: 0, info, began: Instant::now(), hub })
+        Ok(Self {
+            sessions: BTreeMap::new(),
+            index: Index::default(),
+            offers: BTreeMap::new(),
+            tickets: BTreeMap::new(),
+            last_id: 0,
+            info,
+            began: Instant::now(),
+            hub,
+        })
     }
 
     fn new_id(&mut self) -> LinkId {
@@ -108,7 +117,9 @@ impl<T: Transport> RailsConnector<T> {
     fn put(&mut self, id: LinkId, session: Session<T>) {
         self.index.timers.extend(session.deadline().map(|due| (due, id)));
         if let Session::Bundle(bundle) = &session {
-            self.index.by_ticket.extend(bundle.takes_lanes().then_some((bundle.ticket, id)));
+            if !bundle.machine.is_caller() {
+                self.index.by_ticket.insert(bundle.machine.ticket, id);
+            }
             self.index.by_channel.extend(bundle.channel().map(|channel| (channel.number, id)));
         }
         self.sessions.insert(id, session);
@@ -116,10 +127,16 @@ impl<T: Transport> RailsConnector<T> {
 
     fn take(&mut self, id: LinkId) -> Option<Session<T>> {
         let session = self.sessions.remove(&id)?;
-        session.deadline().inspect(|due| _ = self.index.timers.remove(&(*due, id)));
+        if let Some(due) = session.deadline() {
+            self.index.timers.remove(&(due, id));
+        }
         if let Session::Bundle(bundle) = &session {
-            bundle.takes_lanes().then(|| self.index.by_ticket.remove(&bundle.ticket));
-            bundle.channel().inspect(|channel| _ = self.index.by_channel.remove(&channel.number));
+            if !bundle.machine.is_caller() {
+                self.index.by_ticket.remove(&bundle.machine.ticket);
+            }
+            if let Some(channel) = bundle.channel() {
+                self.index.by_channel.remove(&channel.number);
+            }
         }
         Some(session)
     }
@@ -135,7 +152,7 @@ impl<T: Transport> RailsConnector<T> {
                 out.push(Report::Established { link: id, private_data });
             }
             call::Outcome::Rails(directory) => {
-                match Bundle::dial(id, (call.peer, call.peer_token), directory, call.channel, &mut self.hub) {
+                match Bundle::dial(id, call.peer, call.peer_token, directory, call.channel, &self.hub) {
                     Ok(bundle) => self.after_bundle(id, Box::new(bundle), None, out),
                     Err(_) => out.push(ended(id, Ending::Broken, Vec::new())),
                 }
@@ -151,7 +168,7 @@ impl<T: Transport> RailsConnector<T> {
         mut first: Option<bundle::Outcome>,
         out: &mut Out<T>,
     ) {
-        while let Some(outcome) = first.take().or_else(|| bundle.review(&mut self.hub)) {
+        while let Some(outcome) = first.take().or_else(|| bundle.run(&mut self.hub)) {
             match outcome {
                 bundle::Outcome::Established(private_data) => out.push(Report::Established { link: id, private_data }),
                 bundle::Outcome::Ended(ending, private_data) => {
@@ -167,11 +184,12 @@ impl<T: Transport> RailsConnector<T> {
     fn revisit(&mut self, id: LinkId, out: &mut Out<T>) {
         match self.take(id) {
             Some(Session::Call(mut call)) => {
-                let outcome = call.expire(&mut self.hub);
+                let outcome = call.go_on(Ending::Unreachable, &mut self.hub);
                 self.after_call(id, call, outcome, out);
             }
             Some(Session::Bundle(bundle)) => self.after_bundle(id, bundle, None, out),
-            other => other.into_iter().for_each(|session| self.put(id, session)),
+            Some(plain) => self.put(id, plain),
+            None => {}
         }
     }
 
@@ -179,14 +197,14 @@ impl<T: Transport> RailsConnector<T> {
     fn settle(&mut self, out: &mut Out<T>) {
         while let Some((rail, report)) = self.hub.inbox.pop_front() {
             let (link, is_gone) = match report {
-                Report::Request { link, qualifier, service, peer, offers_rails, private_data } => {
+                Report::Request { link, qualifier, service, peer, is_extended, private_data } => {
                     let offer = Offer { qualifier, peer, private_data };
-                    match offers_rails && service == Service::Connected {
-                        _ if self.hub.takes_lanes_at(rail, qualifier) => {
-                            self.hear_join(rail, link, &offer.private_data, out)
-                        }
-                        true => self.hear_offer(rail, link, offer),
-                        false => self.hear_plain(rail, link, service, offer, out),
+                    if self.hub.takes_lanes_at(rail, qualifier) {
+                        self.handle_join(rail, link, &offer.private_data, out);
+                    } else if is_extended && service == Service::Connected {
+                        self.handle_offer(rail, link, offer);
+                    } else {
+                        self.handle_plain(rail, link, service, offer, out);
                     }
                     continue;
                 }
@@ -194,26 +212,31 @@ impl<T: Transport> RailsConnector<T> {
                 Report::Resolved { link, .. } | Report::Ended { link, .. } => (link, true),
             };
             let Some(id) = self.hub.owner(rail, link) else { continue };
-            is_gone.then(|| self.hub.forget(rail, link));
+            if is_gone {
+                self.hub.forget(rail, link);
+            }
             match self.take(id) {
                 Some(Session::Call(mut call)) => {
-                    let outcome = call.hear(rail, report, &mut self.hub);
+                    let outcome = call.handle_report(rail, report, &mut self.hub);
                     self.after_call(id, call, outcome, out);
                 }
                 Some(Session::Bundle(mut bundle)) => {
-                    let outcome = bundle.hear(rail, report, &mut self.hub);
+                    let outcome = bundle.handle_report(rail, report, &mut self.hub);
                     self.after_bundle(id, bundle, outcome, out);
                 }
                 plain => {
-                    plain.filter(|_| !is_gone).into_iter().for_each(|session| self.put(id, session));
+                    if let Some(session) = plain.filter(|_| !is_gone) {
+                        self.put(id, session);
+                    }
                     out.extend(pass_on(id, report));
                 }
             }
         }
     }
 
-    fn hear_plain(&mut self, rail: usize, link: LinkId, service: Service, offer: Offer, out: &mut Out<T>) {
-        let (Offer { qualifier, peer, private_data }, fabric) = (offer, self.hub.fabric());
+    fn handle_plain(&mut self, rail: usize, link: LinkId, service: Service, offer: Offer, out: &mut Out<T>) {
+        let Offer { qualifier, peer, private_data } = offer;
+        let fabric = self.hub.fabric();
         if rail != fabric.home {
             let (called, home) = (&fabric.names[rail], &fabric.names[fabric.home]);
             trace!(
@@ -226,43 +249,47 @@ impl<T: Transport> RailsConnector<T> {
         let id = self.new_id();
         self.hub.adopt(id, rail, link);
         self.put(id, Session::Plain(link));
-        out.push(Report::Request { link: id, qualifier, service, peer, offers_rails: false, private_data });
+        out.push(Report::Request { link: id, qualifier, service, peer, is_extended: false, private_data });
     }
 
-    fn hear_offer(&mut self, rail: usize, link: LinkId, offer: Offer) {
+    fn handle_offer(&mut self, rail: usize, link: LinkId, offer: Offer) {
         let Ok(ticket) = dapl_os::random().map(u64::from_ne_bytes) else {
             return self.hub.reject(rail, link, Rejection::Provider, &[]);
         };
-        if self.tickets.len() == MAX_TICKETS {
-            self.tickets.pop_first().inspect(|(_, oldest)| _ = self.offers.remove(oldest));
+        if self.tickets.len() == MAX_TICKETS
+            && let Some((_, oldest)) = self.tickets.pop_first()
+        {
+            self.offers.remove(&oldest);
         }
         let id = self.new_id();
         self.tickets.insert(id, ticket);
         self.offers.insert(ticket, (id, offer));
-        let directory =
-            Directory { ticket, places: self.hub.places() }.encode(self.hub.fabric().names.len(), &self.info.address);
+        let places = self.hub.places().map(|place| place.map(|(address, qualifier)| (address.0, qualifier)));
+        let directory = Directory { ticket, places }.encode(self.hub.fabric().names.len(), &self.info.address.0);
         self.hub.reject(rail, link, Rejection::Consumer, &directory);
     }
 
     /// The consumer hears of a request when its first lane comes.
-    fn hear_join(&mut self, rail: usize, link: LinkId, private_data: &[u8], out: &mut Out<T>) {
-        let join = Join::decode(private_data).filter(|join| usize::from(join.rail) == rail);
-        let found = join.and_then(|join| match self.offers.remove(&join.ticket.get()) {
-            Some((id, Offer { qualifier, peer, private_data })) => {
-                self.tickets.remove(&id);
-                let service = Service::Connected;
-                out.push(Report::Request { link: id, qualifier, service, peer, offers_rails: true, private_data });
-                Some((id, Session::Bundle(Box::new(Bundle::answer(id, peer, &join, &self.hub))), join))
-            }
-            None => {
-                self.index.by_ticket.get(&join.ticket.get()).copied().and_then(|id| Some((id, self.take(id)?, join)))
-            }
-        });
-        let Some((id, Session::Bundle(mut bundle), join)) = found else {
+    fn handle_join(&mut self, rail: usize, link: LinkId, private_data: &[u8], out: &mut Out<T>) {
+        let join = Join::decode(private_data).filter(|join| join.rail == rail);
+        let Some((join, (id, mut bundle))) = join.and_then(|join| Some((join, self.take_bundle(&join, out)?))) else {
             return self.hub.reject(rail, link, Rejection::Provider, &[]);
         };
-        bundle.admit(rail, link, &join, &mut self.hub);
+        bundle.admit(link, &join, &mut self.hub);
         self.after_bundle(id, bundle, None, out);
+    }
+
+    /// The bundle that the join's ticket is for.
+    fn take_bundle(&mut self, join: &Join, out: &mut Out<T>) -> Option<(LinkId, Box<Bundle<T>>)> {
+        if let Some((id, Offer { qualifier, peer, private_data })) = self.offers.remove(&join.ticket) {
+            self.tickets.remove(&id);
+            let service = Service::Connected;
+            out.push(Report::Request { link: id, qualifier, service, peer, is_extended: true, private_data });
+            return Some((id, Box::new(Bundle::answer(id, peer, join, &self.hub))));
+        }
+        let id = *self.index.by_ticket.get(&join.ticket)?;
+        let Session::Bundle(bundle) = self.take(id)? else { return None };
+        Some((id, bundle))
     }
 
     /// The core's end, on the home rail's own queue pair.
@@ -270,7 +297,7 @@ impl<T: Transport> RailsConnector<T> {
         let channel = &local.queue_pair.channel;
         if local.service == Service::Connected {
             let part =
-                self.hub.engine.make_part(channel, self.hub.fabric().home, channel.shape, channel.status.clone())?;
+                self.hub.adapter.make_part(channel, self.hub.fabric().home, channel.shape, channel.status.clone())?;
             channel.become_plain(part)?;
         }
         let LocalEnd { service, max_reads_in, max_reads_out, peer_token, .. } = *local;
@@ -280,7 +307,7 @@ impl<T: Transport> RailsConnector<T> {
             service,
             max_reads_in,
             max_reads_out,
-            offers_rails: false,
+            is_extended: false,
             is_spare: false,
             peer_token,
         })
@@ -324,18 +351,12 @@ impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
         private_data: &[u8],
         reports: &mut Out<T>,
     ) -> Result<LinkId> {
-        let (id, home) = (self.new_id(), self.hub.fabric().home);
+        let id = self.new_id();
+        let home = self.hub.fabric().home;
         let session = if local.service == Service::Datagram {
-            Session::Plain(self.hub.connect((id, home), self.plain_end(&local)?, (peer, qualifier), private_data)?)
+            Session::Plain(self.hub.connect(id, home, self.plain_end(&local)?, peer, qualifier, private_data)?)
         } else {
-            let end = (local.queue_pair.channel.clone(), [local.max_reads_in, local.max_reads_out]);
-            Session::Call(Box::new(Call::start(
-                id,
-                end,
-                (*peer, local.peer_token, qualifier),
-                private_data,
-                &mut self.hub,
-            )?))
+            Session::Call(Box::new(Call::start(id, &local, *peer, qualifier, private_data, &mut self.hub)?))
         };
         self.put(id, session);
         self.settle(reports);
@@ -343,15 +364,18 @@ impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
     }
 
     fn accept(&mut self, id: LinkId, local: LocalEnd<Device<T>>, private_data: &[u8], reports: &mut Out<T>) {
-        let (mut session, channel) = (self.take(id), local.queue_pair.channel.clone());
+        let mut session = self.take(id);
+        let channel = local.queue_pair.channel.clone();
         let accepted = match &mut session {
             Some(Session::Plain(link)) => {
                 self.plain_end(&local).map(|local| self.hub.accept(self.hub.fabric().home, *link, local, private_data))
             }
-            Some(Session::Bundle(bundle)) => bundle.accept(channel, private_data, &mut self.hub),
+            Some(Session::Bundle(bundle)) => bundle.accept(channel, private_data),
             _ => Err(Error::NOT_SUPPORTED),
         };
-        session.into_iter().for_each(|session| self.put(id, session));
+        if let Some(session) = session {
+            self.put(id, session);
+        }
         if accepted.is_ok() {
             self.revisit(id, reports);
         } else {
@@ -370,14 +394,18 @@ impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
     }
 
     fn release(&mut self, id: LinkId) {
-        self.take(id).iter_mut().for_each(|session| session.release(&mut self.hub));
+        if let Some(mut session) = self.take(id) {
+            session.release(&mut self.hub);
+        }
     }
 
     fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Out<T>) {
         self.hub.service(ready, now);
         self.settle(reports);
         for channel in self.hub.fabric().take_news() {
-            self.index.by_channel.get(&channel).copied().into_iter().for_each(|id| self.revisit(id, reports));
+            if let Some(&id) = self.index.by_channel.get(&channel) {
+                self.revisit(id, reports);
+            }
         }
         while let Some(&(_, id)) = self.index.timers.first().filter(|(due, _)| *due <= now) {
             self.revisit(id, reports);

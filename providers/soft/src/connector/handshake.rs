@@ -21,15 +21,15 @@ use dat_api::*;
 use super::admission::Admission;
 use crate::channel::Channel;
 use crate::device::{Device, Route};
-use crate::engine::Engine;
 use crate::params::Params;
-use crate::shm::{Peer, Segment, SharedPipe, Side};
+use crate::shm::{Peer, Segment, SharedWire, Side};
+use crate::wires::Engine;
 
 pub fn local_name(listener: Listener) -> String {
     format!("dapl-soft/{}/{}", listener.address.ip(), listener.address.port())
 }
 
-/// What gets the pipe.
+/// What gets the wire.
 pub enum End {
     Connected(Arc<Channel>),
     /// With the number of the local datagram queue.
@@ -66,9 +66,9 @@ impl Host {
 
     /// A socket that can listen at this address, or call it.
     pub fn tcp(&self, address: SocketAddr) -> io::Result<Stream> {
-        let socket = net::tcp(address, self.engine.outage)?;
+        let socket = net::tcp(address, self.engine.wires.outage)?;
         // For the handshake, whose messages even a stopped peer's kernel takes. The kernel's pauses double.
-        net::limit_silence(&socket, Some(2 * self.engine.outage))?;
+        net::limit_silence(&socket, Some(2 * self.engine.wires.outage))?;
         Ok(socket)
     }
 }
@@ -139,7 +139,7 @@ impl Handshake {
 
     /// On a local socket, a reply brings our doorbell.
     pub fn send(&self, bytes: &[u8], is_reply: bool) -> io::Result<()> {
-        let doorbell = (is_reply && self.process.is_some()).then_some(&self.host.engine.doorbell_fd);
+        let doorbell = (is_reply && self.process.is_some()).then_some(&self.host.engine.wires.doorbell_fd);
         local::send(self.socket.as_ref().ok_or(ErrorKind::NotConnected)?, bytes, doorbell.as_slice())
     }
 
@@ -173,7 +173,7 @@ impl Handshake {
     fn request(&mut self, bytes: &[u8]) -> Step {
         let socket = self.socket.as_ref().ok_or(Trouble::Closed)?;
         match self.segment_fd.take() {
-            Some(fd) => local::send(socket, bytes, &[&fd, &self.host.engine.doorbell_fd]).map_err(|error| {
+            Some(fd) => local::send(socket, bytes, &[&fd, &self.host.engine.wires.doorbell_fd]).map_err(|error| {
                 self.tcp_only = !matches!(error.into(), Trouble::Closed);
                 Trouble::Closed
             })?,
@@ -253,8 +253,8 @@ impl Handshake {
                 self.count(&[DCNT_IA_CM_REQ_RX]);
                 let service = terms.datagram_queue.map_or(Service::Connected, |_| Service::Datagram);
                 // No rail is as quick as shared memory.
-                let (peer, offers_rails) = (self.peer.into(), terms.rails && self.process.is_none());
-                Report::Request { link, qualifier, service, peer, offers_rails, private_data: terms.private_data }
+                let (peer, is_extended) = (self.peer.into(), terms.rails && self.process.is_none());
+                Report::Request { link, qualifier, service, peer, is_extended, private_data: terms.private_data }
             }
             Action::Replied(terms) => {
                 self.meet(&terms)?;
@@ -302,13 +302,14 @@ impl Handshake {
         trace!(trace::CM, "the way to {peer} is {}", if self.process.is_some() { "shared memory" } else { "TCP" });
         let parts = self.end.take().zip(self.take_socket()).ok_or(ErrorKind::NotConnected.into());
         let attached = parts.and_then(|(end, socket)| {
-            end.channel().offer_credits();
             end.channel().set_spare(self.is_spare);
             match self.segment.take().zip(self.other.take()) {
-                Some((segment, other)) => {
-                    self.host.engine.attach_shared(end.channel(), SharedPipe::new(segment, side, other, socket), peer)
-                }
-                None => self.host.engine.attach_tcp(end.channel(), socket, peer),
+                Some((segment, other)) => self.host.engine.wires.attach_shared(
+                    end.channel(),
+                    SharedWire::new(segment, side, other, socket),
+                    peer,
+                ),
+                None => self.host.engine.wires.attach_tcp(end.channel(), socket, peer),
             }
             .map(|()| end)
         });

@@ -19,8 +19,8 @@ use dat_api::*;
 use super::admission::Admission;
 use super::handshake::{End, Handshake, Host, Step, local_name};
 use crate::device::{Device, QueuePair, Route};
-use crate::engine::Engine;
 use crate::params::Params;
+use crate::wires::Engine;
 
 pub struct SoftConnector {
     handshakes: BTreeMap<LinkId, Handshake>,
@@ -84,7 +84,7 @@ impl SoftConnector {
         let (channel, address) = (end.channel().index, Address::from(self.host.params.address).0);
         Ok((
             end,
-            Terms { channel, address, datagram_queue, rails: local.offers_rails, private_data: private_data.into() },
+            Terms { channel, address, datagram_queue, rails: local.is_extended, private_data: private_data.into() },
         ))
     }
 
@@ -185,7 +185,7 @@ impl Connector<Device> for SoftConnector {
             theirs.set_scope_id(ours.scope_id());
         }
         // In its mixed mode, Intel MPI leaves the upper half of a connection's qualifier unset. Devices ignore that half.
-        let is_mixed = local.service == Service::Connected && !self.host.engine.datagram_queues.is_empty();
+        let is_mixed = local.service == Service::Connected && !self.host.engine.wires.datagram_queues.is_empty();
         let qualifier = if is_mixed { qualifier & u64::from(u32::MAX) } else { qualifier };
         let ((end, terms), link) = (self.end_and_terms(&local, private_data)?, self.acceptor.new_link());
         let key = self.host.admission.lock().key_for_calling(local.peer_token).map_err(|cause| {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use dapl_core::Status;
-use dapl_core::transport::{Access, Received, Segment};
-use dapl_emulation::completions::CompletionQueue;
-use dapl_emulation::keys::{KeyCache, inline_source};
-use dapl_emulation::receives::{ReceiveQueue, Receives};
+use dapl_core::transport::{Access, Received, Segment, Segments};
+use dapl_emulation::keys::KeyCache;
+use dapl_emulation::queues::Queues;
+use dapl_emulation::receives::ReceiveQueue;
 use dapl_os::{Lock, Target};
 use dat_api::*;
 
@@ -34,82 +34,71 @@ pub struct DatagramQueue {
     pub number: u32,
     pub status: Status,
     max_inline: u32,
-    request_completions: Arc<CompletionQueue>,
-    receive_completions: Arc<CompletionQueue>,
     directory: Arc<Directory>,
 }
 
 struct State {
-    receives: Receives,
-    keys: KeyCache,
+    queues: Queues,
     halted: bool,
 }
 
 impl DatagramQueue {
-    pub fn new(
-        receives: Receives,
-        keys: KeyCache,
-        status: Status,
-        (number, max_inline): (u32, u32),
-        [request_completions, receive_completions]: [Arc<CompletionQueue>; 2],
-        directory: Arc<Directory>,
-    ) -> Arc<Self> {
-        let state = Lock::new(State { receives, keys, halted: false });
-        let queue =
-            Arc::new(Self { state, number, status, max_inline, request_completions, receive_completions, directory });
+    pub fn new(queues: Queues, max_inline: u32, directory: Arc<Directory>) -> Arc<Self> {
+        let number = queues.number();
+        let status = queues.status.clone();
+        let state = Lock::new(State { queues, halted: false });
+        let queue = Arc::new(Self { state, number, status, max_inline, directory });
         queue.directory.0.lock().insert(number, Arc::downgrade(&queue));
         queue
     }
 
     /// Gives `transmit` a copy of the payload, so the request is complete at once.
-    pub fn send(&self, id: u64, segments: &[Segment], signalled: bool, transmit: impl FnOnce(&[u8])) {
-        let (mut payload, mut length) = ([0; MTU], 0);
-        let inline = segments.iter().map(|segment| segment.segment_length).sum::<u32>() <= self.max_inline;
-        let mut state = self.state.lock();
-        let gathered = segments.iter().all(|segment| {
-            let place = Target::from(&mut payload[length..][..segment.segment_length as usize]);
-            length += place.len();
-            if inline || place.is_empty() {
-                // SAFETY: this is its post.
-                place.copy_from(unsafe { inline_source(segment) });
-                return true;
-            }
-            state.keys.read(*segment, Access::empty(), |it| place.copy_from(it)).is_some()
-        });
-        drop(state);
-        if gathered {
-            transmit(&payload[..length]);
-        }
-        if signalled || !gathered {
-            let status = if gathered { DAT_DTO_SUCCESS } else { DAT_DTO_ERR_LOCAL_PROTECTION };
-            let (queue_number, received) = (self.number, Received::Nothing);
-            self.request_completions.push(id, status, 0, queue_number, received);
+    pub fn send(&self, id: u64, segments: Segments, signalled: bool, transmit: impl FnOnce(&[u8])) {
+        let mut payload = [0; MTU];
+        let Some(length) = self.gather(segments, &mut payload) else {
+            return self.state.lock().queues.complete_request(id, DAT_DTO_ERR_LOCAL_PROTECTION);
+        };
+        transmit(&payload[..length]);
+        if signalled {
+            self.state.lock().queues.complete_request(id, DAT_DTO_SUCCESS);
         }
     }
 
+    /// Gives the payload's length, unless a key does not allow it.
+    fn gather(&self, segments: Segments, payload: &mut [u8]) -> Option<usize> {
+        let is_inline = segments.list().iter().map(|segment| segment.segment_length).sum::<u32>() <= self.max_inline;
+        let keys = &mut self.state.lock().queues.keys;
+        let mut length = 0;
+        for (segment, source) in segments.list().iter().zip(segments.sources()) {
+            let place = Target::from(&mut payload[length..][..source.len()]);
+            length += source.len();
+            if is_inline || source.is_empty() {
+                place.copy_from(source);
+            } else {
+                keys.read(*segment, Access::empty(), |source| place.copy_from(source))?;
+            }
+        }
+        Some(length)
+    }
+
     pub fn post_receive(&self, id: u64, segments: &[Segment]) {
-        self.state.lock().receives.own.push(id, segments);
+        self.state.lock().queues.receives.own.push(id, segments);
     }
 
     /// A datagram that finds no receive is dropped.
     pub(super) fn deliver(&self, payload: &[u8]) {
-        let State { receives, keys, halted: false } = &mut *self.state.lock() else { return };
-        let outcome = receives.hold().then(|| scatter(keys, &receives.own, [&[0; ROUTE_HEADER], payload]));
-        if let Some((outcome, id)) = outcome.zip(receives.own.pop()) {
-            self.complete_receive(id, outcome.err().unwrap_or(DAT_DTO_SUCCESS), (ROUTE_HEADER + payload.len()) as u32);
+        let State { queues, halted: false } = &mut *self.state.lock() else { return };
+        if queues.receives.hold() {
+            let outcome = scatter(&mut queues.keys, &queues.receives.own, [&[0; ROUTE_HEADER], payload]);
+            let length = (ROUTE_HEADER + payload.len()) as u32;
+            queues.complete_receive(outcome.err().unwrap_or(DAT_DTO_SUCCESS), length, Received::Plain);
         }
     }
 
     pub fn halt(&self) {
         let mut state = self.state.lock();
         state.halted = true;
-        std::iter::from_fn(|| state.receives.own.pop())
-            .for_each(|id| self.complete_receive(id, DAT_DTO_ERR_FLUSHED, 0));
-    }
-
-    fn complete_receive(&self, id: u64, status: DAT_DTO_COMPLETION_STATUS, length: u32) {
-        let (queue_number, received) = (self.number, Received::Plain);
-        self.receive_completions.push(id, status, length, queue_number, received);
+        state.queues.flush_receives();
     }
 }
 
@@ -130,7 +119,8 @@ fn scatter(keys: &mut KeyCache, receives: &ReceiveQueue, parts: [&[u8]; 2]) -> R
             let (now, later) = part.split_at(piece.segment_length as usize);
             keys.write(piece, Access::LOCAL_WRITE, |it| it.copy_from(now.into()))
                 .ok_or(DAT_DTO_ERR_LOCAL_PROTECTION)?;
-            (part, offset) = (later, offset + now.len() as u32);
+            part = later;
+            offset += now.len() as u32;
         }
     }
     Ok(())

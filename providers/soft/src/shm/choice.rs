@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use crate::frame::Header;
+use dapl_emulation::frame::Header;
 
 /// Messages in a trial. The first may find the caches cold, so the quicker one counts.
 const TRIAL: u32 = 2;
@@ -82,7 +82,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::frame::RENDEZVOUS;
+    use dapl_emulation::frame::RENDEZVOUS;
 
     /// How many of 1,000 messages come through the ring, from a sender that is `ahead` by so many.
     fn by_ring(choice: &mut Choice, ahead: usize, [fetch, ring]: [u64; 2]) -> usize {

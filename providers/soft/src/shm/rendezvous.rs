@@ -13,7 +13,7 @@ use dapl_emulation::keys::{Exposure, KeyCache};
 use dapl_os::{Backoff, Lock, Process, Target};
 
 use super::segment::{Rings, SLOTS, Share};
-use crate::pipe::{Fault, Outcome};
+use dapl_emulation::wire::{Fault, Outcome};
 
 const IDLE: u32 = 0;
 const OFFERED: u32 = 1;

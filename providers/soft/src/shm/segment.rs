@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use dapl_os::{Mapping, RemoteRange, Shared, Target};
 
-use crate::frame::HEADER;
+use dapl_emulation::frame::HEADER;
 
 pub const SLOTS: u32 = 256;
 /// Payloads up to this long travel in the slot itself.

@@ -63,7 +63,7 @@ impl Handshake {
         let queue_type = if self.is_datagram() { QueueType::Datagram } else { QueueType::Connected };
         let queue =
             IbAddress { lid: port.lid, gid, queue_number: self.local.queue_pair.number(), queue_type, incarnation: 0 };
-        let (reads_in, rails) = (self.local.max_reads_in as u8, self.local.offers_rails);
+        let (reads_in, rails) = (self.local.max_reads_in as u8, self.local.is_extended);
         Terms { queue, reads_in, mtu: Some(port.mtu()), offer, rails }
     }
 

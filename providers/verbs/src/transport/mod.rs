@@ -200,7 +200,8 @@ impl Transport for Verbs {
         self.cache.iter().for_each(|cache| cache.forget(domain));
     }
 
-    fn register(&self, domain: &Arc<Domain>, address: u64, length: u64, access: Access) -> Result<(Arc<Region>, Keys)> {
+    fn register(&self, domain: &Arc<Domain>, memory: Memory, access: Access) -> Result<(Arc<Region>, Keys)> {
+        let (address, length) = (memory.address(), memory.length());
         match &self.cache {
             Some(cache) => cache.register(domain, address, length, access),
             None => domain.register(address, length, access).map(|(region, keys)| (Arc::new(region), keys)),
@@ -211,11 +212,11 @@ impl Transport for Verbs {
     fn create_window(
         &self,
         domain: &Arc<Domain>,
-        address: u64,
-        length: u64,
+        memory: Memory,
         access: Access,
         only_for: Option<&QueuePair>,
     ) -> Result<(Window, Keys)> {
+        let (address, length) = (memory.address(), memory.length());
         if only_for.is_none() {
             // Never from the cache: its key must end with it.
             let made = self.make(|| domain.register(address, length, access));

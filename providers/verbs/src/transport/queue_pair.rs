@@ -204,7 +204,7 @@ impl QueuePair {
     pub(crate) fn post(&self, request: &Request<Verbs>) -> Result<()> {
         let mut work = MaybeUninit::uninit();
         let fits = |limit: u32| request.length.wrapping_sub(1) < limit;
-        if matches!((&request.operation, request.segments), (Operation::Write(_), [_]))
+        if matches!((&request.operation, request.segments.list()), (Operation::Write(_), [_]))
             && fits(self.longest_short_write)
         {
             describe(request, true, &mut work);
@@ -215,7 +215,7 @@ impl QueuePair {
             Operation::Write(_) if request.length > self.longest_whole_write => {
                 self.post_in_two(&mut work, request.length)
             }
-            _ if request.length == 0 || request.segments.len() > 1 && has_empty(request.segments) => {
+            _ if request.length == 0 || request.segments.list().len() > 1 && has_empty(request.segments.list()) => {
                 self.post_without_empty(&mut work, request.length == 0 && (request.follows_read)())
             }
             _ => post(&self.raw, self.post_send, work.as_mut_ptr()),
@@ -329,8 +329,8 @@ fn describe(request: &Request<Verbs>, is_short: bool, work: &mut MaybeUninit<ibv
         let sends_data = !matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP);
         (*work).wr_id = request.id;
         (*work).next = std::ptr::null_mut();
-        (*work).sg_list = request.segments.as_ptr().cast_mut().cast();
-        (*work).num_sge = request.segments.len() as c_int;
+        (*work).sg_list = request.segments.list().as_ptr().cast_mut().cast();
+        (*work).num_sge = request.segments.list().len() as c_int;
         (*work).opcode = opcode;
         (*work).send_flags = flag(request.signalled, IBV_SEND_SIGNALED)
             | flag(request.solicited, IBV_SEND_SOLICITED)

@@ -12,7 +12,7 @@ use crate::ia::open::{Ia, Purpose};
 use crate::ia::statistics::{self, Reading};
 use crate::objects::{endpoint::Endpoint, post::Work, zone::Route};
 use crate::seams::connector::Provider;
-use crate::seams::transport::{Operation, Remote, Segment, Transport};
+use crate::seams::transport::{Operation, Remote, Segment, Segments, Transport};
 use crate::seams::{Error, Result, require};
 
 pub fn dat_handle_extendedop<P: Provider>(handle: Handle, op: DAT_EXTENDED_OP, list: Pointer<VaList>) -> Result<()> {
@@ -95,7 +95,8 @@ fn atomic<T: Transport>(
     require(local.segment_length >= SIZE, Error::new(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE))?;
     let segments = [Segment { segment_length: SIZE, ..local }];
     let operation = operation(remote(&target, &segments, position + 2)?);
-    endpoint.post(Work::new(kind, cookie, flags, position + 3)?, operation, &segments)
+    // SAFETY: they are an atomic's.
+    endpoint.post(Work::new(kind, cookie, flags, position + 3)?, operation, unsafe { Segments::new(&segments) })
 }
 
 fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
@@ -104,8 +105,8 @@ fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments)
     let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let room = &mut None;
-    let segments = local.segments(count, 4, room)?;
-    let operation = Operation::WriteWithImmediate(remote(&target, segments, 6)?, immediate);
+    let segments = local.request_segments(count, 4, room)?;
+    let operation = Operation::WriteWithImmediate(remote(&target, segments.list(), 6)?, immediate);
     endpoint.post(Work::new(DAT_IB_DTO_RDMA_WRITE_IMMED, cookie, flags, 8)?, operation, segments)
 }
 
@@ -120,7 +121,7 @@ fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Res
     require(endpoint.parts.handles.pz == zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
     let operation = Operation::SendDatagram(&*route, queue_number);
     let work = Work::new(DAT_IB_DTO_SEND_UD, cookie, flags, 7)?;
-    endpoint.post(work, operation, local.segments(count, 4, &mut None)?)
+    endpoint.post(work, operation, local.request_segments(count, 4, &mut None)?)
 }
 
 fn read_counters<T: Transport>(handle: Handle, counter: u32, reset: bool) -> Result<Reading> {

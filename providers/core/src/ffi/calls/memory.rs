@@ -6,11 +6,11 @@ use crate::ffi::argument::{Count, Pointer};
 use crate::ffi::registry::answer;
 use crate::handles::{Handle, Kind};
 use crate::ia::open::Ia;
-use crate::objects::lmr::{Lmr, Memory};
+use crate::objects::lmr::{Lmr, Wanted};
 use crate::objects::post::Work;
 use crate::objects::rmr::Rmr;
 use crate::objects::zone::{Pz, Zone};
-use crate::seams::transport::{Segment, Transport};
+use crate::seams::transport::{Memory, Segment, Transport};
 use crate::seams::{Error, Result};
 
 pub fn dat_pz_create<T: Transport>(ia: Handle, out: Pointer<DAT_PZ_HANDLE>) -> Result<()> {
@@ -47,20 +47,21 @@ pub fn dat_lmr_create<T: Transport>(
     registered_length: Pointer<DAT_VLEN>,
     registered_address: Pointer<DAT_VADDR>,
 ) -> Result<()> {
-    let address = region.virtual_address as u64;
-    let memory = match mem_type {
-        DAT_MEM_TYPE_VIRTUAL => Memory::Virtual { address, length },
-        DAT_MEM_TYPE_SHARED_VIRTUAL => Memory::Shared { address, length, cookie: region.shared_memory_id as usize },
-        DAT_MEM_TYPE_LMR => Memory::Like(region.virtual_address.into()),
+    // SAFETY: DAT asks that of a consumer that registers memory. If this is an LMR's handle, it is not used.
+    let memory = unsafe { Memory::new(region.virtual_address as u64, length) };
+    let wanted = match mem_type {
+        DAT_MEM_TYPE_VIRTUAL => Wanted::Virtual(memory),
+        DAT_MEM_TYPE_SHARED_VIRTUAL => Wanted::Shared { memory, cookie: region.shared_memory_id as usize },
+        DAT_MEM_TYPE_LMR => Wanted::Like(region.virtual_address.into()),
         _ => return Err(Error::argument(2)),
     };
     check_addressing(va_type, 7)?;
     out.create(8, || {
-        let (handle, keys, range) = Lmr::<T>::create(Zone::of(&Ia::adapter(ia)?, pz)?, memory, privileges)?;
+        let (handle, keys, memory) = Lmr::<T>::create(Zone::of(&Ia::adapter(ia)?, pz)?, wanted, privileges)?;
         lmr_context.offer(keys.local);
         rmr_context.offer(keys.remote);
-        registered_length.offer(range.end - range.start);
-        registered_address.offer(range.start);
+        registered_length.offer(memory.length());
+        registered_address.offer(memory.address());
         Ok(handle)
     })
 }

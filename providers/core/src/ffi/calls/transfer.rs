@@ -5,7 +5,7 @@ use dat_api::*;
 use crate::ffi::argument::{Count, Pointer};
 use crate::handles::{Handle, Kind, Locked};
 use crate::objects::{endpoint::Endpoint, post::Work, rmr::Rmr, srq::Srq};
-use crate::seams::transport::{Operation, Remote, Segment, Transport};
+use crate::seams::transport::{Operation, Remote, Segment, Segments, Transport};
 use crate::seams::{Error, Result, require};
 
 /// As in OFED, the local segments alone give the length, and with none the remote triplet may be null.
@@ -26,7 +26,7 @@ pub fn dat_ep_post_send<T: Transport>(
     cookie: u64,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
-    ep.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.segments(count, 3, &mut None)?)
+    ep.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, Operation::Send, local.request_segments(count, 3, &mut None)?)
 }
 
 pub fn dat_ep_post_send_with_invalidate<T: Transport>(
@@ -41,7 +41,7 @@ pub fn dat_ep_post_send_with_invalidate<T: Transport>(
     let endpoint = Endpoint::<T>::lock(ep)?;
     require(invalidate == DAT_FALSE || endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let operation = if invalidate == DAT_FALSE { Operation::Send } else { Operation::SendWithInvalidate(key) };
-    endpoint.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.segments(count, 3, &mut None)?)
+    endpoint.post(Work::new(DAT_DTO_SEND, cookie, flags, 5)?, operation, local.request_segments(count, 3, &mut None)?)
 }
 
 #[inline(always)]
@@ -65,8 +65,8 @@ pub fn dat_ep_post_rdma_write<T: Transport>(
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     let room = &mut None;
-    let segments = local.segments(count, 3, room)?;
-    let operation = Operation::Write(remote(&target, segments, 5)?);
+    let segments = local.request_segments(count, 3, room)?;
+    let operation = Operation::Write(remote(&target, segments.list(), 5)?);
     ep.post(Work::new(DAT_DTO_RDMA_WRITE, cookie, flags, 6)?, operation, segments)
 }
 
@@ -80,8 +80,8 @@ pub fn dat_ep_post_rdma_read<T: Transport>(
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     let room = &mut None;
-    let segments = local.segments(count, 3, room)?;
-    let operation = Operation::Read(remote(&source, segments, 5)?);
+    let segments = local.request_segments(count, 3, room)?;
+    let operation = Operation::Read(remote(&source, segments.list(), 5)?);
     ep.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 6)?, operation, segments)
 }
 
@@ -95,7 +95,8 @@ pub fn dat_ep_post_rdma_read_to_rmr<T: Transport>(
     let endpoint = Endpoint::<T>::lock(ep)?;
     let segments = [Rmr::sink(&endpoint.adapter, &sink.read(2)?)?];
     let operation = Operation::Read(remote(&source, &segments, 4)?);
-    endpoint.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, &segments)
+    // SAFETY: they are a read's.
+    endpoint.post(Work::new(DAT_DTO_RDMA_READ, cookie, flags, 5)?, operation, unsafe { Segments::new(&segments) })
 }
 
 pub fn dat_srq_post_recv<T: Transport>(

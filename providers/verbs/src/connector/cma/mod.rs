@@ -104,7 +104,7 @@ impl Ids {
         self.counters.count(DCNT_IA_CM_REQ_RX);
         let (peer, private_data) = (with_port(peer, 0).into(), event.private_data);
         reports.push(Report::Request {
-            offers_rails: false,
+            is_extended: false,
             link: LinkId(token),
             qualifier,
             service: Service::Connected,

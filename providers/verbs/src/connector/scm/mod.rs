@@ -17,6 +17,7 @@ use dapl_core::counters::AdapterCounters;
 use dapl_core::os::net::Stream;
 use dapl_core::os::{self, Interest, Ready, Watcher};
 use dapl_core::{Address, Error, Result};
+use dapl_rails::RailProvider;
 use dat_api::*;
 
 use self::socket::LocalAddress;
@@ -280,7 +281,7 @@ impl Sockets {
                     qualifier: link.qualifier,
                     service: handshake::service(&request.terms),
                     peer: link.peer_adapter,
-                    offers_rails: request.terms.rails,
+                    is_extended: request.terms.rails,
                     private_data: request.private_data,
                 });
             }

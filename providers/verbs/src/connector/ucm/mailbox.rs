@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use dapl_cm::ucm::Station;
 use dapl_cm::{Gid, MAX_MESSAGE_LENGTH};
 use dapl_core::os::memory;
-use dapl_core::transport::{Access, Operation, QueuePairSpec, Request, Segment, Service};
+use dapl_core::transport::{Access, Operation, QueuePairSpec, Request, Segment, Segments, Service};
 use dat_api::*;
 
 use crate::Verbs;
@@ -207,7 +207,8 @@ impl Mailbox {
             self.slots[slot as usize][..message.len()].copy_from_slice(&message);
             let (send, segments) = (Operation::SendDatagram(route, to.queue_number), self.segment(slot, message.len()));
             let signalled = self.backlog.is_empty() || id % self.burst == 0 || id - self.done == self.depth;
-            let request = Request::new(id, send, &segments, message.len() as u32, signalled);
+            // SAFETY: the segment is of our own slots.
+            let request = Request::new(id, send, unsafe { Segments::new(&segments) }, message.len() as u32, signalled);
             self.posted += u64::from(self.queue_pair.post(&request).is_ok());
         }
     }

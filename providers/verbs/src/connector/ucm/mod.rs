@@ -13,6 +13,7 @@ use dapl_core::connector::*;
 use dapl_core::counters::AdapterCounters;
 use dapl_core::os::{self, Interest, Ready, Watcher};
 use dapl_core::{Address, Error, Result};
+use dapl_rails::RailProvider;
 use dat_api::*;
 
 use self::mailbox::Mailbox;
@@ -150,7 +151,7 @@ impl Datagrams {
                         qualifier,
                         service: handshake::service(&request.terms),
                         peer: Address(peer.ia_address()),
-                        offers_rails: request.terms.rails,
+                        is_extended: request.terms.rails,
                         private_data: request.private_data,
                     });
                 }

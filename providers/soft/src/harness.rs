@@ -1,0 +1,67 @@
+//! Real wires, whose every turn is made by a test or by the fuzzer.
+
+use std::sync::Arc;
+
+use dapl_emulation::harness::{End, TestWire, withstand};
+use dapl_os::net::Stream;
+use dapl_os::{Mapping, PollSet, Process, local};
+
+use crate::datagram::Carrier;
+use crate::shm::{Peer, SharedWire, Side};
+use crate::tcp::TcpWire;
+
+impl TestWire for TcpWire {
+    fn refresh(&mut self) {
+        self.start_turn(false);
+    }
+}
+
+impl TestWire for SharedWire {}
+
+pub(crate) fn tcp_wire(socket: Stream) -> TcpWire {
+    socket.set_send_buffer_size(20_000).unwrap();
+    TcpWire::new(socket, Arc::new(PollSet::new().unwrap()), 0).unwrap()
+}
+
+pub(crate) fn tcp_pair() -> [TcpWire; 2] {
+    local::pair().unwrap().map(tcp_wire)
+}
+
+pub(crate) fn shared_pair() -> [SharedWire; 2] {
+    let (_, fd) = Mapping::<crate::shm::Segment>::create().unwrap();
+    let [first, second] = local::pair().unwrap();
+    [(Side::Active, first), (Side::Passive, second)].map(|(side, socket)| {
+        let process = Process(std::process::id() as i32);
+        let peer = Peer { doorbell: Mapping::create().unwrap().0, channel: 0, process };
+        SharedWire::new(Mapping::open(&fd).unwrap(), side, peer, socket)
+    })
+}
+
+/// The bytes as they are, on a stream that then ends; and as the fields of frames that come nearer to making sense.
+pub fn withstand_bytes(bytes: &[u8]) {
+    let stream = || {
+        let [ours, theirs] = local::pair().unwrap();
+        theirs.send(bytes).unwrap();
+        tcp_wire(ours)
+    };
+    let mut end = End::new(stream(), 256, 0);
+    let before = end.memory.clone();
+    assert!((0..100).any(|_| end.turn().is_err()) && end.memory == before);
+
+    let mut route = stream();
+    let mut carrier = Carrier::new(Arc::default());
+    assert!((0..100).any(|_| {
+        route.refresh();
+        carrier.turn(&mut route).is_err()
+    }));
+
+    let number = |byte: u8| if byte < 0xf0 { byte.into() } else { u32::MAX >> (2 * (byte & 0xf)) };
+    let frame = |&[kind, flags, length, done, total, value, low, high]: &[u8; 8]| {
+        let offset = i16::from_le_bytes([low, high]).into();
+        (kind, flags & 3, [length, done, total, value].map(number), offset, flags < 0x80)
+    };
+    let frames: Vec<_> = bytes.as_chunks().0.iter().map(frame).collect();
+    let has_credit = bytes.len() % 2 == 1;
+    withstand(tcp_pair(), &frames, has_credit);
+    withstand(shared_pair(), &frames, has_credit);
+}
