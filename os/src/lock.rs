@@ -6,7 +6,11 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::{self, *},
+    compiler_fence,
+};
 use std::time::Duration;
 
 use crate::signal::Signal;
@@ -51,13 +55,56 @@ impl<V> Lock<V> {
     /// # Safety
     /// No guard is used afterwards, as in a child of `fork`, where the holder's thread is gone.
     pub unsafe fn force_unlock(&self) {
-        self.held.store(0, Release);
+        release(&self.held);
     }
 }
 
+/// What the lock needs of its word, so that loom can check the same code on a word of its own.
+trait Word {
+    fn load(&self, order: Ordering) -> u32;
+    fn store(&self, value: u32, order: Ordering);
+    fn fetch_or(&self, value: u32, order: Ordering) -> u32;
+}
+
+macro_rules! is_word {
+    ($atomic:ty) => {
+        impl Word for $atomic {
+            #[inline(always)]
+            fn load(&self, order: Ordering) -> u32 {
+                self.load(order)
+            }
+
+            #[inline(always)]
+            fn store(&self, value: u32, order: Ordering) {
+                self.store(value, order)
+            }
+
+            #[inline(always)]
+            fn fetch_or(&self, value: u32, order: Ordering) -> u32 {
+                self.fetch_or(value, order)
+            }
+        }
+    };
+}
+is_word!(AtomicU32);
+#[cfg(all(test, unix))]
+is_word!(loom::sync::atomic::AtomicU32);
+
 #[inline(always)]
-fn take(held: &AtomicU32) -> bool {
+fn take(held: &impl Word) -> bool {
     held.fetch_or(1, Acquire) & 1 == 0
+}
+
+#[inline(always)]
+fn release(held: &impl Word) {
+    held.store(0, Release);
+}
+
+/// `pause` must end by itself, since a release can miss a sleeper.
+fn take_after_waiting(held: &impl Word, mut pause: impl FnMut()) {
+    while held.load(Relaxed) != 0 || !take(held) {
+        pause();
+    }
 }
 
 #[cold]
@@ -66,11 +113,14 @@ extern "C" fn contend(held: &AtomicU32, released: &Signal) {
     /// With no fence after a release, one that coincides with our last look may not see us. That costs this long.
     const MISSED_WAKE_UP: Duration = Duration::from_millis(1);
     let mut backoff = Backoff::default();
-    while held.load(Relaxed) != 0 || !take(held) {
+    take_after_waiting(held, || {
         if !backoff.spin() {
-            Some(released.sleep(Some(MISSED_WAKE_UP))).filter(|_| held.load(SeqCst) != 0).inspect(|sleep| sleep.run());
+            let sleep = released.sleep(Some(MISSED_WAKE_UP));
+            if held.load(SeqCst) != 0 {
+                sleep.run();
+            }
         }
-    }
+    });
 }
 
 /// Waits for another thread's short job: spins, then gives way in case that thread needs this core, then naps.
@@ -99,7 +149,7 @@ impl Backoff {
 impl<V> Drop for Guard<'_, V> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.held.store(0, Release);
+        release(&self.lock.held);
         compiler_fence(SeqCst);
         self.lock.released.wake_all();
     }
@@ -135,4 +185,30 @@ fn contending_threads_lose_no_update_and_a_long_wait_is_asleep() {
         drop(held);
     });
     assert_eq!(*total.lock(), 4 * rounds);
+}
+
+/// loom tries every interleaving and every outcome that the orderings allow, and fails at a race on the cell.
+#[cfg(unix)]
+#[test]
+fn each_holder_is_alone_and_sees_what_the_last_one_wrote() {
+    use loom::sync::Arc;
+    loom::model(|| {
+        let shared = Arc::new((loom::sync::atomic::AtomicU32::new(0), loom::cell::UnsafeCell::new(0)));
+        let add_one = |(held, total): &(loom::sync::atomic::AtomicU32, loom::cell::UnsafeCell<u32>)| {
+            if !take(held) {
+                take_after_waiting(held, loom::thread::yield_now);
+            }
+            // SAFETY: the lock is held, and loom checks that this is enough.
+            let sum = total.with_mut(|total| unsafe {
+                *total += 1;
+                *total
+            });
+            release(held);
+            sum
+        };
+        let theirs = shared.clone();
+        let other = loom::thread::spawn(move || add_one(&theirs));
+        let sums = add_one(&shared) + add_one(&shared) + other.join().unwrap();
+        assert_eq!(sums, 1 + 2 + 3);
+    });
 }

@@ -6,7 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use crate::signal::Sleep;
 
@@ -18,9 +18,12 @@ const ASYNCHRONOUS: c_int = 1;
 /// glibc's `struct _pthread_cleanup_buffer`.
 type CleanupBuffer = MaybeUninit<[usize; 4]>;
 
+/// It is not 0 while every call is to be shielded.
+static SHIELDS_ALL: AtomicI32 = AtomicI32::new(0);
+
 unsafe extern "C" {
-    safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
-    safe fn pthread_setcanceltype(kind: c_int, old: &mut c_int) -> c_int;
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int;
     safe fn pthread_testcancel();
     fn _pthread_cleanup_push(
         buffer: *mut CleanupBuffer,
@@ -28,6 +31,28 @@ unsafe extern "C" {
         it: *const c_void,
     );
     fn _pthread_cleanup_pop(buffer: *mut CleanupBuffer, execute: c_int);
+}
+
+/// Gives the old one.
+#[inline(always)]
+fn set_state(state: c_int) -> c_int {
+    let mut old = MaybeUninit::uninit();
+    // SAFETY: the state is one of the two, so the call succeeds and stores the old one.
+    unsafe {
+        pthread_setcancelstate(state, old.as_mut_ptr());
+        old.assume_init()
+    }
+}
+
+/// Gives the old one.
+#[inline(always)]
+fn set_type(kind: c_int) -> c_int {
+    let mut old = MaybeUninit::uninit();
+    // SAFETY: as in `set_state`.
+    unsafe {
+        pthread_setcanceltype(kind, old.as_mut_ptr());
+        old.assume_init()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -42,9 +67,8 @@ impl Mode {
     /// even with cancellation disabled. So the type goes first, and one such call waits for that signal here.
     #[inline(always)]
     fn suspend() -> Self {
-        let mut old = Self { state: ENABLE, kind: DEFERRED };
-        pthread_setcanceltype(DEFERRED, &mut old.kind);
-        pthread_setcancelstate(DISABLE, &mut old.state);
+        let kind = set_type(DEFERRED);
+        let old = Self { state: set_state(DISABLE), kind };
         if old.kind == ASYNCHRONOUS && old.state == ENABLE {
             // SAFETY: the list is empty.
             unsafe { libc::poll(std::ptr::null_mut(), 0, 0) };
@@ -54,8 +78,8 @@ impl Mode {
 
     #[inline(always)]
     fn set(self) {
-        pthread_setcancelstate(self.state, &mut 0);
-        pthread_setcanceltype(self.kind, &mut 0);
+        set_state(self.state);
+        set_type(self.kind);
     }
 }
 
@@ -74,7 +98,7 @@ pub fn shield<R>(body: impl FnOnce() -> R) -> R {
     result
 }
 
-/// As [`shield`], and nearly free, for a body that meets cancellation points only under [`hold`].
+/// As [`shield`], and cheaper, for a body that meets cancellation points only under [`hold`].
 #[inline(always)]
 pub fn shield_lightly<R>(body: impl FnOnce() -> R) -> R {
     if needs_shield() { shield(body) } else { apart(body) }
@@ -124,129 +148,51 @@ extern "C" fn sleep_cancellably(
     }
 }
 
-/// A flag in the C library's record of each thread. The calls that read and set the flags would add a tenth to a post,
-/// so [`locate_flags`] finds them by watching what those calls change.
-#[repr(C)]
-struct Flag {
-    /// From the thread pointer.
-    offset: AtomicIsize,
-    mask: AtomicU32,
-}
-
-/// Until it is located, it is a word that is never zero, and so every call gets the full shield.
-static IS_ASYNCHRONOUS: Flag = Flag { offset: AtomicIsize::new(0), mask: AtomicU32::new(u32::MAX) };
-static LOCATED_OFFSET: AtomicIsize = AtomicIsize::new(0);
-static IS_DISABLED: Flag = Flag { offset: AtomicIsize::new(0), mask: AtomicU32::new(0) };
-
-#[inline(always)]
-fn thread_pointer() -> *mut u32 {
-    let pointer;
-    // SAFETY: each reads the register that the ABI keeps for this.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
-    }
-    pointer
-}
-
-#[inline(always)]
-fn word(offset: isize) -> &'static AtomicU32 {
-    // SAFETY: every offset is of an aligned word in the thread's record, which outlives the thread's calls.
-    unsafe { AtomicU32::from_ptr(thread_pointer().wrapping_byte_offset(offset)) }
-}
-
-/// Call it once, as the library is loaded.
-pub fn locate_flags() {
-    /// glibc's record is longer than this on every target, and has its flags early.
-    const WORDS: usize = 256;
-    // SAFETY: the call has no requirements.
-    let record = unsafe { libc::pthread_self() } as isize - thread_pointer() as isize;
-    let offset = |index: usize| record + 4 * index as isize;
-    let read_in = |state, kind| -> [u32; WORDS] {
-        Mode { state, kind }.set();
-        std::array::from_fn(|index| word(offset(index)).load(Relaxed))
-    };
-    let mode = Mode::suspend();
-    let [enabled, disabled, asynchronous] =
-        [read_in(ENABLE, DEFERRED), read_in(DISABLE, DEFERRED), read_in(DISABLE, ASYNCHRONOUS)];
-    Mode::suspend();
-    let sole_new_bit = |before: &[u32; WORDS], after: &[u32; WORDS]| {
-        let mut changes = (0..WORDS).filter(|index| before[*index] != after[*index]);
-        let index = changes.next().filter(|_| changes.next().is_none())?;
-        let mask = before[index] ^ after[index];
-        (mask.is_power_of_two() && after[index] & mask != 0).then_some((offset(index), mask))
-    };
-    if let (Some(state), Some(kind)) = (sole_new_bit(&enabled, &disabled), sole_new_bit(&disabled, &asynchronous)) {
-        LOCATED_OFFSET.store(kind.0, Relaxed);
-        for (flag, (offset, mask)) in [(&IS_DISABLED, state), (&IS_ASYNCHRONOUS, kind)] {
-            flag.offset.store(offset, Relaxed);
-            flag.mask.store(mask, Relaxed);
-        }
-    }
-    mode.set();
-}
-
 /// While this is on, every call is said to need a shield, so that a tracer can share that detour.
-///
-/// Other threads read the offset and the mask apart, so the mask stays full afterwards: any flag then asks for one.
 pub fn shield_all(on: bool) {
-    if on {
-        IS_ASYNCHRONOUS.mask.store(u32::MAX, SeqCst);
-    }
-    IS_ASYNCHRONOUS.offset.store(if on { 0 } else { LOCATED_OFFSET.load(Relaxed) }, SeqCst);
+    SHIELDS_ALL.store(on.into(), Relaxed);
 }
 
-/// Whether this thread may be cancelled between any two instructions.
+/// Whether this thread may be cancelled between any two instructions. POSIX has no call that only asks.
 #[inline(always)]
 pub fn needs_shield() -> bool {
-    cfg_select! {
-        // SAFETY: these are the loads of the other branch, of which the compiler makes twice as many instructions.
-        target_arch = "x86_64" => unsafe {
-            std::arch::asm!(
-                "mov rax, [rip + {0}]", "mov eax, fs:[rax]", "test eax, [rip + {0} + 8]", "jnz {1}",
-                sym IS_ASYNCHRONOUS, label { return true }, out("rax") _, options(nostack, readonly),
-            );
-            false
-        },
-        _ => word(IS_ASYNCHRONOUS.offset.load(Relaxed)).load(Relaxed) & IS_ASYNCHRONOUS.mask.load(Relaxed) != 0,
+    let kind = set_type(DEFERRED);
+    if kind | SHIELDS_ALL.load(Relaxed) == DEFERRED {
+        return false;
     }
+    std::hint::cold_path();
+    set_type(kind);
+    true
 }
 
 /// Keeps a deferred cancellation from acting at the cancellation points in `body`.
 #[inline(always)]
 pub fn hold<R>(body: impl FnOnce() -> R) -> R {
-    let word = word(IS_DISABLED.offset.load(Relaxed));
-    // Only this thread changes the flag, but a canceller changes others in the same word.
-    let changed = IS_DISABLED.mask.load(Relaxed) & !word.load(Relaxed);
-    word.fetch_xor(changed, Relaxed);
+    let state = set_state(DISABLE);
     let result = body();
-    word.fetch_xor(changed, Relaxed);
+    // SAFETY: Linux's C libraries take null for the old state.
+    unsafe { pthread_setcancelstate(state, std::ptr::null_mut()) };
     result
 }
 
 #[test]
-fn the_located_flags_agree_with_the_c_library() {
-    let state = || {
+fn holding_and_asking_leave_the_thread_as_it_was() {
+    let mode = || {
         let mode = Mode::suspend();
         mode.set();
-        mode.state
+        (mode.state, mode.kind)
     };
-    assert!(needs_shield());
-    locate_flags();
+    let state = || mode().0;
     assert!(!needs_shield());
     assert_eq!(
         (state(), hold(state), hold(|| (hold(state), state())), state()),
         (ENABLE, DISABLE, (DISABLE, DISABLE), ENABLE)
     );
     Mode { state: DISABLE, kind: ASYNCHRONOUS }.set();
-    assert!(needs_shield() && !shield(needs_shield) && needs_shield());
-    shield_all(true);
-    shield_all(false);
-    assert!(needs_shield());
+    assert!(needs_shield() && !shield(needs_shield) && mode() == (DISABLE, ASYNCHRONOUS));
     Mode { state: ENABLE, kind: DEFERRED }.set();
-    assert!(!needs_shield());
     shield_all(true);
-    assert!(needs_shield());
+    assert!(needs_shield() && mode() == (ENABLE, DEFERRED));
+    shield_all(false);
+    assert!(!needs_shield());
 }

@@ -28,8 +28,6 @@ pub fn wait<R, A: Fn() + Copy>(mut step: impl FnMut() -> Step<R>, _abandon: A) -
     }
 }
 
-pub fn locate_flags() {}
-
 pub fn shield_all(on: bool) {
     SHIELDS_ALL.store(on, Relaxed);
 }

@@ -15,7 +15,6 @@ extern "C" fn in_child_of_fork() {
 }
 
 extern "C" fn at_load() {
-    dapl_os::cancel::locate_flags();
     dat_api::trace::configure_registry();
     dapl_os::in_child_of_fork(in_child_of_fork);
 }

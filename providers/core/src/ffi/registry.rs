@@ -64,7 +64,6 @@ pub(super) fn add_entry(info: DAT_PROVIDER_INFO, params: String, table: DAT_PROV
 
 pub(super) fn meet(registry: Registry) {
     REGISTRY.get_or_init(|| {
-        dapl_os::cancel::locate_flags();
         dapl_os::in_child_of_fork(unlock_entries_in_child);
         registry
     });
