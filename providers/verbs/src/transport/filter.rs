@@ -1,5 +1,4 @@
-//! Stands between a queue pair and its driver on the devices whose posts need changing: iWARP's and Intel's. It has the
-//! driver's signature, so a post on any other device pays nothing for it.
+//! Stands between a queue pair and its driver on the devices whose posts need changing: iWARP's and Intel's.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -12,8 +11,8 @@ use dat_api::trace;
 
 use super::chain::Chain;
 use super::credit::{Credit, MAX_COUNTED};
+use super::driver::{DriverQueuePair, Receive};
 use super::order::Order;
-use super::queue_pair::Post;
 use super::stalls::Stalls;
 use super::work::{OWN, Work};
 use crate::sys::*;
@@ -22,9 +21,7 @@ use crate::sys::*;
 const REPEAT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Filter {
-    queue_pair: Owned<ibv_qp>,
-    send: Post<ibv_qp, ibv_send_wr>,
-    receive: Post<ibv_qp, ibv_recv_wr>,
+    pub(super) driver: DriverQueuePair,
     order: Option<(Arc<Order>, Arc<Chain>)>,
     /// On iWARP.
     stream: Option<Mutex<Stream>>,
@@ -51,43 +48,42 @@ impl Stream {
     }
 }
 
+/// A filter that the event thread can see, for as long as this lives.
+pub(super) struct Enrolled(pub Arc<Filter>);
+
+impl Drop for Enrolled {
+    fn drop(&mut self) {
+        let Self(filter) = self;
+        filter.stalls.leave(filter);
+        if let Some((_, chain)) = &filter.order {
+            chain.forget(filter.driver.number());
+        }
+    }
+}
+
 impl Filter {
-    /// The result is no `ibv_qp`: only [`Filter::post_send`] and [`Filter::post_receive`] take it.
-    pub(super) fn wrap(
-        queue_pair: Owned<ibv_qp>,
-        (send, receive): (Post<ibv_qp, ibv_send_wr>, Post<ibv_qp, ibv_recv_wr>),
+    pub(super) fn enrol(
+        driver: DriverQueuePair,
         order: Option<(Arc<Order>, Arc<Chain>)>,
         credit: Option<Credit>,
         stalls: &Arc<Stalls<Self>>,
-    ) -> io::Result<Owned<ibv_qp>> {
-        unsafe extern "C" fn destroy(filter: *mut ibv_qp) -> c_int {
-            // SAFETY: `wrap` made it from a box, and `Owned` calls this once. The queue pair is live until that goes.
-            unsafe {
-                let shared = &*filter.cast::<Filter>();
-                shared.stalls.leave(shared);
-                shared.order.iter().for_each(|(_, chain)| chain.forget((*shared.queue_pair.raw()).qp_num));
-                drop(Box::from_raw(filter.cast::<Filter>()));
-            }
-            0
-        }
+    ) -> Enrolled {
         let stream = credit.map(|credit| {
             let held = VecDeque::with_capacity(MAX_COUNTED as usize);
             Mutex::new(Stream { credit, started: false, peer: None, repeat_at: None, held, is_open: false })
         });
-        let filter = Box::into_raw(Box::new(Self { queue_pair, send, receive, order, stream, stalls: stalls.clone() }));
-        // SAFETY: `destroy` undoes just these two.
-        unsafe {
-            stalls.join(&*filter);
-            Owned::new(filter.cast(), destroy)
-        }
+        let filter = Arc::new(Self { driver, order, stream, stalls: stalls.clone() });
+        // SAFETY: an `Arc` keeps it in its place, and the result makes it leave before it goes.
+        unsafe { stalls.join(&filter) };
+        Enrolled(filter)
     }
 
     /// # Safety
-    /// `filter` is from [`Filter::wrap`], and the rest is as for `ibv_post_send`.
-    pub unsafe extern "C" fn post_send(filter: *mut ibv_qp, list: *mut ibv_send_wr, _: *mut *mut ibv_send_wr) -> c_int {
-        // SAFETY: the caller vouches for it.
-        let (filter, mut next) = (unsafe { &*filter.cast::<Self>() }, list);
-        let mut stream = filter.stream();
+    /// As for `ibv_post_send`.
+    #[inline(never)]
+    pub(super) unsafe fn post_send(&self, list: *mut ibv_send_wr) -> c_int {
+        let mut next = list;
+        let mut stream = self.stream();
         while !next.is_null() {
             // SAFETY: the caller vouches for each request.
             let mut work = unsafe { Work::copy(next) };
@@ -96,40 +92,31 @@ impl Filter {
                 if !work.fit_to_iwarp() {
                     return libc::EINVAL;
                 }
-                let others_wait = filter.submit_held(stream);
+                let others_wait = self.submit_held(stream);
                 if others_wait || !stream.admits(work.request.opcode) {
                     stream.held.push_back(work);
                     if !others_wait {
-                        filter.stalls.announce();
+                        self.stalls.announce();
                     }
                     continue;
                 }
             }
-            if let Err(error) = filter.submit(&mut work) {
+            if let Err(error) = self.submit(&mut work) {
                 return error.raw_os_error().unwrap_or(libc::EIO);
             }
         }
         0
     }
 
-    /// # Safety
-    /// `filter` is from [`Filter::wrap`], and the rest is as for `ibv_post_recv` with one receive.
-    pub unsafe extern "C" fn post_receive(
-        filter: *mut ibv_qp,
-        work: *mut ibv_recv_wr,
-        refused: *mut *mut ibv_recv_wr,
-    ) -> c_int {
-        // SAFETY: the caller vouches for all three, and the function is the queue pair's driver's.
-        let (filter, result) = unsafe {
-            let filter = &*filter.cast::<Self>();
-            (filter, (filter.receive)(filter.queue_pair.raw(), work, refused))
-        };
+    #[inline(never)]
+    pub(super) fn post_receive(&self, receive: Receive) -> c_int {
+        let result = self.driver.post_receive(receive);
         if result == 0
-            && let Some(mut stream) = filter.stream()
+            && let Some(mut stream) = self.stream()
             && stream.credit.count_receive()
             && stream.peer.is_some()
         {
-            filter.speak(&stream);
+            self.write_credit(&stream);
         }
         result
     }
@@ -146,11 +133,17 @@ impl Filter {
             order.expect(request.wr_id, request.send_flags & IBV_SEND_SIGNALED != 0, has_keys);
             request.send_flags |= IBV_SEND_SIGNALED;
         }
-        // SAFETY: the queue pair is live, the function is its driver's, and the work outlives the call.
-        match status(unsafe { (self.send)(self.queue_pair.raw(), request, &mut std::ptr::null_mut()) }) {
+        // SAFETY: the work is whole, and outlives the call.
+        match status(unsafe { self.driver.post_send(request) }) {
             // The stream has closed, and the core flushes the request once it hears of that.
             Err(error) if self.stream.is_some() && error.kind() == io::ErrorKind::NotConnected => Ok(()),
-            result => result.inspect_err(|_| order.into_iter().for_each(|order| order.withdraw_last())),
+            Err(error) => {
+                if let Some(order) = order {
+                    order.withdraw_last();
+                }
+                Err(error)
+            }
+            Ok(()) => Ok(()),
         }
     }
 
@@ -159,7 +152,7 @@ impl Filter {
         if let (Err(error), Ok(verbs)) = (self.submit(work), ibverbs()) {
             trace!(trace::EP, "the RDMA device refused a request that was ours or had waited: {error}");
             // SAFETY: the queue pair is live, and the attributes outlive the call.
-            unsafe { (verbs.ibv_modify_qp)(self.queue_pair.raw(), &mut crate::port::state(IBV_QPS_ERR), IBV_QP_STATE) };
+            unsafe { (verbs.ibv_modify_qp)(self.driver.raw.raw(), &mut crate::port::state(IBV_QPS_ERR), IBV_QP_STATE) };
         }
     }
 
@@ -180,13 +173,13 @@ impl Filter {
         stream.repeat_at = stream.repeat_at.filter(|_| !stream.credit.has_heard());
         if stream.repeat_at.is_some_and(|when| when <= Instant::now()) {
             stream.repeat_at = Some(Instant::now() + REPEAT_PAUSE);
-            self.speak(&stream);
+            self.write_credit(&stream);
         }
         self.submit_held(&mut stream) || stream.repeat_at.is_some()
     }
 
     /// Writes the peer's credit byte, or nothing if it has none.
-    fn speak(&self, stream: &Stream) {
+    fn write_credit(&self, stream: &Stream) {
         self.submit_or_stop(&mut Work::own_write(stream.peer.map(|peer| (peer, stream.credit.word()))));
     }
 
@@ -202,12 +195,13 @@ impl Filter {
     /// From now on we may send. The side that connects always does so at once.
     pub fn start(&self, peer: Option<Remote>, is_active: bool) {
         let Some(mut stream) = self.stream() else { return };
-        (stream.started, stream.peer) = (true, peer);
+        stream.started = true;
+        stream.peer = peer;
         if peer.is_none() {
             stream.credit.waive();
         }
         if peer.is_some() || is_active {
-            self.speak(&stream);
+            self.write_credit(&stream);
         }
         // Only Soft-iWARP has an order, and it frees a request's entry without being polled.
         if is_active && self.order.is_some() {
@@ -227,6 +221,8 @@ impl Filter {
     }
 
     pub fn set_open(&self, is_open: bool) {
-        self.stream().into_iter().for_each(|mut stream| stream.is_open = is_open);
+        if let Some(mut stream) = self.stream() {
+            stream.is_open = is_open;
+        }
     }
 }

@@ -4,6 +4,7 @@ mod cache;
 mod chain;
 mod completion;
 mod credit;
+mod driver;
 mod events;
 mod filter;
 mod memory;

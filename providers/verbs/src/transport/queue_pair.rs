@@ -12,7 +12,8 @@ use dat_api::*;
 
 use super::chain::Ring;
 use super::credit::{Credit, MAX_COUNTED};
-use super::filter::Filter;
+use super::driver::{DriverQueuePair, Receive};
+use super::filter::{Enrolled, Filter};
 use super::stalls::Stalls;
 use super::work::MAX_INLINE;
 use super::{Domain, Verbs, entries_per_request};
@@ -31,30 +32,25 @@ const SMALL_INLINE_SIZE: u32 = 64;
 const _: () = assert!(size_of::<Segment>() == size_of::<ibv_sge>());
 const _: () = assert!(std::mem::offset_of!(Segment, lmr_context) == std::mem::offset_of!(ibv_sge, lkey));
 
-pub(super) type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
+/// Where posts go.
+#[repr(u8)]
+enum Way {
+    Direct(DriverQueuePair),
+    Filtered(Enrolled),
+}
 
 pub struct QueuePair {
-    /// What the two functions take: the driver's queue pair, or the [`Filter`] that owns it.
-    raw: Owned<ibv_qp>,
-    post_send: Post<ibv_qp, ibv_send_wr>,
-    post_receive: Post<ibv_qp, ibv_recv_wr>,
+    way: Way,
     inline_size: u32,
     /// A longer write is posted in two parts.
     longest_whole_write: u32,
     /// The longest that is both inline and whole.
     longest_short_write: u32,
-    /// The driver's.
-    device_queue: *mut ibv_qp,
     _completions: [Ring; 2],
     _shared_receives: Option<Arc<Owned<ibv_srq>>>,
     domain: Arc<Domain>,
     status: Status,
 }
-
-// SAFETY: the pointer is to what `raw` owns.
-unsafe impl Send for QueuePair {}
-// SAFETY: as above.
-unsafe impl Sync for QueuePair {}
 
 /// In Mellanox OFED 4 it ends with one more pointer. All else that we use is laid out there as in rdma-core.
 #[repr(C)]
@@ -108,25 +104,22 @@ impl QueuePair {
         };
         // No attribute says how much a device can inline.
         let smaller = [SMALL_INLINE_SIZE, 0].into_iter().filter(|size| *size < most_inline);
-        let (mut raw, inline_size) = smaller.fold(create(most_inline), |made, size| made.or_else(|_| create(size)))?;
+        let (raw, inline_size) = smaller.fold(create(most_inline), |made, size| made.or_else(|_| create(size)))?;
         let longest_whole_write = if entries > 1 { 1 } else { u32::MAX };
-        let (device_queue, operations) = (raw.raw(), device.operations());
-        let mut posts = operations.post_send.zip(operations.post_recv).ok_or(io::ErrorKind::Unsupported)?;
-        if device.needs_filter() {
-            // SAFETY: the queue pair is live.
-            let (number, chain) = (unsafe { (*device_queue).qp_num }, spec.request_completions.chain());
-            let order = chain.map_or(Ok(None), |chain| chain.enrol(number, max_send_wr))?.zip(chain.cloned());
-            raw = Filter::wrap(raw, posts, order, credit, stalls)?;
-            posts = (Filter::post_send, Filter::post_receive);
-        }
+        // SAFETY: the queue pair is of this device.
+        let driver = unsafe { DriverQueuePair::new(raw, device.operations()) }.ok_or(io::ErrorKind::Unsupported)?;
+        let way = if device.needs_filter() {
+            let chain = spec.request_completions.chain();
+            let order = chain.map_or(Ok(None), |chain| chain.enrol(driver.number(), max_send_wr))?.zip(chain.cloned());
+            Way::Filtered(Filter::enrol(driver, order, credit, stalls))
+        } else {
+            Way::Direct(driver)
+        };
         let queue_pair = Self {
-            raw,
-            post_send: posts.0,
-            post_receive: posts.1,
+            way,
             inline_size,
             longest_whole_write,
             longest_short_write: longest_whole_write.min(inline_size),
-            device_queue,
             _completions: completions,
             _shared_receives: spec.shared_receives.map(|queue| queue.raw.clone()),
             domain: domain.clone(),
@@ -153,20 +146,38 @@ impl QueuePair {
         self.modify((port::state(IBV_QPS_RESET), IBV_QP_STATE)).and_then(|()| self.start(Service::Datagram, true))
     }
 
+    fn driver(&self) -> &DriverQueuePair {
+        match &self.way {
+            Way::Direct(driver) => driver,
+            Way::Filtered(Enrolled(filter)) => &filter.driver,
+        }
+    }
+
     pub(crate) fn number(&self) -> u32 {
-        // SAFETY: the queue pair is live, and its number never changes.
-        unsafe { (*self.device_queue).qp_num }
+        self.driver().number()
     }
 
     /// For an old librdmacm, which readies only the queue pairs that it is shown.
     pub(crate) fn device_queue(&self) -> *mut ibv_qp {
-        self.device_queue
+        self.driver().raw.raw()
     }
 
     /// Every queue pair on iWARP has one.
     pub(crate) fn filter(&self) -> Option<&Filter> {
-        // SAFETY: where the two differ, `raw` owns a filter.
-        (self.raw.raw() != self.device_queue).then(|| unsafe { &*self.raw.raw().cast() })
+        if let Way::Filtered(Enrolled(filter)) = &self.way { Some(filter) } else { None }
+    }
+
+    /// # Safety
+    /// The list is of requests from `describe`, whose own lists are alive.
+    #[inline(always)]
+    unsafe fn post_list(&self, list: *mut ibv_send_wr) -> c_int {
+        // SAFETY: the caller's promise. What goes inline is of `Segments`, and the device checks the keys of the rest.
+        unsafe {
+            match &self.way {
+                Way::Direct(driver) => driver.post_send(list),
+                Way::Filtered(Enrolled(filter)) => filter.post_send(list),
+            }
+        }
     }
 
     pub(crate) fn modify(&self, (mut attributes, mask): Transition) -> io::Result<()> {
@@ -174,7 +185,7 @@ impl QueuePair {
             self.status.remote_end.set(attributes.dest_qp_num.into());
         }
         // SAFETY: the queue pair is live, and the attributes outlive the call.
-        status(unsafe { (self.domain.device.verbs.ibv_modify_qp)(self.device_queue, &mut attributes, mask) })
+        status(unsafe { (self.domain.device.verbs.ibv_modify_qp)(self.device_queue(), &mut attributes, mask) })
     }
 
     /// An open iWARP stream is left to the connector, which closes it in good order and so stops the queue pair.
@@ -208,7 +219,8 @@ impl QueuePair {
             && fits(self.longest_short_write)
         {
             describe(request, true, &mut work);
-            return outcome(post(&self.raw, self.post_send, work.as_mut_ptr()));
+            // SAFETY: the request outlives its description.
+            return outcome(unsafe { self.post_list(work.as_mut_ptr()) });
         }
         describe(request, fits(self.inline_size), &mut work);
         outcome(match request.operation {
@@ -218,7 +230,8 @@ impl QueuePair {
             _ if request.length == 0 || request.segments.list().len() > 1 && has_empty(request.segments.list()) => {
                 self.post_without_empty(&mut work, request.length == 0 && (request.follows_read)())
             }
-            _ => post(&self.raw, self.post_send, work.as_mut_ptr()),
+            // SAFETY: as above.
+            _ => unsafe { self.post_list(work.as_mut_ptr()) },
         })
     }
 
@@ -230,15 +243,16 @@ impl QueuePair {
         // SAFETY: `describe` set the list, which the caller's request still holds.
         unsafe {
             let kept = list.keep(segments_of(work));
-            ((*work).sg_list, (*work).num_sge) = (kept.as_mut_ptr(), kept.len() as c_int);
+            (*work).sg_list = kept.as_mut_ptr().cast();
+            (*work).num_sge = kept.len() as c_int;
             // Once Soft-RoCE has taken an empty write or read, it refuses to answer an earlier read again. No
             // other request gets the fence, since it never sends a fenced one again while a later read is out.
             let is_rdma = matches!((*work).opcode, IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_RDMA_READ);
             if is_empty_behind_read && is_rdma && self.domain.device.is_soft_roce() {
                 (*work).send_flags |= IBV_SEND_FENCE;
             }
+            self.post_list(work)
         }
-        post(&self.raw, self.post_send, work)
     }
 
     /// `work` is from `describe`, for a write of this length.
@@ -259,28 +273,37 @@ impl QueuePair {
         let kept = list.keep(segments);
         let count = kept.len();
         let last = &mut kept[count - 1];
-        last.length -= 1;
-        let mut last_byte = ibv_sge { addr: last.addr.wrapping_add(last.length.into()), length: 1, lkey: last.lkey };
+        last.segment_length -= 1;
+        let mut last_byte = ibv_sge {
+            addr: last.virtual_address.wrapping_add(last.segment_length.into()),
+            length: 1,
+            lkey: last.lmr_context,
+        };
         let mut head = ibv_send_wr {
             wr_id: id | HEAD,
             next: tail,
-            num_sge: count as c_int - c_int::from(last.length == 0),
-            sg_list: kept.as_mut_ptr(),
+            num_sge: count as c_int - c_int::from(last.segment_length == 0),
+            sg_list: kept.as_mut_ptr().cast(),
             opcode: IBV_WR_RDMA_WRITE,
             send_flags: flags & !IBV_SEND_SIGNALED,
             ..Default::default()
         };
         head.wr.rdma = target;
-        // SAFETY: these only write to the fields of a valid place.
+        // SAFETY: the tail is a valid place, and both lists outlive the post.
         unsafe {
-            ((*tail).sg_list, (*tail).num_sge, (*tail).wr.rdma.remote_addr) = (&raw mut last_byte, 1, last_address)
-        };
-        post(&self.raw, self.post_send, &raw mut head)
+            (*tail).sg_list = &raw mut last_byte;
+            (*tail).num_sge = 1;
+            (*tail).wr.rdma.remote_addr = last_address;
+            self.post_list(&raw mut head)
+        }
     }
 
     #[inline(always)]
     pub(crate) fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
-        post_receive(&self.raw, self.post_receive, id, segments)
+        post_receive(Receive { id, segments }, |receive| match &self.way {
+            Way::Direct(driver) => driver.post_receive(receive),
+            Way::Filtered(Enrolled(filter)) => filter.post_receive(receive),
+        })
     }
 }
 
@@ -357,15 +380,14 @@ unsafe fn segments_of<'a>(work: *const ibv_send_wr) -> &'a [Segment] {
 
 /// Room for a copy of a request's segments.
 #[derive(Default)]
-struct List([ibv_sge; MAX_SEGMENTS]);
+struct List([Segment; MAX_SEGMENTS]);
 
 impl List {
     /// Copies those that are not empty.
-    fn keep(&mut self, segments: &[Segment]) -> &mut [ibv_sge] {
+    fn keep(&mut self, segments: &[Segment]) -> &mut [Segment] {
         let mut count = 0;
         for segment in segments.iter().filter(|segment| segment.segment_length != 0) {
-            self.0[count] =
-                ibv_sge { addr: segment.virtual_address, length: segment.segment_length, lkey: segment.lmr_context };
+            self.0[count] = *segment;
             count += 1;
         }
         &mut self.0[..count]
@@ -373,48 +395,25 @@ impl List {
 }
 
 #[inline(always)]
-pub(super) fn post_receive<Queue>(
-    queue: &Owned<Queue>,
-    call: Post<Queue, ibv_recv_wr>,
-    id: u64,
-    segments: &[Segment],
-) -> Result<()> {
-    if segments.is_empty() || has_empty(segments) {
-        return post_sparse_receive(queue, call, id, segments);
+pub(super) fn post_receive(receive: Receive, post: impl Fn(Receive) -> c_int) -> Result<()> {
+    if receive.segments.is_empty() || has_empty(receive.segments) {
+        return post_sparse_receive(receive.id, receive.segments, post);
     }
-    outcome(post(queue, call, &mut receive_work(id, segments.as_ptr().cast_mut().cast(), segments.len())))
-}
-
-#[inline(always)]
-fn receive_work(wr_id: u64, sg_list: *mut ibv_sge, count: usize) -> ibv_recv_wr {
-    ibv_recv_wr { wr_id, next: std::ptr::null_mut(), sg_list, num_sge: count as c_int }
+    outcome(post(receive))
 }
 
 #[cold]
 #[inline(never)]
-fn post_sparse_receive<Queue>(
-    queue: &Owned<Queue>,
-    call: Post<Queue, ibv_recv_wr>,
-    id: u64,
-    segments: &[Segment],
-) -> Result<()> {
+fn post_sparse_receive(id: u64, segments: &[Segment], post: impl Fn(Receive) -> c_int) -> Result<()> {
     let mut list = List::default();
-    let count = list.keep(segments).len();
-    let mut post_list = |count| post(queue, call, &mut receive_work(id, list.0.as_mut_ptr(), count));
-    outcome(match post_list(count) {
+    let segments = list.keep(segments);
+    outcome(match post(Receive { id, segments }) {
         // Soft-iWARP wants a segment, and does not look at an empty one.
-        result if count == 0 && result.abs() == libc::EINVAL => post_list(1),
+        result if segments.is_empty() && result.abs() == libc::EINVAL => {
+            post(Receive { id, segments: &[Segment::default()] })
+        }
         result => result,
     })
-}
-
-#[inline(always)]
-fn post<Queue, Work>(queue: &Owned<Queue>, call: Post<Queue, Work>, work: *mut Work) -> c_int {
-    // SAFETY: the queue is live, and `call` came from its context. The driver only reads the work and its lists, and
-    // only during the call. The buffers that they name are the consumer's, which DAT requires to stay valid.
-    let ring = || unsafe { call(queue.raw(), work, MaybeUninit::uninit().as_mut_ptr()) };
-    // The doorbell of a software device is a `write`.
-    dapl_core::os::cancel::hold(ring)
 }
 
 #[inline(always)]

@@ -10,6 +10,7 @@ use dapl_core::{Error, Result, os};
 use dat_api::*;
 
 use super::Domain;
+use super::driver::Receive;
 use super::queue_pair::post_receive;
 use crate::sys::*;
 
@@ -75,6 +76,7 @@ impl SharedQueue {
         if !self.is_mapped() {
             return Err(Error::resources(DAT_RESOURCE_MEMORY));
         }
-        post_receive(&self.raw, self.post, id, segments)
+        // SAFETY: the function is from the queue's context.
+        post_receive(Receive { id, segments }, |receive| unsafe { receive.post(&self.raw, self.post) })
     }
 }

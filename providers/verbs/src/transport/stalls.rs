@@ -41,7 +41,9 @@ impl<Member> Stalls<Member> {
 
     pub fn announce(&self) {
         *self.since.lock() = Some(Instant::now());
-        self.watcher.get().into_iter().for_each(Watcher::wake);
+        if let Some(watcher) = self.watcher.get() {
+            watcher.wake();
+        }
     }
 
     /// `resume` says whether a member still waits. Returns how soon to come again.
