@@ -1,4 +1,4 @@
-# The tests. `make test TESTS=host` runs one group, and `make test TESTS=tests/guest/mpi` one script.
+# The tests. `make test TESTS=host` runs one group, and `make test TESTS=tests/guest/test_mpi.py` one file.
 
 TEST_BIN := target/test-bin
 TEST_CFLAGS := -O2 -Wall -Wextra -Werror
@@ -14,12 +14,12 @@ test-all: all test-programs windows ## The same, and all the slow tests too
 soak: CHAOS_SECONDS ?= 1800
 soak: CHAOS_SEED ?= $(shell date +%s)
 soak: all test-programs ## Connections by the thousand, each failed allocation, and thirty minutes of chaos, on every provider
-	TEST_VERBOSE=1 TEST_SECONDS=3000 DAPL_TEST_LONG_SOAK=1 tests/run tests/host/load tests/guest/load
-	TEST_VERBOSE=1 TEST_SECONDS=7200 TEST_ALL=1 DAPL_TEST_STRIDE=1 tests/run tests/guest/no-memory
-	TEST_VERBOSE=1 CHAOS_SECONDS=$(CHAOS_SECONDS) CHAOS_SEED=$(CHAOS_SEED) tests/run tests/host/chaos tests/pair/chaos
+	TEST_VERBOSE=1 TEST_SECONDS=5000 TEST_ALL=1 DAPL_TEST_LONG_SOAK=1 tests/run tests/host/test_load.py tests/guest/test_load.py
+	TEST_VERBOSE=1 TEST_SECONDS=7200 TEST_ALL=1 DAPL_TEST_STRIDE=1 tests/run tests/guest/test_no_memory.py
+	TEST_VERBOSE=1 CHAOS_SECONDS=$(CHAOS_SECONDS) CHAOS_SEED=$(CHAOS_SEED) tests/run tests/netns/test_chaos.py tests/pair/test_chaos.py
 
 function-table: all test-programs ## Rewrite docs/functions.md from what the conformance suite sees
-	DAPL_TEST_UPDATE=--update TEST_WRITABLE=docs tests/run tests/host/conformance tests/guest/conformance
+	DAPL_TEST_UPDATE=--update TEST_WRITABLE=docs tests/run tests/host/test_conformance.py tests/guest/test_conformance.py
 
 lab:
 	@tests/lab/setup

@@ -1,4 +1,4 @@
-/* How tests/support/traffic.sh steers a rank of mpi_traffic or dat_traffic. Both start with these arguments:
+/* How tests/support/traffic.py steers a rank of mpi_traffic or dat_traffic. Both start with these arguments:
  *
  *   FOLDER SEED LEAST MOST REST
  *

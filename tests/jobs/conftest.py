@@ -1,4 +1,4 @@
-"""The fixtures. They run inside the namespaces of tests/support/two-hosts.sh, on the host `near`."""
+"""The fixtures. They run inside the namespaces of tests/lab/two-hosts, on the host `near`."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ from lab import PREFIX, Cluster, on_both, shell
 @pytest.fixture(scope="session", autouse=True)
 def network_and_tree():
     """Adds a second network, `fast0` on both hosts, and installs the product where every user can read it."""
-    assert socket.gethostname() == "near", "run these through tests/host/jobs"
+    assert socket.gethostname() == "near", "run these through tests/run"
     shell("ip link add fast0 type veth peer name fast0 netns far")
     shell("ip address add 10.77.1.1/24 dev fast0 && ip -n far address add 10.77.1.2/24 dev fast0")
     on_both("ip link set fast0 up")

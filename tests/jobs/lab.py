@@ -8,9 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path.cwd()
-BIN = ROOT / "target/test-bin"
-CACHE = Path(os.environ.get("DAPL_LAB_CACHE", Path.home() / ".cache/dapl-lab"))
+from commands import BIN, CACHE, eventually
+
 PREFIX = Path("/run/udapl")
 DATCTL = f"{PREFIX}/bin/datctl"
 LAUNCHER = f"{DATCTL} run"
@@ -45,14 +44,6 @@ def firewall(open_ports, verdict="drop"):
 def bytes_sent():
     rows = (line.split() for line in Path("/proc/net/dev").read_text().splitlines()[2:])
     return {row[0].rstrip(":"): int(row[9]) for row in rows if row[0] in ("eno1:", "fast0:")}
-
-
-def eventually(what, condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out before {what}"
-        time.sleep(0.05)
-    return result
 
 
 @dataclass

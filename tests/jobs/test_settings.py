@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from lab import BY_HAND, DATCTL, LAUNCHER, PREFIX, ROOT, shell
+from commands import ROOT
+from lab import BY_HAND, DATCTL, LAUNCHER, PREFIX, shell
 
 SAVED = Path(__file__).with_name("saved-0.1")
 # Environment Modules' commands, as far as our modulefiles use them.

@@ -1,4 +1,4 @@
-/* Does what tests/guest/quirks needs in the journal of a profile, or prints what it asks about. It runs on OFED too.
+/* Does what tests/guest/test_quirks.py needs in the journal of a profile, or prints what it asks about. It runs on OFED too.
  *
  *   quirk_check ENTRY unset REQUESTS   makes an endpoint whose attributes for RDMA segments hold rubbish
  *   quirk_check ENTRY claims           prints the attributes that a device may not be able to keep
