@@ -16,7 +16,8 @@ fn main() {
     println!("ucm connection storm: 5% loss, a listener that holds 500 messages; medians of {RUNS} seeds");
     println!("peers  failed  simulated s  messages  per peer  overflowed  CPU us per message");
     for peers in [200, 2000] {
-        let (mut failed, mut columns) = (0, [const { Vec::new() }; 4]);
+        let mut failed = 0;
+        let mut columns = [const { Vec::new() }; 4];
         for seed in 0..RUNS {
             let began = Instant::now();
             let (network, time) = common::storm(peers, seed);
@@ -24,7 +25,9 @@ fn main() {
             let cpu = began.elapsed().as_secs_f64() * 1e6 / messages;
             failed += network.attempts.iter().filter(|one| !(one.active.is_live() && one.passive.is_live())).count();
             let row = [time.as_secs_f64(), messages, network.overflowed as f64, cpu];
-            columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+            for (column, value) in columns.iter_mut().zip(row) {
+                column.push(value);
+            }
         }
         let [time, messages, overflowed, cpu] = columns.map(median);
         let each = messages / peers as f64;

@@ -286,11 +286,12 @@ impl Message {
             ..Header::new_zeroed()
         };
         if let Some(extension) = self.extension {
-            (header.marker, header.marked_op) = (MARKER, header.op);
+            header.marker = MARKER;
+            header.marked_op = header.op;
             header.rails = self.terms.rails.into();
             header.incarnation = extension.incarnation.into();
-            (header.offer_type, header.offer) =
-                self.terms.offer.map_or((NO_OFFER, [0; 16]), |gid| (ROCE_V2_OFFER, gid.octets()));
+            header.offer_type = if self.terms.offer.is_some() { ROCE_V2_OFFER } else { NO_OFFER };
+            header.offer = self.terms.offer.map_or([0; 16], |gid| gid.octets());
         }
         [header.as_bytes(), &[0; 2][..header_length - HEADER_LENGTH], &self.private_data].concat()
     }

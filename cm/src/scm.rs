@@ -201,7 +201,8 @@ impl Session {
             State::Closed => None,
             State::Dialing => self.end(End::Refused),
             State::Requested if self.late && self.inbox.is_empty() => {
-                (self.state, self.late) = (State::Dialing, false);
+                self.state = State::Dialing;
+                self.late = false;
                 Some(Action::Redial)
             }
             State::Requested => self.try_older_version(),

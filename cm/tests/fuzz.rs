@@ -38,7 +38,9 @@ fn scm_request() -> Vec<u8> {
 
 #[test]
 fn whatever_decodes_encodes_to_the_same_message() {
-    let (mut random, original, mut decoded) = (Rng::with_seed(1), scm_request(), 0);
+    let mut random = Rng::with_seed(1);
+    let original = scm_request();
+    let mut decoded = 0;
     for _ in 0..rounds() {
         if let Ok(message) = Message::decode(&mutate(&mut random, &original)) {
             assert!(message.encode().len() <= MAX_MESSAGE_LENGTH);
@@ -51,7 +53,8 @@ fn whatever_decodes_encodes_to_the_same_message() {
 
 #[test]
 fn an_scm_session_ends_on_any_long_stream() {
-    let (mut random, original) = (Rng::with_seed(2), scm_request());
+    let mut random = Rng::with_seed(2);
+    let original = scm_request();
     for round in 0..rounds() {
         let mut session =
             if round % 2 == 0 { Session::answer() } else { Session::dial(terms(0, QueueType::Connected), &[]) };
@@ -70,11 +73,14 @@ fn an_scm_session_ends_on_any_long_stream() {
 /// The adapter talks to itself, so the seeds are real messages of every op that match its links.
 #[test]
 fn a_ucm_adapter_survives_and_leaks_nothing() {
-    let (mut random, mut now) = (Rng::with_seed(3), Instant::now());
+    let mut random = Rng::with_seed(3);
+    let mut now = Instant::now();
     let mut manager =
         Manager::new(Config { keepalive: Some(Duration::from_secs(1)), ..Config::default() }, station(0), 3);
     manager.listen(PORT);
-    let (mut seeds, mut links, mut established) = (Vec::<Vec<u8>>::new(), Vec::new(), 0);
+    let mut seeds = Vec::<Vec<u8>>::new();
+    let mut links = Vec::new();
+    let mut established = 0;
     for _ in 0..rounds() {
         match random.u8(..16) {
             0 => links.extend(manager.connect(
@@ -114,7 +120,9 @@ fn a_ucm_adapter_survives_and_leaks_nothing() {
         }
     }
     assert!(established > 20, "only {established} connections were made");
-    links.into_iter().for_each(|link| manager.release(link, now));
+    for link in links {
+        manager.release(link, now);
+    }
     while let Some(due) = manager.deadline() {
         manager.expire(due);
     }

@@ -156,7 +156,8 @@ fn new_link(manager: &mut Manager, request: &Message) -> LinkId {
 
 #[test]
 fn ucm_serves_the_captured_request_and_sends_ofed_nothing_of_our_own() {
-    let (mut manager, request) = (listener(), ucm_message(OFED_REQUEST, b"ping"));
+    let mut manager = listener();
+    let request = ucm_message(OFED_REQUEST, b"ping");
     let link = new_link(&mut manager, &request);
     assert_eq!(deliver(&mut manager, &request), [], "a duplicate, though its count is 0");
     manager.accept(link, Terms { reads_in: 2, ..terms(0, QueueType::Connected) }, b"pong!", Instant::now());
@@ -181,7 +182,8 @@ fn ucm_serves_the_captured_request_and_sends_ofed_nothing_of_our_own() {
 
 #[test]
 fn ofed_may_reuse_its_port_and_id_once_a_link_is_over() {
-    let (mut manager, request) = (listener(), ucm_message(OFED_REQUEST, b"ping"));
+    let mut manager = listener();
+    let request = ucm_message(OFED_REQUEST, b"ping");
     let link = new_link(&mut manager, &request);
     manager.reject(link, Refusal::Consumer(b"no"), Instant::now());
     manager.poll();

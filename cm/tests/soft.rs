@@ -72,7 +72,8 @@ fn request_of(terms: Terms) -> (Session, Vec<u8>) {
 
 /// Two ends, with the request on its way.
 fn call(ours: &Terms, listening_on: Listener) -> (Side, Side) {
-    let ((session, request), listener) = (request_of(ours.clone()), Session::answer(listening_on, None, [0; 32]));
+    let (session, request) = request_of(ours.clone());
+    let listener = Session::answer(listening_on, None, [0; 32]);
     (Side { session, stream: VecDeque::new() }, Side { session: listener, stream: request.into() })
 }
 
@@ -80,7 +81,8 @@ fn call(ours: &Terms, listening_on: Listener) -> (Side, Side) {
 fn with_keys([ours, theirs]: [Option<Key>; 2], called: Listener) -> ([Option<Action>; 2], Vec<Vec<u8>>) {
     let mut sides = [dial(Terms::default(), ours), Session::answer(called, theirs, [2; 32])]
         .map(|session| Side { session, stream: VecDeque::new() });
-    let (mut outcomes, mut wire) = ([Some(sides[0].session.connected([1; 32])), None], Vec::new());
+    let mut outcomes = [Some(sides[0].session.connected([1; 32])), None];
+    let mut wire = Vec::new();
     for at in [0, 1].into_iter().cycle() {
         let bytes = match &outcomes[at] {
             Some(Action::Send(bytes)) => bytes.clone(),
@@ -184,7 +186,8 @@ fn a_request_has_the_documented_bytes() {
 fn both_ends_learn_the_others_terms_however_the_stream_is_cut_and_leave_the_frames_alone() {
     let random = &mut Rng::with_seed(1);
     for round in 0..500 {
-        let (request, reply) = (terms(random, round % 2 == 0), terms(random, round % 2 == 0));
+        let request = terms(random, round % 2 == 0);
+        let reply = terms(random, round % 2 == 0);
         let (mut active, mut passive) = call(&request, LISTENER);
         assert!(passive.session.accept(&reply).is_none());
         assert!(matches!(passive.read(random), Some(Action::Requested(got)) if got == request));
@@ -212,8 +215,10 @@ fn a_request_is_turned_down_by_the_consumer_the_provider_or_the_wrong_listener()
 
 #[test]
 fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
-    let (mut session, start) = (dial(Terms::default(), None), Instant::now());
-    let (mut now, failure) = (start, |kind: ErrorKind| Trouble::from(io::Error::from(kind)));
+    let mut session = dial(Terms::default(), None);
+    let start = Instant::now();
+    let mut now = start;
+    let failure = |kind: ErrorKind| Trouble::from(io::Error::from(kind));
     while let Some(Action::Pause) = session.fail(failure(ErrorKind::ConnectionRefused), now) {
         assert!(session.expire(now).is_none() && !session.is_dialing());
         now = session.deadline().unwrap();
@@ -228,7 +233,8 @@ fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
 
 #[test]
 fn a_caller_that_is_evicted_calls_again_however_often_and_no_answer_has_a_deadline() {
-    let (now, random) = (Instant::now(), &mut Rng::with_seed(3));
+    let now = Instant::now();
+    let random = &mut Rng::with_seed(3);
     let (mut active, mut passive) = call(&Terms::default(), LISTENER);
     for _ in 0..100 {
         let Some(Action::Failed(_, trouble)) = Session::answer(LISTENER, None, [0; 32]).evict(now) else { panic!() };

@@ -150,7 +150,8 @@ fn links_over_the_limit_are_refused() {
     network.connect(2, 0, Connected, Answer::Accept, Duration::ZERO);
     network.run_for(SECOND);
     assert_eq!((&network.attempts[0].active.end, &network.attempts[1].active.end), (&None, &Some(End::Refused)));
-    let (peer, now) = (network.nodes[2].manager.address(), network.now);
+    let peer = network.nodes[2].manager.address();
+    let now = network.now;
     assert_eq!(network.nodes[1].manager.connect(&peer, 1, terms(1, Connected), &[], now), None);
 }
 
@@ -225,7 +226,8 @@ fn resends_are_counted_spread_and_end() {
 
 #[test]
 fn on_infiniband_the_first_16_bytes_of_an_address_make_a_lasting_connection() {
-    let (mut now, lids) = (std::time::Instant::now(), [5, 6]);
+    let mut now = std::time::Instant::now();
+    let lids = [5, 6];
     let mut ends =
         [0, 1].map(|at| Manager::new(Config::default(), Station { lid: lids[at], ..station(at) }, at as u64));
     let terms =

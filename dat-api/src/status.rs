@@ -79,7 +79,9 @@ impl<const N: usize> Text<N> {
     pub fn set(&self, text: impl fmt::Display) {
         let mut bytes = [0; N];
         let _cut_short = write!(&mut bytes[..], "{text}");
-        self.0.iter().zip(bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
+        for (place, byte) in self.0.iter().zip(bytes) {
+            place.store(byte, Relaxed);
+        }
     }
 
     pub fn get(&self) -> String {

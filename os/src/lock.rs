@@ -175,7 +175,8 @@ impl<V> DerefMut for Guard<'_, V> {
 
 #[test]
 fn contending_threads_lose_no_update_and_a_long_wait_is_asleep() {
-    let (total, rounds) = (Lock::new(0), if cfg!(miri) { 50 } else { 50_000 });
+    let total = Lock::new(0);
+    let rounds = if cfg!(miri) { 50 } else { 50_000 };
     let held = total.lock();
     std::thread::scope(|scope| {
         (0..4).for_each(|_| _ = scope.spawn(|| (0..rounds).for_each(|_| *total.lock() += 1)));

@@ -88,7 +88,8 @@ impl Keepalive {
     fn schedule(&mut self, peer: Peer, probes: u32, due: Instant) {
         let Some(watch) = self.watches.get_mut(&peer) else { return };
         self.timers.remove(&(watch.due, peer));
-        (watch.probes, watch.due) = (probes, due);
+        watch.probes = probes;
+        watch.due = due;
         self.timers.insert((due, peer));
     }
 }

@@ -358,7 +358,8 @@ impl Manager {
     fn enter(&mut self, id: LinkId, state: State, now: Instant) {
         self.unschedule(id);
         let link = self.link(id);
-        (link.state, link.unanswered) = (state, 0);
+        link.state = state;
+        link.unanswered = 0;
         let peer = link.peer();
         if state == State::Closing || link.is_lingering() {
             self.keepalive.unwatch(peer, id);

@@ -41,9 +41,9 @@ impl Manager {
             return;
         }
         if let Some(extension) = message.extension {
-            Station::sender_of(&message)
-                .aliases()
-                .for_each(|it| self.keepalive.heard((it, extension.incarnation), now));
+            for alias in Station::sender_of(&message).aliases() {
+                self.keepalive.heard((alias, extension.incarnation), now);
+            }
         }
         match message.op {
             Op::Request => self.on_request(message, now),

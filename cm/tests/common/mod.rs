@@ -96,7 +96,8 @@ pub struct Network {
 impl Network {
     /// Every adapter listens on [`PORT`].
     pub fn new(count: usize, config: &Config, faults: Faults, seed: u64) -> Self {
-        let (now, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+        let now = Instant::now();
+        let mut random = fastrand::Rng::with_seed(seed);
         let nodes = (0..count).map(|index| {
             let mut manager = Manager::new(config.clone(), station(index), random.u64(..));
             assert!(manager.listen(PORT));
@@ -123,7 +124,8 @@ impl Network {
     }
 
     pub fn connect(&mut self, from: usize, to: usize, queue_type: QueueType, answer: Answer, after: Duration) -> usize {
-        let (attempt, peer) = (self.attempts.len(), self.nodes[to].manager.address());
+        let attempt = self.attempts.len();
+        let peer = self.nodes[to].manager.address();
         let manager = &mut self.nodes[from].manager;
         let link =
             manager.connect(&peer, PORT.into(), terms(from, queue_type), &attempt.to_be_bytes(), self.now).unwrap();
@@ -215,7 +217,8 @@ impl Network {
         let datagram = self.attempts[self.owners[&(node, link)].0].queue_type == QueueType::Datagram;
         let view = self.live_view(node, link);
         assert!(!view.established, "established twice");
-        (view.established, view.released) = (true, datagram);
+        view.established = true;
+        view.released = datagram;
         self.last_established = self.now;
     }
 

@@ -11,9 +11,14 @@ pub fn cbindgen(source: &str, types: Vec<String>) -> String {
     let path = format!("{}/headers-{}-{run}.rs", env!("CARGO_TARGET_TMPDIR"), std::process::id());
     std::fs::write(&path, source).unwrap();
 
-    let mut config = cbindgen::Config::default();
-    (config.language, config.no_includes, config.line_length, config.tab_width) = (cbindgen::Language::C, true, 120, 4);
-    config.documentation_style = cbindgen::DocumentationStyle::C99;
+    let mut config = cbindgen::Config {
+        language: cbindgen::Language::C,
+        no_includes: true,
+        line_length: 120,
+        tab_width: 4,
+        documentation_style: cbindgen::DocumentationStyle::C99,
+        ..Default::default()
+    };
     config.export.include = types;
     let mut text = Vec::new();
     cbindgen::Builder::new().with_config(config).with_src(&path).generate().unwrap().write(&mut text);
@@ -30,7 +35,9 @@ fn literal(value: u64, is_bits: bool) -> String {
 }
 
 pub fn generate(items: &[Item]) -> String {
-    let (mut source, mut constants, mut types) = (String::new(), String::new(), Vec::new());
+    let mut source = String::new();
+    let mut constants = String::new();
+    let mut types = Vec::new();
     for item in items {
         match item {
             Item::Type { source: text, .. } => source += &format!("{text}\n"),

@@ -64,7 +64,8 @@ pub fn table(calls: &[Call]) -> String {
     text += "/* Calls that go straight to the provider. An IA must be the provider's own handle. */\n";
     for call in calls.iter().filter(|call| !["dat_ia_open", "dat_ia_close"].contains(&call.function)) {
         let names: Vec<&str> = call.arguments.iter().map(|(name, _)| *name).collect();
-        let (name, list) = (call.function.to_uppercase(), names.join(", "));
+        let name = call.function.to_uppercase();
+        let list = names.join(", ");
         text +=
             &format!("#define {name}({list}) \\\n    DAT_HANDLE_TO_PROVIDER({})->{}({list})\n", names[0], call.slot);
     }

@@ -28,7 +28,8 @@ fn header(name: &str, preamble: &str, parts: &[&str]) -> (String, String) {
 /// The headers that both versions have. `macros` and `registry` are the version's own additions.
 fn common(folder: &str, items: &[Item], calls: &[calls::Call], macros: &str, registry: &str) -> Vec<(String, String)> {
     let include = |name| format!("#include <{folder}/{name}>");
-    let (types, prototypes) = (bindings::generate(items), calls::prototypes(calls));
+    let types = bindings::generate(items);
+    let prototypes = calls::prototypes(calls);
     let mut files = vec![
         header("udat.h", include_str!("c/platform.h"), &[&types, &prototypes, include_str!("c/udat.h"), macros]),
         header("udat_redirection.h", &format!("#include <stdarg.h>\n{}", include("udat.h")), &[&calls::table(calls)]),

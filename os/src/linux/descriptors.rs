@@ -32,9 +32,3 @@ pub fn copy_of_socket(number: u32) -> Option<std::fs::File> {
     let copy = std::fs::File::from(inherited.try_clone_to_owned().ok()?);
     copy.metadata().ok()?.file_type().is_socket().then_some(copy)
 }
-
-/// The arguments of the process that made this pair of local sockets, each with a zero byte after it.
-pub fn command_line_of_peer(socket: &std::fs::File) -> Option<Vec<u8>> {
-    let peer = super::local::peer(socket)?;
-    std::fs::read(format!("/proc/{}/cmdline", peer.0)).ok()
-}

@@ -102,7 +102,9 @@ impl Ipv4Table {
         unsafe {
             let mut request: libc::ifreq = std::mem::zeroed();
             let name = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut();
-            name.zip(interface.bytes()).for_each(|(place, byte)| *place = byte as _);
+            for (place, byte) in name.zip(interface.bytes()) {
+                *place = byte as _;
+            }
             let found = libc::ioctl(self.socket.as_raw_fd(), libc::SIOCGIFFLAGS, &mut request) == 0;
             if found { request.ifr_ifru.ifru_flags.into() } else { 0 }
         }
@@ -137,7 +139,8 @@ fn name_and_address(entry: &libc::ifreq) -> (&CStr, Ipv4Addr) {
 
 #[test]
 fn the_table_has_the_ipv4_part_of_the_whole_list() {
-    let (table, whole) = (Ipv4Table::read().unwrap(), interfaces().unwrap());
+    let table = Ipv4Table::read().unwrap();
+    let whole = interfaces().unwrap();
     let up = |name: &str| table.is_up(name);
     let found = table.addresses.iter().map(|(name, address)| (name.clone(), Some((*address, 0).into()), up(name)));
     let expected = whole.into_iter().filter(|one| one.address.is_some_and(|address| address.is_ipv4()));

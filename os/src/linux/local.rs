@@ -35,7 +35,8 @@ pub fn pair() -> io::Result<[Stream; 2]> {
 /// The process at the other end, unless it is another user's. rustix cannot give the id 0 of one that we cannot see.
 pub fn peer(socket: &impl AsRawFd) -> Option<Process> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (place, mut length) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
+    let place = (&raw mut peer).cast();
+    let mut length = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the place is as long as `length` says.
     check(unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length) })
         .ok()?;
@@ -44,8 +45,8 @@ pub fn peer(socket: &impl AsRawFd) -> Option<Process> {
 
 /// Sends all of a short message, with up to two descriptors. With none, any stream will do.
 pub fn send(socket: &Stream, bytes: &[u8], descriptors: &[&PrivateFd]) -> io::Result<()> {
-    let (descriptors, mut space) =
-        (descriptors.iter().map(|fd| fd.as_fd()).collect::<Vec<_>>(), [MaybeUninit::uninit(); CONTROL]);
+    let descriptors = descriptors.iter().map(|fd| fd.as_fd()).collect::<Vec<_>>();
+    let mut space = [MaybeUninit::uninit(); CONTROL];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -66,4 +67,10 @@ pub fn receive(socket: &Stream, bytes: &mut [u8], descriptors: &mut Vec<PrivateF
         Some(message) if message.flags.contains(ReturnFlags::CTRUNC) => Err(rustix::io::Errno::MFILE.into()),
         message => Ok(message.map(|message| message.bytes)),
     }
+}
+
+/// The arguments of the process that made this pair of local sockets, each with a zero byte after it.
+pub fn command_line_of_peer(socket: &std::fs::File) -> Option<Vec<u8>> {
+    let peer = peer(socket)?;
+    std::fs::read(format!("/proc/{}/cmdline", peer.0)).ok()
 }

@@ -8,7 +8,8 @@ pub fn to_standard_error(line: &[u8]) {
 }
 
 pub fn to_system_log(prefix: &std::ffi::CStr, text: &[u8]) {
-    let (priority, length) = (libc::LOG_USER | libc::LOG_WARNING, text.len() as i32);
+    let priority = libc::LOG_USER | libc::LOG_WARNING;
+    let length = text.len() as i32;
     // SAFETY: the format reads the prefix and that much of the text, and this thread's `errno` is always there.
     super::cancel::hold(|| unsafe {
         let errno = *libc::__errno_location();

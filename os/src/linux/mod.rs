@@ -18,12 +18,14 @@ mod process;
 mod protection;
 mod publication;
 mod thread;
+mod userfault;
 
-pub use descriptors::{command_line_of_peer, copy_of_socket, make_room_for_descriptors};
+pub use descriptors::{copy_of_socket, make_room_for_descriptors};
 pub use error::{check, explain, is_bad_address, is_shortage, is_transient};
 pub use fork::{PrivateFd, around_fork, close_in_children, in_child_of_fork, keep_in_children};
 pub use interfaces::{Ipv4Table, default_route_interfaces, host_name, hosts_file, interfaces};
 pub use library::Library;
+pub use local::command_line_of_peer;
 pub use mapping::{Descriptor, Mapping, Reserved};
 pub use memory_file::memory_file;
 pub use page_watch::PageWatch;

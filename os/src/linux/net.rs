@@ -32,8 +32,10 @@ pub(super) fn socket(domain: Domain) -> io::Result<Stream> {
 ///
 /// A listener passes its options on to what it accepts. With `SO_REUSEADDR` on all, no connection holds up a listener.
 pub fn tcp(address: SocketAddr, outage: Duration) -> io::Result<Stream> {
-    let (socket, seconds) = (socket(Domain::for_address(address))?, (outage.as_secs() / 10).max(1));
-    let (interval, probes) = (Duration::from_secs(seconds), outage.as_millis().div_ceil((seconds * 1000).into()) + 1);
+    let socket = socket(Domain::for_address(address))?;
+    let seconds = (outage.as_secs() / 10).max(1);
+    let interval = Duration::from_secs(seconds);
+    let probes = outage.as_millis().div_ceil((seconds * 1000).into()) + 1;
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(true)?;
     // BBR paces each burst at a rate that it guesses from the pauses too. Reno is the one that every user may choose.
@@ -52,7 +54,8 @@ pub fn limit_silence(socket: &Stream, limit: Option<Duration>) -> io::Result<()>
 fn tcp_info(socket: &Stream) -> io::Result<libc::tcp_info> {
     // SAFETY: zeros are a valid record, and the kernel writes no more of it than `length` says.
     unsafe {
-        let (mut info, mut length) = (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as _);
+        let mut info = std::mem::zeroed::<libc::tcp_info>();
+        let mut length = size_of::<libc::tcp_info>() as _;
         let place = (&raw mut info).cast();
         check(libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut length)).map(|_| info)
     }
@@ -114,7 +117,8 @@ pub(super) fn outcome<V>(result: rustix::io::Result<V>) -> io::Result<Option<V>>
 
 /// Sends `own` and then `more`. Returns how much of both went.
 pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
-    let (flags, pieces) = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL, [Source::from(own), more]);
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    let pieces = [Source::from(own), more];
     let sent = if more.is_empty() {
         rustix::net::send(&**socket, own, flags)
     } else {
@@ -170,8 +174,10 @@ impl Probe {
 fn both_ends_keep_the_systems_congestion_control_unless_it_is_bbr() {
     let system = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control").unwrap();
     let wanted = if system.starts_with("bbr") { "reno" } else { system.trim() };
-    let (address, outage) = (SocketAddr::from(([127, 0, 0, 1], 0)), Duration::from_secs(1));
-    let (listener, caller) = (listen(tcp(address, outage).unwrap(), address).unwrap(), tcp(address, outage).unwrap());
+    let address = SocketAddr::from(([127, 0, 0, 1], 0));
+    let outage = Duration::from_secs(1);
+    let listener = listen(tcp(address, outage).unwrap(), address).unwrap();
+    let caller = tcp(address, outage).unwrap();
     listener.set_nonblocking(false).unwrap();
     dial(&caller, listener.local_addr().unwrap().as_socket().unwrap()).unwrap();
     for end in [accept(&listener).unwrap().0, caller] {

@@ -1,4 +1,4 @@
-//! Hearing from the kernel when addresses lose their pages, however that is asked for.
+//! Learning from the kernel when addresses lose their pages, however that is asked for.
 //!
 //! Ranges are registered with `userfaultfd` for write protection, which is never turned on, so no fault comes to us.
 //! A thread that unmaps one sleeps until the event is read, perhaps inside `malloc`. So the reader is a thread of its
@@ -9,29 +9,15 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind::AlreadyExists};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use super::error::check;
-use super::fork::PrivateFd;
 use super::poll::{EventFd, PollSet};
 use super::protection::Mappings;
 use super::thread::Thread;
+use super::userfault::Userfault;
 use crate::lock::{Backoff, Lock};
 use crate::terms::Interest;
-
-/// Needs no privilege.
-const USER_MODE_ONLY: i32 = 1;
-const API: (libc::Ioctl, u64) = (libc::_IOWR::<[u64; 3]>(0xaa, 0x3f), 0xaa);
-const REGISTER: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 0);
-const ZERO_PAGE: libc::Ioctl = libc::_IOWR::<[u64; 4]>(0xaa, 4);
-const WRITE_PROTECT: libc::Ioctl = libc::_IOWR::<[u64; 3]>(0xaa, 6);
-/// Write protection, and the events of `mremap`, `madvise` and `munmap`.
-const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | 1 << 6;
-const MODE_WRITE_PROTECT: u64 = 2;
-const MODE_DONT_WAKE: u64 = 2;
-const EVENT_REMAP: u8 = 0x14;
 
 const MAX_LOSSES: usize = 64;
 /// The kernel never joins a watched mapping with a new one beside it, so each may cost the process a mapping or two.
@@ -39,7 +25,7 @@ const MAX_MAPPINGS: usize = 1024;
 
 struct State {
     /// The reader closes it, which wakes whoever waits, before its own end can free anything.
-    fd: Option<PrivateFd>,
+    fd: Option<Userfault>,
     /// Once it is full, the last covers all later ones.
     losses: [Range<u64>; MAX_LOSSES],
     count: usize,
@@ -60,10 +46,16 @@ pub struct PageWatch {
     watched: Lock<VecDeque<u64>>,
 }
 
-fn ioctl<const N: usize>(fd: &PrivateFd, request: libc::Ioctl, mut words: [u64; N]) -> io::Result<[u64; N]> {
-    // SAFETY: each request here takes a structure of as many words as its callers give.
-    check(unsafe { libc::ioctl(fd.as_raw_fd(), request, words.as_mut_ptr()) })?;
-    Ok(words)
+impl State {
+    fn add_loss(&mut self, loss: Range<u64>) {
+        if self.count < MAX_LOSSES {
+            self.losses[self.count] = loss;
+            self.count += 1;
+        } else {
+            let last = &mut self.losses[MAX_LOSSES - 1];
+            *last = last.start.min(loss.start)..last.end.max(loss.end);
+        }
+    }
 }
 
 impl Shared {
@@ -73,35 +65,23 @@ impl Shared {
         while !stopped {
             self.sources.wait(None, |ready| stopped |= ready.token == 1);
             // Under the lock, so that whoever the read wakes finds its loss there.
-            let (State { fd, losses, count }, mut message) = (&mut *self.state.lock(), [[0; 8]; 4]);
-            while fd.as_ref().is_some_and(|fd| rustix::io::read(&**fd, message.as_flattened_mut()).is_ok()) {
-                let [_, start, end, length] = message.map(u64::from_ne_bytes);
-                let end = if message[0][0] == EVENT_REMAP { start + length } else { end };
-                let last = losses[MAX_LOSSES - 1].clone();
-                let loss = if *count == MAX_LOSSES { last.start.min(start)..last.end.max(end) } else { start..end };
-                *count = (*count + 1).min(MAX_LOSSES);
-                losses[*count - 1] = loss;
+            let mut state = self.state.lock();
+            while let Some(loss) = state.fd.as_ref().and_then(Userfault::next_loss) {
+                state.add_loss(loss);
             }
-            fd.take_if(|_| stopped);
+            if stopped {
+                state.fd = None;
+            }
         }
     }
 }
 
-fn open() -> io::Result<(PrivateFd, Mappings)> {
-    let unsupported = |cause| Err(io::Error::new(io::ErrorKind::Unsupported, cause));
-    // SAFETY: the call takes no pointer, and its result is a new descriptor.
-    let fd = PrivateFd::new(unsafe {
-        let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
-        OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_userfaultfd, flags))? as i32)
-    });
-    // A kernel that knows a feature takes the request, even if it cannot serve it on this processor.
-    let [_, features, _] = ioctl(&fd, API.0, [API.1, FEATURES, 0])?;
-    if features & FEATURES != FEATURES {
-        return unsupported("it has no write protection on this processor");
-    }
+fn open() -> io::Result<(Userfault, Mappings)> {
+    let fd = Userfault::open()?;
     let mappings = Mappings::open();
     if !mappings.can_be_queried() {
-        return unsupported("before Linux 6.11, finding a mapping costs more than the cache saves");
+        let cause = "before Linux 6.11, finding a mapping costs more than the cache saves";
+        return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
     }
     Ok((fd, mappings))
 }
@@ -114,11 +94,14 @@ impl PageWatch {
 
     pub fn new() -> io::Result<Self> {
         let (fd, mappings) = open()?;
-        let (sources, stop) = (PollSet::new()?, EventFd::new()?);
-        sources.add(&fd, 0, Interest::Read).and(sources.add(&stop.0, 1, Interest::Read))?;
+        let sources = PollSet::new()?;
+        let stop = EventFd::new()?;
+        sources.add(&fd.0, 0, Interest::Read)?;
+        sources.add(&stop.0, 1, Interest::Read)?;
         let state = Lock::new(State { fd: Some(fd), losses: [const { 0..0 }; _], count: 0 });
         let shared = Arc::new(Shared { state, sources, stop, reading: false.into() });
-        let (its_share, mut backoff) = (shared.clone(), Backoff::default());
+        let its_share = shared.clone();
+        let mut backoff = Backoff::default();
         let reader = Some(Thread::spawn(c"dapl-pages", move || its_share.read())?);
         // A thread's start frees memory.
         while !shared.reading.load(SeqCst) {
@@ -131,10 +114,6 @@ impl PageWatch {
     pub fn pages(range: Range<u64>) -> Range<u64> {
         let page = rustix::param::page_size() as u64;
         range.start / page * page..range.end.saturating_add(page - 1) / page * page
-    }
-
-    fn ask<const N: usize>(&self, request: libc::Ioctl, words: [u64; N]) -> bool {
-        self.shared.state.lock().fd.as_ref().is_some_and(|fd| ioctl(fd, request, words).is_ok())
     }
 
     /// The whole of the one mapping that holds these pages. A file's pages may go with no word to us, so only private
@@ -155,7 +134,7 @@ impl PageWatch {
             }
             watched.push_back(mapping.start);
         }
-        self.ask(REGISTER, [mapping.start, mapping.end - mapping.start, MODE_WRITE_PROTECT, 0])
+        self.shared.state.lock().fd.as_ref().is_some_and(|fd| fd.register(mapping).is_ok())
     }
 
     fn forget_oldest_if_gone(&self, watched: &mut VecDeque<u64>) {
@@ -169,11 +148,10 @@ impl PageWatch {
     /// reach [`PageWatch::take_losses`]: another thread may be using the addresses anew by then.
     pub fn is_watched(&self, pages: &Range<u64>) -> bool {
         let State { fd: Some(fd), count, .. } = &*self.shared.state.lock() else { return false };
-        let (start, length) = (pages.start, pages.end - pages.start);
         // Both requests check that first. Filling then stops at the first page that is there, where the other walks
         // them all. But it takes only one mapping, and after a loss that may be one whose faults the consumer serves.
-        let is_filled = || ioctl(fd, ZERO_PAGE, [start, length, 0, 0]).is_err_and(|it| it.kind() == AlreadyExists);
-        *count == 0 && is_filled() || ioctl(fd, WRITE_PROTECT, [start, length, MODE_DONT_WAKE]).is_ok()
+        let is_filled = || fd.fill(pages).is_err_and(|it| it.kind() == AlreadyExists);
+        *count == 0 && is_filled() || fd.unprotect(pages).is_ok()
     }
 
     /// The addresses that have lost their pages since the last call, and perhaps more.
@@ -186,18 +164,23 @@ impl PageWatch {
 impl Drop for PageWatch {
     fn drop(&mut self) {
         self.shared.stop.set();
-        self.reader.take().into_iter().for_each(Thread::join);
+        if let Some(thread) = self.reader.take() {
+            thread.join();
+        }
     }
 }
 
 #[test]
 fn losses_are_heard_of_however_many_and_only_private_memory_is_watched() {
-    let (watch, page) = (PageWatch::new().unwrap(), rustix::param::page_size());
+    let watch = PageWatch::new().unwrap();
+    let page = rustix::param::page_size();
     let memory = memmap2::MmapMut::map_anon(100 * page).unwrap();
     // Another flag keeps the kernel from joining it with the test runner's mappings.
     memory.advise(memmap2::Advice::Random).unwrap();
     let at = |index: usize| memory.as_ptr() as u64 + (index * page) as u64;
-    let (all, first, last) = (at(0)..at(100), at(0)..at(1), at(99)..at(100));
+    let all = at(0)..at(100);
+    let first = at(0)..at(1);
+    let last = at(99)..at(100);
     assert_eq!((watch.mapping_of(&last), watch.mapping_of(&(at(99)..at(101)))), (Some(all.clone()), None));
     assert!(!watch.is_watched(&all) && watch.watch(&all) && watch.is_watched(&first));
     for index in 1..100 {

@@ -92,14 +92,16 @@ impl Process {
 
     /// Returns how much it copied. It fails for a process that has lost its main thread, as for one that is gone.
     pub fn read(self, local: &[Target], remote: &[RemoteRange]) -> io::Result<usize> {
-        let (ours, theirs) = (local.as_ptr().cast(), remote.as_ptr().cast());
+        let ours = local.as_ptr().cast();
+        let theirs = remote.as_ptr().cast();
         // SAFETY: both types have the layout of `iovec`. Targets may be written, and the kernel checks the others.
         check(unsafe { libc::process_vm_readv(self.0, ours, local.len() as _, theirs, remote.len() as _, 0) })
             .map(|copied| copied as usize)
     }
 
     pub fn write(self, local: Source, remote: &RemoteRange) -> io::Result<usize> {
-        let (ours, theirs) = ((&raw const local).cast(), std::ptr::from_ref(remote).cast());
+        let ours = (&raw const local).cast();
+        let theirs = std::ptr::from_ref(remote).cast();
         // SAFETY: both types have the layout of `iovec`, and the kernel writes only to the other process.
         check(unsafe { libc::process_vm_writev(self.0, ours, 1, theirs, 1, 0) }).map(|copied| copied as usize)
     }
@@ -141,7 +143,8 @@ fn with_head_of<T>(path: std::fmt::Arguments, take: impl FnOnce(&[u8]) -> Option
 #[test]
 fn a_sleeping_thread_is_known_by_the_call_that_it_sleeps_in() {
     let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
-    let (process, thread) = (Process(child.id() as _), child.id());
+    let process = Process(child.id() as _);
+    let thread = child.id();
     let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
     while process.may_be_copying(thread) {
         assert!(std::time::Instant::now() < deadline, "cat never went to sleep");

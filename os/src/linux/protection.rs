@@ -5,30 +5,15 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Once;
 
+use linux_raw_sys::general::{procmap_query, procmap_query_flags};
 use rustix::mm::{Advice, madvise};
 
 use super::fork::PrivateFd;
 use crate::terms::Protection;
 
-/// The argument of `PROCMAP_QUERY`, as far as we use it.
-#[repr(C)]
-#[derive(Default)]
-struct Query {
-    size: u64,
-    query_flags: u64,
-    address: u64,
-    start: u64,
-    end: u64,
-    flags: u64,
-    page_size: u64,
-    offset: u64,
-    inode: u64,
-    unused: [u64; 4],
-}
-
-const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 17);
-const READABLE: u64 = 1;
-const WRITABLE: u64 = 2;
+const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<procmap_query>(b'f' as u32, 17);
+const READABLE: u64 = procmap_query_flags::PROCMAP_QUERY_VMA_READABLE as u64;
+const WRITABLE: u64 = procmap_query_flags::PROCMAP_QUERY_VMA_WRITABLE as u64;
 
 /// Our own `/proc/self/maps`, on a kernel that answers queries on it (6.11 and later). The default needs no descriptor,
 /// and probes instead.
@@ -42,8 +27,10 @@ impl Mappings {
         if answers { mappings } else { Self(None) }
     }
 
-    fn query(&self, address: u64) -> Option<Query> {
-        let mut query = Query { size: size_of::<Query>() as u64, address, ..Query::default() };
+    fn query(&self, address: u64) -> Option<procmap_query> {
+        // SAFETY: all of its fields are integers.
+        let zeros = unsafe { std::mem::zeroed() };
+        let mut query = procmap_query { size: size_of::<procmap_query>() as u64, query_addr: address, ..zeros };
         // SAFETY: the structure is as long as it says, and asks for no names to be stored.
         (unsafe { libc::ioctl(self.0.as_ref()?.as_raw_fd(), PROCMAP_QUERY, &mut query) } == 0).then_some(query)
     }
@@ -55,7 +42,7 @@ impl Mappings {
 
     /// The whole of the mapping at this address, if no file and no shared memory is behind it.
     pub fn private_mapping_at(&self, address: u64) -> Option<Range<u64>> {
-        self.query(address).filter(|mapping| mapping.inode == 0).map(|mapping| mapping.start..mapping.end)
+        self.query(address).filter(|mapping| mapping.inode == 0).map(|mapping| mapping.vma_start..mapping.vma_end)
     }
 
     /// What all of a range that is not empty allows.
@@ -65,13 +52,13 @@ impl Mappings {
         }
         let (mut address, mut least) = (range.start, Protection::ReadWrite);
         while address < range.end {
-            let Some(mapping) = self.query(address).filter(|it| it.flags & READABLE != 0) else {
+            let Some(mapping) = self.query(address).filter(|it| it.vma_flags & READABLE != 0) else {
                 return Protection::None;
             };
-            if mapping.flags & WRITABLE == 0 {
+            if mapping.vma_flags & WRITABLE == 0 {
                 least = Protection::Read;
             }
-            address = mapping.end;
+            address = mapping.vma_end;
         }
         least
     }

@@ -24,7 +24,8 @@ impl Publication {
 
     /// A new part, zeroed. Its size is a multiple of every page size.
     pub fn part<V: Shared>(&self, index: usize) -> io::Result<Mapping<V>> {
-        let (start, length) = ((index * size_of::<V>()) as u64, size_of::<V>() as u64);
+        let start = (index * size_of::<V>()) as u64;
+        let length = size_of::<V>() as u64;
         // Going past the limit would raise a signal, and so would touching a page that a full /dev/shm cannot give.
         let has_room = |file: &&PrivateFd| {
             limit(libc::RLIMIT_FSIZE).is_none_or(|most| start + length <= most)

@@ -41,7 +41,8 @@ extern "C" fn start<F: FnOnce()>(parcel: *mut c_void) -> *mut c_void {
 impl Thread {
     /// It starts with every signal blocked: they belong to the consumer's threads.
     pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<Self> {
-        let (parcel, mut id) = (Box::into_raw(Box::new((name, body))), 0);
+        let parcel = Box::into_raw(Box::new((name, body)));
+        let mut id = 0;
         // SAFETY: zeros are valid for the sets and the attributes. The box goes to the thread, or else comes back.
         unsafe {
             let (mut all, mut before, mut attributes) = std::mem::zeroed();

@@ -53,9 +53,11 @@ fn adapters() -> io::Result<Vec<(Interface, bool)>> {
         {
             // An entry's parameters are words, and so must "Ethernet 2" be.
             let name = from_c(adapter.FriendlyName).replace([' ', ',', '/', '"'], "_");
-            let (up, loopback) = (adapter.OperStatus == IfOperStatusUp, adapter.IfType == IF_TYPE_SOFTWARE_LOOPBACK);
+            let up = adapter.OperStatus == IfOperStatusUp;
+            let loopback = adapter.IfType == IF_TYPE_SOFTWARE_LOOPBACK;
             let bare = Interface { name, address: None, netmask: None, up, running: up, loopback };
-            let (before, is_routed) = (found.len(), !adapter.FirstGatewayAddress.is_null());
+            let before = found.len();
+            let is_routed = !adapter.FirstGatewayAddress.is_null();
             for unicast in std::iter::successors(adapter.FirstUnicastAddress.as_ref(), |it| it.Next.as_ref()) {
                 let Some(address) = socket_address(unicast.Address.lpSockaddr) else { continue };
                 let netmask: Option<IpAddr> =

@@ -19,7 +19,8 @@ pub struct Library(ManuallyDrop<windows::Library>);
 
 /// The module at an address, which stays loaded from now on.
 fn pin(address: usize) -> Option<HMODULE> {
-    let (flags, mut module) = (GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, null_mut());
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+    let mut module = null_mut();
     // SAFETY: the address is only looked up, and `module` is a valid place.
     (unsafe { GetModuleHandleExW(flags, address as _, &mut module) } != 0).then_some(module)
 }

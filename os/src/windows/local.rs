@@ -67,7 +67,8 @@ pub fn peer(socket: &Stream) -> Option<Process> {
 
 /// Sends all of a short message, with up to two descriptors. With none, any stream will do.
 pub fn send(socket: &Stream, bytes: &[u8], descriptors: &[&Descriptor]) -> io::Result<()> {
-    let (length, count) = (bytes.len() as u16, descriptors.len() as u16);
+    let length = bytes.len() as u16;
+    let count = descriptors.len() as u16;
     let descriptors = [0, 1].map(|index| descriptors.get(index).map_or([0; _], |it| it.0));
     let header = Header { process: std::process::id(), length, count, descriptors };
     let header = if socket.local.is_some() { header.as_bytes() } else { &[] };

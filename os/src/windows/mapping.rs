@@ -86,7 +86,8 @@ impl<V: Shared> Mapping<V> {
 
     /// A name that is taken gives `AlreadyExists`.
     pub(super) fn new(name: Option<&str>) -> io::Result<Self> {
-        let (name, size) = (name.map(wide), size_of::<V>() as u32);
+        let name = name.map(wide);
+        let size = size_of::<V>() as u32;
         let place = name.as_ref().map_or(null(), Vec::as_ptr);
         // SAFETY: the name outlives the call, and the handle is new.
         let section =

@@ -114,7 +114,8 @@ pub fn listen(socket: Stream, address: impl Into<SockAddr>) -> io::Result<Stream
 
 /// With the peer's address, unless the socket is a local one.
 pub fn accept(listener: &Stream) -> io::Result<(Stream, Option<SocketAddr>)> {
-    let ((socket, peer), local) = (listener.accept()?, listener.local.as_ref().map(|_| Local::default()));
+    let (socket, peer) = listener.accept()?;
+    let local = listener.local.as_ref().map(|_| Local::default());
     Ok((Stream::new(socket, local, listener.outage)?, peer.as_socket().filter(|_| listener.local.is_none())))
 }
 
@@ -151,7 +152,8 @@ fn buffer<const WRITABLE: bool>(span: Span<WRITABLE>) -> WSABUF {
 
 /// Sends `own` and then `more`. Returns how much of both went.
 pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
-    let (pieces, mut sent) = ([own.into(), more].map(buffer), 0);
+    let pieces = [own.into(), more].map(buffer);
+    let mut sent = 0;
     // SAFETY: both pieces may be read during the call, and nothing is overlapped.
     let result = check(unsafe { WSASend(socket.raw(), pieces.as_ptr(), 2, &mut sent, 0, null_mut(), None) });
     outcome(result).map(|done| done.map_or(0, |()| sent as usize))
@@ -159,7 +161,8 @@ pub fn send(socket: &Stream, own: &[u8], more: Source) -> io::Result<usize> {
 
 /// Receives into `first` and then `own`. `Some(0)` is the end of the stream.
 pub fn receive(socket: &Stream, first: Target, own: &mut [u8]) -> io::Result<Option<usize>> {
-    let (pieces, mut received) = ([first, own.into()].map(buffer), 0);
+    let pieces = [first, own.into()].map(buffer);
+    let mut received = 0;
     // SAFETY: both pieces may be written during the call, and nothing is overlapped.
     let result = check(unsafe { WSARecv(socket.raw(), pieces.as_ptr(), 2, &mut received, &mut 0, null_mut(), None) });
     outcome(result.map(|()| received as usize))

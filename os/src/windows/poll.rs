@@ -57,7 +57,9 @@ struct Member {
 
 impl Member {
     fn withdraw(&mut self, port: &Port, socket: RawSocket) {
-        self.question.take().inspect(|question| port.withdraw(*question, socket));
+        if let Some(question) = self.question.take() {
+            port.withdraw(*question, socket);
+        }
     }
 
     /// Unless a question is open already.
@@ -124,7 +126,8 @@ impl Home {
     }
 
     fn wait(&self, timeout: Option<Duration>, mut each: impl FnMut(Ready)) {
-        let (mut table, deadline) = (self.table.lock(), timeout.and_then(|time| Instant::now().checked_add(time)));
+        let mut table = self.table.lock();
+        let deadline = timeout.and_then(|time| Instant::now().checked_add(time));
         while let Some(socket) = table.reported.pop() {
             table.member(socket, None).map(|member| member.ask(&self.port, socket));
         }
@@ -202,13 +205,16 @@ impl PollSet {
             Source::Socket(socket) => {
                 let member = table.member(socket, inner).ok_or(io::ErrorKind::NotFound)?;
                 member.withdraw(&home.port, socket);
-                (member.token, member.interest) = (token, interest);
+                member.token = token;
+                member.interest = interest;
                 member.ask(&home.port, socket)
             }
             Source::Set(set) => {
                 let index = set.0.get().and_then(|it| it.1).ok_or(io::ErrorKind::NotFound)?;
                 table.inner[index].token = (interest != Interest::Paused).then_some(token);
-                table.ready_sets().take(1).for_each(|_| home.wake());
+                for _ in table.ready_sets().take(1) {
+                    home.wake();
+                }
                 Ok(())
             }
         }

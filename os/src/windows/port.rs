@@ -82,7 +82,9 @@ impl Port {
         let events = LOCAL_CLOSE | if reads { READABLE } else { 0 } | if writes { WRITABLE } else { 0 };
         let info = PollInfo { timeout: i64::MAX, count: 1, exclusive: 0, socket, events, status: 0 };
         let question = Question(NonNull::from(Box::leak(Box::new(Slip { overlapped: OVERLAPPED::default(), info }))));
-        let (slip, size, mut open) = (question.0.as_ptr(), size_of::<PollInfo>() as u32, self.open.lock());
+        let slip = question.0.as_ptr();
+        let size = size_of::<PollInfo>() as u32;
+        let mut open = self.open.lock();
         // SAFETY: the slip stays until its answer has come, or none will.
         unsafe {
             let info = (&raw mut (*slip).info).cast();
@@ -111,8 +113,11 @@ impl Port {
 
     /// Gives `each` some answers, and `None` for a wake-up. Returns whether anything came.
     pub fn wait(&self, timeout: Option<Duration>, mut each: impl FnMut(Option<Answer>)) -> bool {
-        let (mut entries, mut count) = ([OVERLAPPED_ENTRY::default(); 64], 0);
-        let (port, place, timeout) = (self.handle.as_raw_handle(), entries.as_mut_ptr(), futex::timeout(timeout));
+        let mut entries = [OVERLAPPED_ENTRY::default(); 64];
+        let mut count = 0;
+        let port = self.handle.as_raw_handle();
+        let place = entries.as_mut_ptr();
+        let timeout = futex::timeout(timeout);
         // SAFETY: the list is as long as stated.
         let has_any =
             unsafe { GetQueuedCompletionStatusEx(port, place, entries.len() as u32, &mut count, timeout, 0) } != 0;
@@ -134,7 +139,9 @@ impl Port {
 impl Drop for Port {
     /// A slip whose answer does not come is leaked.
     fn drop(&mut self) {
-        self.open.lock().iter().for_each(|(question, socket)| self.withdraw(*question, *socket));
+        for (question, socket) in self.open.lock().iter() {
+            self.withdraw(*question, *socket);
+        }
         while !self.open.lock().is_empty() && self.wait(Some(Duration::from_secs(1)), drop) {}
     }
 }

@@ -22,7 +22,9 @@ pub fn open_for_reading(path: &Path) -> io::Result<File> {
 pub fn each_variable(prefix: &str, mut visit: impl FnMut(&[u8])) {
     let all =
         std::env::vars_os().map(|(name, value)| format!("{}={}", name.to_ascii_uppercase().display(), value.display()));
-    all.filter(|variable| variable.starts_with(prefix)).for_each(|variable| visit(variable.as_bytes()));
+    for variable in all.filter(|variable| variable.starts_with(prefix)) {
+        visit(variable.as_bytes());
+    }
 }
 
 /// What this process has used so far.

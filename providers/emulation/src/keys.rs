@@ -54,7 +54,8 @@ impl Grant {
     pub fn checked(self, mappings: &Mappings) -> dapl_core::Result<Self> {
         let protection = mappings.protection(self.range.clone());
         if protection == Protection::None {
-            let (address, length) = (self.range.start, self.range.end - self.range.start);
+            let address = self.range.start;
+            let length = self.range.end - self.range.start;
             trace!(trace::ERROR, "cannot register {length} bytes at {address:#x}: not all of it is readable memory");
             return Err(Error::argument(3));
         }
@@ -100,7 +101,9 @@ struct KeyHasher(u64);
 
 impl Hasher for KeyHasher {
     fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|byte| self.0 = self.0 << 8 | u64::from(*byte));
+        for byte in bytes.iter() {
+            self.0 = self.0 << 8 | u64::from(*byte);
+        }
     }
 
     fn finish(&self) -> u64 {
@@ -225,8 +228,15 @@ pub struct KeyCache {
 
 impl KeyCache {
     pub fn new(table: Arc<KeyTable>, domain: u32, queue_number: u32) -> Self {
-        let (latest, recent) = Default::default();
-        Self { latest, recent_keys: [0; _], recent, next_victim: 0, domain, queue_number, table }
+        Self {
+            latest: Default::default(),
+            recent_keys: [0; _],
+            recent: Default::default(),
+            next_victim: 0,
+            domain,
+            queue_number,
+            table,
+        }
     }
 
     #[inline(always)]
@@ -246,7 +256,8 @@ impl KeyCache {
             self.next_victim
         });
         (region.grant.domain == self.domain).then(|| {
-            (self.recent_keys[index], self.recent[index]) = (key, Some(region));
+            self.recent_keys[index] = key;
+            self.recent[index] = Some(region);
             index
         })
     }
@@ -278,7 +289,8 @@ impl KeyCache {
     }
 
     fn granting(&mut self, key: u32, access: Access) -> Option<&Arc<Region>> {
-        let (queue_number, local) = (self.queue_number, Access::LOCAL_WRITE.contains(access));
+        let queue_number = self.queue_number;
+        let local = Access::LOCAL_WRITE.contains(access);
         self.find(key).filter(|region| {
             let reachable = local || region.grant.only_for.is_none_or(|only| only == queue_number);
             reachable && region.grant.access.contains(access) && !region.is_revoked() && region.memory_allows(access)
@@ -323,7 +335,8 @@ impl KeyCache {
             }
         }
         let users = &self.permitted(piece, access)?.users;
-        let (before, _in_use) = (users.fetch_add(1, Acquire), InUse(users));
+        let before = users.fetch_add(1, Acquire);
+        let _in_use = InUse(users);
         if before & REVOKED != 0 {
             return None;
         }
@@ -392,9 +405,10 @@ mod tests {
                 self.0.fetch_sub(1, Relaxed) > 1
             }
         }
-        let (table, peer) = (Arc::<KeyTable>::default(), Arc::new(Busy(3.into())));
-        let (mut cache, [exposed, other]) =
-            (KeyCache::new(table.clone(), 1, 7), [(); 2].map(|()| register(&table, 1, None)));
+        let table = Arc::<KeyTable>::default();
+        let peer = Arc::new(Busy(3.into()));
+        let mut cache = KeyCache::new(table.clone(), 1, 7);
+        let [exposed, other] = [(); 2].map(|()| register(&table, 1, None));
         cache.add_exposure(peer.clone()).unwrap();
         assert!(cache.expose(piece(exposed.key, exposed.region.grant.range.start, 1), Access::empty()).is_some());
         assert_eq!([other, exposed].map(|it| (drop(it), peer.0.load(Relaxed)).1), [3, 0]);
@@ -414,8 +428,9 @@ mod tests {
     fn a_key_allows_only_its_range_access_zone_and_lifetime() {
         let table = Arc::<KeyTable>::default();
         let mut cache = KeyCache::new(table.clone(), 1, 7);
-        let (ours, other_zone, other_pair) =
-            (register(&table, 1, None), register(&table, 2, None), register(&table, 1, Some(8)));
+        let ours = register(&table, 1, None);
+        let other_zone = register(&table, 2, None);
+        let other_pair = register(&table, 1, Some(8));
         let key = ours.key;
         assert!(cache.allows(piece(key, 5000, 1000), Access::REMOTE_WRITE));
         for (key, address, length, access) in [
@@ -446,7 +461,8 @@ mod tests {
     #[cfg_attr(miri, ignore = "it asks the kernel")]
     fn memory_that_was_read_only_takes_a_write_only_if_it_no_longer_is() {
         static CONSTANT: u64 = 7;
-        let (table, mut variable) = (Arc::<KeyTable>::default(), 0u64);
+        let table = Arc::<KeyTable>::default();
+        let mut variable = 0u64;
         let mut cache = KeyCache::new(table.clone(), 1, 7);
         let allowed = [&raw const CONSTANT as u64, &raw mut variable as u64].map(|start| {
             let grant = Grant { is_read_only: true, ..Grant::region(1, start..start + 8, Access::all()) };

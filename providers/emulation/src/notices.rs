@@ -36,7 +36,9 @@ impl Notices {
     }
 
     pub fn wake_thread(&self) {
-        self.watcher().inspect(|watcher| watcher.wake());
+        if let Some(watcher) = self.watcher() {
+            watcher.wake();
+        }
     }
 
     pub fn push(&self, notice: Notice) {

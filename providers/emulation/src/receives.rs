@@ -224,6 +224,8 @@ fn a_post_ends_though_another_member_takes_its_receive_first() {
     };
     let race = Arc::new_cyclic(|it: &Weak<Race>| Race(Lock::new([member(Some(it.clone())), member(None)]), 0.into()));
     assert!(!race.0.lock()[0].hold());
-    (1..=2).for_each(|id| queue.post(id, &[]));
+    for id in 1..=2 {
+        queue.post(id, &[]);
+    }
     assert_eq!(race.1.load(Relaxed), 2);
 }

@@ -41,10 +41,16 @@ impl Liveness {
 
 #[test]
 fn an_outage_of_the_stated_length_is_survived_whenever_it_starts_and_a_longer_one_is_found() {
-    let (start, outage, seconds) = (Instant::now(), Duration::from_secs(120), Duration::from_secs);
+    let start = Instant::now();
+    let outage = Duration::from_secs(120);
+    let seconds = Duration::from_secs;
     // The kernel tries after pauses that double from `first` on; a stopped peer's are at their longest already.
     let found_after = |down: std::ops::Range<u64>, first: u64| {
-        let (mut liveness, mut unanswered, mut answered, mut due, mut pause) = (Liveness::default(), 0, 0, 0, first);
+        let mut liveness = Liveness::default();
+        let mut unanswered = 0;
+        let mut answered = 0;
+        let mut due = 0;
+        let mut pause = first;
         (0..1000).find(|&now| {
             if now == due {
                 (unanswered, answered, pause) = if down.contains(&now) {

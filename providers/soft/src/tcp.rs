@@ -44,7 +44,8 @@ impl<const N: usize> Buffer<N> {
     fn consume(&mut self, length: usize) {
         self.start += length;
         if self.start == self.end {
-            (self.start, self.end) = (0, 0);
+            self.start = 0;
+            self.end = 0;
         }
     }
 
@@ -52,7 +53,8 @@ impl<const N: usize> Buffer<N> {
     fn room(&mut self) -> &mut [u8] {
         if self.start > 0 {
             self.bytes.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         &mut self.bytes[self.end..]
     }
@@ -63,12 +65,20 @@ impl<const N: usize> Buffer<N> {
     }
 }
 
+/// Whether the socket is in the adapter's set of sockets.
+#[derive(Clone, Copy)]
+enum Membership {
+    /// Callers poll the socket themselves.
+    Removed,
+    /// The set reports input, and with `wants_room` also room to write.
+    Registered { wants_room: bool },
+}
+
 pub struct TcpWire {
     outbox: Buffer<OUTBOX>,
     /// The socket took less than we had, since the turn began.
     full: bool,
-    /// What the set knows of `full`; `None` while the socket is not in it.
-    wants_room: Option<bool>,
+    membership: Membership,
     /// Writing failed. Reading goes on, since the peer's last frames may still be there.
     write_error: Option<Fault>,
     inbox: Buffer<INBOX>,
@@ -98,7 +108,7 @@ impl TcpWire {
         Ok(Self {
             outbox: Buffer::new(),
             full: false,
-            wants_room: Some(false),
+            membership: Membership::Registered { wants_room: false },
             write_error: None,
             inbox: Buffer::new(),
             is_in_run: false,
@@ -114,12 +124,13 @@ impl TcpWire {
     /// The socket may have changed since we last found it empty or full. With `polled`, another turn comes soon.
     pub fn start_turn(&mut self, polled: bool) {
         self.next_read.take_if(|due| !polled || *due <= Instant::now());
-        (self.empty, self.full) = (self.next_read.is_some(), false);
+        self.empty = self.next_read.is_some();
+        self.full = false;
     }
 
     /// A socket that callers ask about themselves leaves the set, which would cost each packet a wake-up call.
     pub fn set_watched(&mut self, watched: bool) -> Outcome {
-        self.wants_room = (!watched).then_some(self.full);
+        self.membership = if watched { Membership::Removed } else { Membership::Registered { wants_room: self.full } };
         if watched {
             self.set.remove(&self.socket);
             return Ok(());
@@ -173,7 +184,8 @@ impl TcpWire {
             return Ok(0);
         }
         let ahead = (if self.is_in_run { INBOX } else { READ_AHEAD }).saturating_sub(self.inbox.waiting().len());
-        let (began, room) = ((unread >= LEAST_TO_PACE).then(Instant::now), &mut self.inbox.room()[..ahead]);
+        let began = (unread >= LEAST_TO_PACE).then(Instant::now);
+        let room = &mut self.inbox.room()[..ahead];
         let wanted = piece.len() + room.len();
         let received = match net::receive(&self.socket, piece, room).map_err(fault)? {
             Some(0) => return Err(self.write_error.unwrap_or(Fault::Closed)),
@@ -228,10 +240,11 @@ impl Wire for TcpWire {
         if !self.outbox.waiting().is_empty() {
             let _ = self.send(Source::EMPTY);
         }
-        if self.wants_room == Some(!self.full)
+        if let Membership::Registered { wants_room } = self.membership
+            && wants_room != self.full
             && self.set.change(&self.socket, self.channel.into(), self.interest()).is_ok()
         {
-            self.wants_room = Some(self.full);
+            self.membership = Membership::Registered { wants_room: self.full };
         }
         self.outbox.waiting().is_empty()
     }
@@ -252,7 +265,8 @@ impl Wire for TcpWire {
     }
 
     fn read(&mut self, frame: &Header, offset: u32, piece: Target) -> Outcome<u32> {
-        let (mut moved, unread) = (0, (frame.length - offset) as usize);
+        let mut moved = 0;
+        let unread = (frame.length - offset) as usize;
         if self.inbox.waiting().is_empty() {
             // The kernel copies in any order, so the frame's last word comes by way of the inbox.
             moved = self.receive(piece.part(0, piece.len().min(unread.saturating_sub(8))), unread)?;

@@ -1,16 +1,22 @@
 //! Two connections on real wires, with every turn made by the test.
 
+use std::sync::Arc;
+
+use dapl_core::Address;
+use dapl_emulation::engine::{Mode, Wires};
 use dapl_emulation::frame::kind;
 use dapl_emulation::harness::*;
 use dapl_emulation::wire::Fault;
-use dapl_os::local;
+use dapl_os::{local, net};
 use dat_api::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use zerocopy::IntoBytes;
 
+use crate::channel::Path;
 use crate::harness::*;
 use crate::shm::SharedWire;
+use crate::wires::Channels;
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0xda71), failure_persistence: None, ..Config::default() }
@@ -108,7 +114,8 @@ fn memory_on_offer_is_not_read_once_it_is_freed() {
     for (kind, status) in [(kind::WRITE, DAT_DTO_ERR_LOCAL_PROTECTION), (kind::READ, DAT_DTO_ERR_REMOTE_ACCESS)] {
         let [mut owner, mut other] = shared_pair().map(|wire| End::new(wire, 100_000, 0));
         owner.connection.queues.keys.add_exposure(owner.wire.rendezvous.clone()).unwrap();
-        let (before, targets) = (other.memory.clone(), [&other, &owner].map(|it| it.target(0)));
+        let before = other.memory.clone();
+        let targets = [&other, &owner].map(|it| it.target(0));
         if kind == kind::WRITE { &mut owner } else { &mut other }.post(
             0,
             kind,
@@ -119,7 +126,9 @@ fn memory_on_offer_is_not_read_once_it_is_freed() {
         owner.turn().unwrap();
         std::mem::swap(&mut owner.region, &mut End::new(tcp_pair().into_iter().next().unwrap(), 1, 0).region);
         owner.memory.fill(0xff);
-        (0..3).for_each(|_| _ = (other.turn(), owner.turn()));
+        for _ in 0..3 {
+            _ = (other.turn(), owner.turn());
+        }
         assert!(other.memory == before);
         assert_eq!([drained(&mut owner.requests), drained(&mut other.requests)].concat(), [(0, status)]);
     }
@@ -130,13 +139,16 @@ fn a_write_in_pieces_shows_its_first_word_only_with_its_last() {
     fn watch<W: TestWire>([first, second]: [W; 2], length: u32) {
         let mut sender = End::new(first, 400_000, 0);
         let mut target = End::new(second, 400_000, 0xff);
-        let (before, sent) = (target.bytes(0, 8).to_vec(), sender.bytes(0, length).to_vec());
+        let before = target.bytes(0, 8).to_vec();
+        let sent = sender.bytes(0, length).to_vec();
         sender.post(0, kind::WRITE, 0, length, target.target(0));
         let mut turns = 0;
         while target.bytes(0, length) != sent {
             assert!(target.bytes(0, 8) == before && turns < 1000);
             turns += 1;
-            [&mut target, &mut sender].map(End::turn).into_iter().for_each(|turn| _ = turn.unwrap());
+            for turn in [&mut target, &mut sender].map(End::turn) {
+                _ = turn.unwrap();
+            }
         }
         assert!(turns > 1, "it came at once");
     }
@@ -146,4 +158,21 @@ fn a_write_in_pieces_shows_its_first_word_only_with_its_last() {
         rings[1].refuse_fetches();
         watch(rings, length);
     }
+}
+
+#[test]
+fn a_stale_mark_before_the_wire_comes_does_not_break_the_connection() {
+    let engine = Arc::new(Channels::with_engine().unwrap());
+    let channels = &engine.wires;
+    let route = crate::device::Route::new(&engine, Default::default()).unwrap();
+    channels.doorbell.ring(route.channel.index);
+    engine.with_watched(|watched| channels.poll(watched, Mode::Polling));
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let socket = net::tcp(listener.local_addr().unwrap(), channels.outage).unwrap();
+    net::dial(&socket, listener.local_addr().unwrap()).unwrap();
+    let _peer = listener.accept().unwrap();
+    channels.attach_tcp(&route.channel, socket, Address::default()).unwrap();
+    engine.with_watched(|watched| channels.set_mode(watched, Mode::Armed));
+    assert!(route.channel.path() == Some(Path::Tcp));
 }

@@ -87,7 +87,7 @@ struct Pass {
 
 pub struct Channels {
     pub table: Table<Channel>,
-    doorbell: Mapping<Doorbell>,
+    pub(crate) doorbell: Mapping<Doorbell>,
     pub doorbell_fd: Descriptor,
     pub reactor: Arc<Reactor>,
     pub datagram_queues: Arc<Directory>,
@@ -305,21 +305,4 @@ impl Wires for Channels {
     fn is_pending(&self) -> bool {
         self.doorbell.is_rung()
     }
-}
-
-#[test]
-fn a_stale_mark_before_the_wire_comes_does_not_break_the_connection() {
-    let engine = Arc::new(Channels::with_engine().unwrap());
-    let channels = &engine.wires;
-    let route = crate::device::Route::new(&engine, Default::default()).unwrap();
-    channels.doorbell.ring(route.channel.index);
-    engine.with_watched(|watched| channels.poll(watched, Mode::Polling));
-
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let socket = net::tcp(listener.local_addr().unwrap(), channels.outage).unwrap();
-    net::dial(&socket, listener.local_addr().unwrap()).unwrap();
-    let _peer = listener.accept().unwrap();
-    channels.attach_tcp(&route.channel, socket, Address::default()).unwrap();
-    engine.with_watched(|watched| channels.set_mode(watched, Mode::Armed));
-    assert!(route.channel.path() == Some(Path::Tcp));
 }

@@ -66,7 +66,8 @@ impl Device {
     /// For scm and ucm, whose entries say `DEVICE PORT`. `missing` is the provider's status for no such device.
     pub fn from_params(params: &str, missing: DAT_RETURN, may_be_down: bool) -> Result<Arc<Self>, OpenFailure> {
         let mut words = params.split_whitespace();
-        let (name, port) = (words.next().unwrap_or_default(), words.next().map_or(Ok(1), str::parse));
+        let name = words.next().unwrap_or_default();
+        let port = words.next().map_or(Ok(1), str::parse);
         let port = port.ok().filter(|_| !name.is_empty() && !name.contains('/')).ok_or_else(|| {
             let cause =
                 format!("the entry's parameters are \"{params}\"; give a device and a port, as in \"mlx5_0 1\"");
@@ -112,7 +113,8 @@ impl Device {
     ) -> Result<Self, OpenFailure> {
         // SAFETY: the context and its device are live.
         let name = &unsafe { name_of((*context.raw()).device) };
-        let (mut attributes, mut port_attributes) = (ibv_device_attr::default(), ibv_port_attr::default());
+        let mut attributes = ibv_device_attr::default();
+        let mut port_attributes = ibv_port_attr::default();
         // SAFETY: the context and its device are live, and each query writes only its own structure.
         let (iwarp, commands, events) = unsafe {
             let raw = context.raw();
@@ -237,7 +239,8 @@ impl Device {
 
     /// Reads the port's addresses again, after the device said that they changed.
     pub fn refresh_port(&self) {
-        let (number, mut attributes) = (self.port().number, ibv_port_attr::default());
+        let number = self.port().number;
+        let mut attributes = ibv_port_attr::default();
         // SAFETY: the context is live, and `attributes` is a valid place.
         if unsafe { (self.verbs.ibv_query_port)(self.context(), number, &mut attributes) } == 0 {
             let gids =

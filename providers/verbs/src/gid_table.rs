@@ -27,7 +27,8 @@ impl GidReader<'_> {
     }
 
     fn read_at_once(&self) -> Option<Vec<GidEntry>> {
-        let (query, mut table) = (self.verbs._ibv_query_gid_table?, [ibv_gid_entry::default(); BATCH]);
+        let query = self.verbs._ibv_query_gid_table?;
+        let mut table = [ibv_gid_entry::default(); BATCH];
         // SAFETY: the context is live, and the table has the stated room. The call fails if that is too little.
         let count = unsafe { query(self.context.raw(), table.as_mut_ptr(), BATCH, 0, size_of::<ibv_gid_entry>()) };
         let found = table.get(..usize::try_from(count).ok()?)?;

@@ -18,7 +18,8 @@ pub fn discover(node: &Node) -> Vec<Entry> {
     let mut add = |major: u32, name: String, provider: Provider, params: &str| {
         let key = Key::usual(&name, major);
         if let Some(library) = provider.library(major).filter(|_| entries.iter().all(|entry| entry.key != key)) {
-            let (library, params) = (library.into(), params.into());
+            let library = library.into();
+            let params = params.into();
             entries.push(Entry { key, kernel: false, default: true, library, params, line: 0 });
         }
     };

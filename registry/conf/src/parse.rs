@@ -17,7 +17,8 @@ pub struct BadLine {
 
 pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Vec<BadLine>) {
     let text = plain_text(bytes);
-    let (mut entries, mut bad_lines) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut bad_lines = Vec::new();
     let mut lines = (1..).zip(text.lines());
     while let Some((line, start)) = lines.next() {
         let mut fields = Fields::default();
@@ -36,14 +37,15 @@ pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Vec<BadLine>) {
     (entries, bad_lines)
 }
 
-/// Decodes the file, and undoes what editors, word processors and web pages do to plain text.
-pub fn plain_text(bytes: &[u8]) -> Cow<'_, str> {
-    let is_plain = |byte: &u8| matches!(byte, b'\t' | b'\n' | b' '..=b'~') && *byte != b'&';
-    if let Some(text) = str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(is_plain)) {
-        return text.into();
-    }
+/// Windows-1252 has no byte order mark. A statistical guess takes it for other code pages in files this short.
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let unmarked = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    let (text, ..) = unmarked.decode(bytes);
+    unmarked.decode(bytes).0
+}
+
+/// Decodes the file, and undoes what editors, word processors and web pages do to plain text.
+pub fn plain_text(bytes: &[u8]) -> String {
+    let text = decode(bytes);
     let plain = text.chars().filter_map(|character| match character {
         '\0' | '\x1a' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => None,
         '“' | '”' | '„' | '‟' | '″' | '«' | '»' | '＂' => Some('"'),
@@ -55,7 +57,6 @@ pub fn plain_text(bytes: &[u8]) -> Cow<'_, str> {
     [("\r\r\n", "\n"), ("\r\n", "\n"), ("\r", "\n"), ("&quot;", "\""), ("&nbsp;", " ")]
         .iter()
         .fold(plain.collect(), |text: String, (from, to)| text.replace(from, to))
-        .into()
 }
 
 struct Field {

@@ -9,7 +9,8 @@ pub const NAME: &str = "ofa-v2-rails";
 const MOST: usize = 4;
 
 fn entry(provider: Provider, params: String) -> Option<Entry> {
-    let (key, library) = (Key::usual(NAME, 2), provider.library(2)?.into());
+    let key = Key::usual(NAME, 2);
+    let library = provider.library(2)?.into();
     Some(Entry { key, kernel: false, default: true, library, params, line: 0 })
 }
 

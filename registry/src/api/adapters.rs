@@ -152,12 +152,14 @@ unsafe extern "C" fn dat_registry_providers_related(
     entry("dat_registry_providers_related", || {
         // SAFETY: the caller's promise.
         let (first, second, relationship) = unsafe { (name_from_c(first), name_from_c(second), relationship.as_mut()) };
-        let (first, second) = (first.ok_or(invalid(DAT_INVALID_ARG1))?, second.ok_or(invalid(DAT_INVALID_ARG2))?);
+        let first = first.ok_or(invalid(DAT_INVALID_ARG1))?;
+        let second = second.ok_or(invalid(DAT_INVALID_ARG2))?;
         let relationship = relationship.ok_or(invalid(DAT_INVALID_ARG3))?;
         let keys = super::listing::keys();
         let find =
             |name| keys.iter().find(|key| key.name == name && key.major == DAT_VERSION_MAJOR).ok_or(NOT_REGISTERED);
-        let (first, second) = (find(first)?, find(second)?);
+        let first = find(first)?;
+        let second = find(second)?;
         *relationship = match (says_related(first, second), says_related(second, first)) {
             (None, None) => DAT_HA_UNKNOWN,
             (Some(one), Some(other)) if one != other => DAT_HA_CONFLICTING,

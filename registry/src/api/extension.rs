@@ -63,7 +63,8 @@ unsafe fn call(
 unsafe fn open_query(mut arguments: *mut VaList) -> Result<(), DAT_RETURN> {
     // SAFETY: the caller's promise.
     let words: [u64; 6] = std::array::from_fn(|_| unsafe { VaList::next(&mut arguments) });
-    let (c_name, handle) = (words[0] as DAT_NAME_PTR, words[1] as *mut DAT_HANDLE);
+    let c_name = words[0] as DAT_NAME_PTR;
+    let handle = words[1] as *mut DAT_HANDLE;
     // SAFETY: the caller's promise.
     let name = unsafe { name_from_c(c_name) }.ok_or(invalid(DAT_INVALID_ARG3))?;
     if handle.is_null() {

@@ -130,7 +130,8 @@ pub fn open_failed(key: &Key, failure: Failure) {
 
 /// `discovered` is set if no file has the entry.
 pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
-    let (conf, job) = (conf(), intel_job());
+    let conf = conf();
+    let job = intel_job();
     let mut history = HISTORY.lock();
     if history.silent {
         return;

@@ -30,7 +30,8 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn start() {
-    let (count, sharing) = (names().count(), libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    let count = names().count();
+    let sharing = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
     let memory = system!(mmap(std::ptr::null_mut(), count, libc::PROT_READ | libc::PROT_WRITE, sharing, -1, 0));
     assert_ne!(memory, libc::MAP_FAILED);
     // SAFETY: the mapping holds `count` zeroed bytes and is never removed.

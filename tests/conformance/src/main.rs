@@ -114,7 +114,9 @@ fn main() -> ExitCode {
         |name: &str| (options.filters.is_empty() || matches(name, &options.filters)) && !matches(name, &options.skip);
     let chosen: Vec<_> = cases::all().filter(|case| wanted(&case.name)).collect();
     if options.list {
-        chosen.iter().for_each(|case| println!("{}", case.name));
+        for case in chosen.iter() {
+            println!("{}", case.name);
+        }
         return ExitCode::SUCCESS;
     }
 

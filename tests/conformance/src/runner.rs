@@ -52,7 +52,9 @@ impl<'a> Running<'a> {
     }
 
     fn report(&self, verdict: &Verdict, of: usize) {
-        let (entry, name, seconds) = (&options().entry, &self.case.name, self.began.elapsed().as_secs_f64());
+        let entry = &options().entry;
+        let name = &self.case.name;
+        let seconds = self.began.elapsed().as_secs_f64();
         let errors = self.group.errors();
         let lines: Vec<_> = errors.lines().collect();
         if options().json {
@@ -77,12 +79,16 @@ impl<'a> Running<'a> {
             }
         }
         let hidden = if options().verbose { 0 } else { lines.len().saturating_sub(LINES_SHOWN) };
-        lines[hidden..].iter().for_each(|line| println!("    {line}"));
+        for line in lines[hidden..].iter() {
+            println!("    {line}");
+        }
     }
 }
 
 pub fn run(cases: &[Case]) -> Tally {
-    let (mut waiting, mut running, mut tally) = (cases.iter(), Vec::new(), Tally::default());
+    let mut waiting = cases.iter();
+    let mut running = Vec::new();
+    let mut tally = Tally::default();
     loop {
         running.extend(waiting.by_ref().take(usize::from(options().jobs) - running.len()).map(Running::start));
         if running.is_empty() {

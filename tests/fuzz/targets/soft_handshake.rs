@@ -7,7 +7,8 @@ use dapl_cm::soft::{Action, Key, Listener, MAX_MESSAGE_LENGTH, Secret, Session, 
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&choice, mut stream)) = bytes.split_first() else { return };
-    let (has_key, now) = (choice & 2 != 0, Instant::now());
+    let has_key = choice & 2 != 0;
+    let now = Instant::now();
     // libFuzzer learns from comparisons, so the key changes with what it tries.
     let key = has_key.then(|| Key::new(if choice & 4 == 0 { Secret::UserKey } else { Secret::Token }, bytes));
     let listener = Listener { address: ([192, 0, 2, 1], 1024).into(), qualifier: 0 };

@@ -7,7 +7,8 @@ use dapl_cm::ucm::{Config, Manager, Output, Station};
 use dapl_cm::{Gid, IbAddress, MAX_MESSAGE_LENGTH, Message, QueueType, Refusal, Terms};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (config, mut now) = (Config { window: 2, sends_to_ours: 4, ..Config::default() }, Instant::now());
+    let config = Config { window: 2, sends_to_ours: 4, ..Config::default() };
+    let mut now = Instant::now();
     let mut manager = Manager::new(config, Station { lid: 0, gid: Gid::from_bits(1), queue_number: 0x24 }, 1);
     let terms = |queue_type| Terms {
         queue: IbAddress { queue_type, ..manager.address() },
@@ -17,7 +18,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         rails: false,
     };
     let terms = [QueueType::Connected, QueueType::Datagram].map(terms);
-    let (mut links, mut sent) = (Vec::new(), vec![bytes.to_vec()]);
+    let mut links = Vec::new();
+    let mut sent = vec![bytes.to_vec()];
     manager.listen(7);
     for &[step, which, offset, value] in bytes.as_chunks().0 {
         let pick = |length: usize| length - 1 - usize::from(which) % length;
@@ -31,7 +33,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             3 => sent.push(sent[pick(sent.len())].iter().copied().chain([value; 80]).take(offset.into()).collect()),
             4 => {
                 let mut changed = sent[pick(sent.len())].clone();
-                changed.get_mut(usize::from(offset)).into_iter().for_each(|byte| *byte = value);
+                if let Some(byte) = changed.get_mut(usize::from(offset)) {
+                    *byte = value;
+                }
                 sent.push(changed);
             }
             _ => {
@@ -59,7 +63,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             }
         }
     }
-    links.into_iter().for_each(|link| manager.release(link, now));
+    for link in links {
+        manager.release(link, now);
+    }
     while let Some(due) = manager.deadline() {
         manager.expire(due);
     }

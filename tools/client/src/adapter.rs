@@ -66,7 +66,9 @@ impl Attributes {
     pub fn of_entry(name: &str) -> Result<Self> {
         load()?;
         let name = CString::new(name).unwrap_or_default();
-        let (mut handle, mut adapter, mut provider) = (null_mut(), Default::default(), Default::default());
+        let mut handle = null_mut();
+        let mut adapter = Default::default();
+        let mut provider = Default::default();
         let words = [
             name.as_ptr() as u64,
             &raw mut handle as u64,
@@ -129,7 +131,9 @@ impl Adapter {
     pub fn open_entry(entry: &Entry) -> Result<Self> {
         load()?;
         let name = CString::new(entry.name.as_str()).unwrap_or_default();
-        let (major, minor, thread_safe) = (entry.major, entry.minor, entry.thread_safe.into());
+        let major = entry.major;
+        let minor = entry.minor;
+        let thread_safe = entry.thread_safe.into();
         let mut evd = null_mut();
         let object = Object::create(
             [],
@@ -144,7 +148,9 @@ impl Adapter {
     }
 
     pub fn attributes(&self) -> Result<Attributes> {
-        let (mut evd, mut adapter, mut provider) = (null_mut(), Default::default(), Default::default());
+        let mut evd = null_mut();
+        let mut adapter = Default::default();
+        let mut provider = Default::default();
         let ia = self.handle();
         call!(dat_ia_query(ia, &mut evd, DAT_IA_FIELD_ALL, &mut adapter, DAT_PROVIDER_FIELD_ALL, &mut provider))?;
         // SAFETY: the query succeeded, and `self` keeps the adapter open.
@@ -172,7 +178,9 @@ impl Adapter {
     }
 
     pub fn listen_with(&self, wanted: Option<DAT_CONN_QUAL>, requests: &Evd, flags: DAT_PSP_FLAGS) -> Result<Listener> {
-        let (ia, evd, mut qualifier) = (self.handle(), requests.handle(), wanted.unwrap_or(0));
+        let ia = self.handle();
+        let evd = requests.handle();
+        let mut qualifier = wanted.unwrap_or(0);
         let create = |psp: &mut _| match wanted {
             Some(_) => call!(dat_psp_create(ia, qualifier, evd, flags, psp)),
             None => call!(dat_psp_create_any(ia, &mut qualifier, evd, flags, psp)),

@@ -90,7 +90,8 @@ impl fmt::Display for Address {
         if let Some(ip) = self.ip() {
             return ip.fmt(out);
         }
-        let (lid, qpn) = (u16::from_be_bytes(self.field(2)), u32::from_be_bytes(self.field(4)));
+        let lid = u16::from_be_bytes(self.field(2));
+        let qpn = u32::from_be_bytes(self.field(4));
         write!(out, "GID {} LID {lid:#x} QPN {qpn:#x}", Ipv6Addr::from(self.field::<16>(8)))
     }
 }

@@ -67,7 +67,9 @@ impl Zone {
     ) -> Result<Endpoint> {
         let evds = evds.map(|evd| evd.map(|evd| &**evd));
         let [receives, requests, connection] = evds.map(handle_or_null);
-        let (ia, pz, attr) = (self.adapter.handle(), self.handle(), attributes.map_or(null(), from_ref));
+        let ia = self.adapter.handle();
+        let pz = self.handle();
+        let attr = attributes.map_or(null(), from_ref);
         let create = |ep: &mut _| match shared.map(|shared| shared.handle()) {
             Some(srq) => call!(dat_ep_create_with_srq(ia, pz, receives, requests, connection, srq, attr, ep)),
             None => call!(dat_ep_create(ia, pz, receives, requests, connection, attr, ep)),
@@ -102,7 +104,8 @@ impl Endpoint {
     }
 
     pub fn connect_with(&self, to: &Address, qualifier: u64, data: &[u8], timeout: Duration, qos: u32) -> Result<()> {
-        let (size, data) = (data.len() as DAT_COUNT, data.as_ptr().cast());
+        let size = data.len() as DAT_COUNT;
+        let data = data.as_ptr().cast();
         call!(dat_ep_connect(self.handle(), to.as_ptr(), qualifier, microseconds(timeout), size, data, qos, 0))
     }
 

@@ -172,7 +172,8 @@ impl Adapter {
     }
 
     pub fn evd_with(&self, length: usize, flags: DAT_EVD_FLAGS, cno: Option<&Cno>) -> Result<Evd> {
-        let (cno, length) = (cno.map(|cno| &cno.object), length.try_into().unwrap_or(DAT_COUNT::MAX));
+        let cno = cno.map(|cno| &cno.object);
+        let length = length.try_into().unwrap_or(DAT_COUNT::MAX);
         let object = Object::create(
             [&**self].into_iter().chain(cno),
             |evd| call!(dat_evd_create(self.handle(), length, handle_or_null(cno), flags, evd)),
@@ -203,7 +204,8 @@ impl Evd {
     }
 
     pub fn wait(&self, timeout: Duration) -> Result<Event> {
-        let (mut event, mut more) = (DAT_EVENT::default(), 0);
+        let mut event = DAT_EVENT::default();
+        let mut more = 0;
         call!(dat_evd_wait(self.handle(), microseconds(timeout), 1, &mut event, &mut more)).map(|()| Event::new(event))
     }
 

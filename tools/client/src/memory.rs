@@ -65,7 +65,10 @@ impl Zone {
         let start = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or_else(no_memory)?;
         let mut region = DAT_REGION_DESCRIPTION::default();
         region.for_va = start.as_ptr().cast();
-        let (mut local_key, mut remote_key, mut size, mut address) = (0, 0, 0, 0);
+        let mut local_key = 0;
+        let mut remote_key = 0;
+        let mut size = 0;
+        let mut address = 0;
         let create = |lmr: &mut _| {
             call!(dat_lmr_create(
                 self.adapter.handle(),
@@ -173,8 +176,12 @@ impl Window {
         endpoint: &Endpoint,
         cookie: u64,
     ) -> Result<DAT_RMR_TRIPLET> {
-        let (local, mut remote) = (buffer.segment(range.clone()).raw(), buffer.remote(range));
-        let (rmr, lmr, ep, key) = (self.handle(), buffer.handle(), endpoint.handle(), &mut remote.rmr_context);
+        let local = buffer.segment(range.clone()).raw();
+        let mut remote = buffer.remote(range);
+        let rmr = self.handle();
+        let lmr = buffer.handle();
+        let ep = endpoint.handle();
+        let key = &mut remote.rmr_context;
         call!(dat_rmr_bind(rmr, lmr, &local, privileges, DAT_VA_TYPE_VA, ep, context(cookie), 0, key)).map(|()| remote)
     }
 }

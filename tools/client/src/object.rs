@@ -50,7 +50,9 @@ impl Object {
     }
 
     pub(crate) fn free_with(&self, release: impl FnOnce(DAT_HANDLE) -> Result<()>) -> Result<()> {
-        release(self.handle()).inspect(|()| self.0.freed.store(true, Relaxed))
+        release(self.handle())?;
+        self.0.freed.store(true, Relaxed);
+        Ok(())
     }
 }
 

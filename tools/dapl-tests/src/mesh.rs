@@ -68,7 +68,8 @@ impl Mesh {
                     let number = self.number_in(&request.private_data)?;
                     request.accept(self.endpoint(number), &(number as u32).to_be_bytes())?;
                 } else {
-                    let (qualifier, number) = (qualifiers[index % qualifiers.len()], (index as u32).to_be_bytes());
+                    let qualifier = qualifiers[index % qualifiers.len()];
+                    let number = (index as u32).to_be_bytes();
                     self.endpoint(index).connect(&pair.peer, qualifier, &number, PATIENCE)?;
                 }
             }

@@ -31,10 +31,12 @@ fn render(info: &Info) -> String {
 }
 
 pub fn run(wanted: Option<&str>, json: bool) -> Result<bool> {
-    let (conf, node) = (crate::entries::load(), Node::inspect());
+    let conf = crate::entries::load();
+    let node = Node::inspect();
     let present = conf.listed().into_iter().filter(|entry| entry.key.major == 2 && !entry.is_absent(&node));
     let names = wanted.map_or_else(|| present.map(|entry| &*entry.key.name).collect(), |name| vec![name]);
-    let (mut entries, mut failures) = (Vec::new(), BTreeMap::new());
+    let mut entries = Vec::new();
+    let mut failures = BTreeMap::new();
     for name in names {
         match probe::info(name, PATIENCE) {
             Ok(info) => entries.push(info),

@@ -30,7 +30,9 @@ pub fn why_empty(conf: &Conf) -> &'static str {
 
 pub fn hidden_entries(conf: &Conf) -> Vec<String> {
     let describe = |(entry, first): (&Entry, &Entry)| {
-        let (place, name, line) = (conf.place(entry.line), &entry.key.name, first.line);
+        let place = conf.place(entry.line);
+        let name = &entry.key.name;
+        let line = first.line;
         format!(
             "{place}: {name} is hidden by the entry of that name on line {line}, unless that one's library is missing"
         )

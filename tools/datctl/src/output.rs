@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 use std::io::{ErrorKind, Write};
+use tabwriter::TabWriter;
 
 pub const HEADING: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -39,12 +40,13 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// Rows as lines, with each column as wide as its longest cell.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 2;
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line =
-        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+    let mut columns = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    for row in rows {
+        let cells: Vec<String> = row.iter().map(|cell| plain(cell)).collect();
+        writeln!(columns, "{}", cells.join("\t")).expect("a vector takes any write");
+    }
+    let text = columns.into_inner().expect("a vector takes any write");
+    String::from_utf8_lossy(&text).lines().map(|line| line.trim_end().to_owned() + "\n").collect()
 }
 
 /// The first few of `items`, and how many more there are.
@@ -56,4 +58,10 @@ pub fn some_of<T: AsRef<str>>(items: &[T], few: usize) -> String {
 #[test]
 fn only_what_a_terminal_acts_on_is_escaped() {
     assert_eq!(plain("né\"u'\\<b>\x1b[2J\n\u{9b}\u{202e}"), r#"né"u'\<b>\u{1b}[2J\n\u{9b}\u{202e}"#);
+}
+
+#[test]
+fn columns_line_up_on_a_terminal() {
+    let rows = [["", "节点", "up"], ["", "a\tb", ""], ["", "node1", "down"]].map(|row| row.map(String::from).to_vec());
+    assert_eq!(table(&rows), "  节点   up\n  a\\tb\n  node1  down\n");
 }

@@ -86,7 +86,8 @@ fn describe_port(port: &Port) -> impl Iterator<Item = (&'static str, Option<Stri
 
 /// Nothing here names the host or its addresses.
 fn describe_system(entry: &str) -> Result<Facts> {
-    let (conf, node) = (crate::entries::load(), Node::inspect());
+    let conf = crate::entries::load();
+    let node = Node::inspect();
     let Some(entry) = conf.entries.iter().find(|it| it.key.name == entry && it.key.major == 2) else {
         bail!("there is no DAT 2.0 entry {entry:?}; `datctl list` shows them");
     };
@@ -111,7 +112,8 @@ fn plain(text: &str) -> String {
 fn run_suite(mut suite: Command) -> Result<Vec<Case>> {
     let program = suite.get_program().to_owned();
     let mut child = suite.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot run {program:?}"))?;
-    let (mut cases, on_terminal) = (Vec::new(), std::io::stderr().is_terminal());
+    let mut cases = Vec::new();
+    let on_terminal = std::io::stderr().is_terminal();
     for line in BufReader::new(child.stdout.take().context("the suite has no output")?).lines() {
         let case: Case = serde_json::from_str(&line?).context("cannot read the suite's output")?;
         let progress = format!("[{}/{}] {}: {}", cases.len() + 1, case.of, case.name, case.outcome);
@@ -138,7 +140,8 @@ fn render(report: &Report, file: &Path) -> String {
         text.extend(case.output.iter().map(|line| format!("    {}\n", plain(line))));
     }
     let Report { passed, failed, left_out, .. } = report;
-    let (style, entry) = (if *failed == 0 { GOOD } else { BAD }, plain(&report.entry));
+    let style = if *failed == 0 { GOOD } else { BAD };
+    let entry = plain(&report.entry);
     text + &format!(
         "\n{style}{entry}: {passed} passed, {failed} failed, {left_out} left out{style:#}\nThe report is in {}\n",
         plain(&file.to_string_lossy())
@@ -171,7 +174,9 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let cases = run_suite(suite)?;
 
     let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
-    let (passed, failed, left_out) = (count("passed"), count("failed"), count("left out"));
+    let passed = count("passed");
+    let failed = count("failed");
+    let left_out = count("left out");
     let report = Report { entry, system, passed, failed, left_out, cases };
     std::fs::write(&options.output, serde_json::to_string_pretty(&report)? + "\n").with_context(unwritable)?;
     show(json, &report, &render(&report, &options.output)).map(|()| failed == 0)

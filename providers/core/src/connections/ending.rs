@@ -60,7 +60,9 @@ impl<T: Transport> Control<'_, T> {
 
     pub(super) fn time_out(&mut self, handle: Handle) {
         let Ok(mut endpoint) = Endpoint::<T>::lock(handle) else { return };
-        let (peer, qualifier, left) = (endpoint.peer, endpoint.remote_qualifier, endpoint.requests.len());
+        let peer = endpoint.peer;
+        let qualifier = endpoint.remote_qualifier;
+        let left = endpoint.requests.len();
         let peer_runs = endpoint.draining.is_some() && endpoint.queue_pair().is_ok_and(T::peer_may_run);
         let number = match &mut endpoint.draining {
             Some(draining) => {
@@ -108,7 +110,8 @@ impl<T: Transport> Control<'_, T> {
             endpoint.private_data.set(private_data);
         }
         let data = if private_data.is_empty() { &[] } else { endpoint.private_data.get() };
-        let (event, handles) = (Event::connection(number, handle, data), endpoint.parts.handles);
+        let event = Event::connection(number, handle, data);
+        let handles = endpoint.parts.handles;
         drop(endpoint);
         // This is how an SRQ's consumer learns that the endpoint will take no more buffers.
         if handles.srq != Handle::NULL {
@@ -127,7 +130,8 @@ impl<T: Transport> Control<'_, T> {
         };
         endpoint.mark_requests();
         endpoint.halted = true;
-        (endpoint.draining, endpoint.probing) = (None, None);
+        endpoint.draining = None;
+        endpoint.probing = None;
         endpoint.set_state(DAT_EP_STATE_DISCONNECT_PENDING);
         self.set_deadline(&mut endpoint, None);
         if let Ok(queue_pair) = endpoint.queue_pair() {
@@ -135,7 +139,9 @@ impl<T: Transport> Control<'_, T> {
         }
         let windows = std::mem::take(&mut endpoint.windows);
         if let Some(zone) = endpoint.zone() {
-            windows.into_iter().for_each(|key| _ = Rmr::invalidate(zone, key));
+            for key in windows {
+                _ = Rmr::invalidate(zone, key);
+            }
         }
         let links = std::mem::take(&mut endpoint.links);
         drop(endpoint);
@@ -170,7 +176,8 @@ impl<T: Transport> Control<'_, T> {
 
 /// Waits for the transport's last completions, which alone can tell which suppressed requests succeeded.
 fn flush<T: Transport>(handle: Handle) -> Result<()> {
-    let (give_up, mut backoff) = (Instant::now() + FLUSH_PATIENCE, Backoff::default());
+    let give_up = Instant::now() + FLUSH_PATIENCE;
+    let mut backoff = Backoff::default();
     let handles = loop {
         let late = Instant::now() >= give_up;
         Endpoint::<T>::catch_up(handle, true)?;

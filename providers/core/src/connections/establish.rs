@@ -120,7 +120,9 @@ impl<T: Transport> Control<'_, T> {
     fn check_provider(&self, peer: &Address, provider: Option<&str>) -> Result<()> {
         let ours = self.adapter.context.provider;
         let Some(theirs) = provider.filter(|theirs| *theirs != ours) else { return Ok(()) };
-        let (entry, theirs, ours) = (&self.adapter.context.entry.name, theirs.to_lowercase(), ours.to_lowercase());
+        let entry = &self.adapter.context.entry.name;
+        let theirs = theirs.to_lowercase();
+        let ours = ours.to_lowercase();
         trace!(
             trace::ERROR,
             "cannot connect to {peer}: that peer uses the {theirs} provider, and entry {entry} uses {ours}; \

@@ -42,7 +42,8 @@ impl<T: Transport> EventThread<T> {
 
     pub fn spawn(self: &Arc<Self>) -> std::io::Result<Thread> {
         // With room before the open returns, so that neither the thread's start nor traffic makes the heap grow later.
-        let (this, lists) = (self.clone(), (Vec::with_capacity(64), Vec::with_capacity(64), Vec::with_capacity(64)));
+        let this = self.clone();
+        let lists = (Vec::with_capacity(64), Vec::with_capacity(64), Vec::with_capacity(64));
         Thread::spawn(c"dapl-events", move || this.run(lists))
     }
 
@@ -69,7 +70,7 @@ impl<T: Transport> EventThread<T> {
     /// Returns how long the thread may sleep.
     fn turn(&self, ready: &[(u16, Ready)], own: &mut Vec<Ready>, notices: &mut Vec<Notice>) -> Option<Duration> {
         if ready.iter().any(|(owner, it)| (*owner, it.token) == INBOX) {
-            self.context.board.hear();
+            self.context.board.read_inbox();
         }
         // Connections first, so that one peer's ESTABLISHED comes before what it did next.
         let serve = |adapter: &Arc<Adapter<T>>| Control::of(adapter).service(select(ready, adapter.index, own));
@@ -84,7 +85,9 @@ impl<T: Transport> EventThread<T> {
         self.hand_out(notices);
         for adapter in self.adapters().iter() {
             let deferred = std::mem::take(&mut *adapter.deferred.lock());
-            deferred.into_iter().for_each(|work| carry_out(adapter, work));
+            for work in deferred {
+                carry_out(adapter, work);
+            }
         }
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         timeout.into_iter().chain(transport_timeout).min()
@@ -97,7 +100,9 @@ impl<T: Transport> EventThread<T> {
         // Asked afresh, since an adapter may have joined before the port failed.
         let adapters = self.adapters();
         for notice in notices.drain(..) {
-            adapters.iter().filter(|adapter| concerns(notice, adapter)).for_each(|adapter| act_on(adapter, notice));
+            for adapter in adapters.iter().filter(|adapter| concerns(notice, adapter)) {
+                act_on(adapter, notice);
+            }
         }
     }
 }

@@ -55,7 +55,9 @@ impl<T: Transport> Control<'_, T> {
                     }
                 }
                 Report::Silent { link } => {
-                    self.state.links.get(&link).inspect(|link| Endpoint::<T>::probe_peer(link.endpoint));
+                    if let Some(link) = self.state.links.get(&link) {
+                        Endpoint::<T>::probe_peer(link.endpoint);
+                    }
                 }
                 Report::Ended { link, ending, private_data } => {
                     let Some(Link { endpoint, .. }) = self.detach(link) else { continue };

@@ -69,7 +69,8 @@ impl<T: Transport> Control<'_, T> {
             }
             _ => (Handle::NULL, DAT_EP_STATE_UNCONNECTED),
         };
-        let (private_data, adapter) = (PrivateData::new(private_data), self.adapter.clone());
+        let private_data = PrivateData::new(private_data);
+        let adapter = self.adapter.clone();
         let request = ConnectionRequest { origin, qualifier, private_data, endpoint, adapter };
         let request = Kind::insert(&self.adapter.group, |_| Ok(request)).inspect_err(|_| {
             if state == DAT_EP_STATE_TENTATIVE_CONNECTION_PENDING {

@@ -90,7 +90,8 @@ pub(super) fn public_ia_handle(own: DAT_IA_HANDLE) -> DAT_IA_HANDLE {
 static FAILURES: Lock<Vec<(u32, OpenFailure)>> = Lock::new(Vec::new());
 
 fn replace_failure(new: Option<OpenFailure>) -> Option<OpenFailure> {
-    let (thread, mut failures) = (Process::current_thread(), FAILURES.lock());
+    let thread = Process::current_thread();
+    let mut failures = FAILURES.lock();
     let old = failures.extract_if(.., |it| it.0 == thread).next();
     failures.extend(new.map(|failure| (thread, failure)));
     old.map(|it| it.1)
@@ -119,7 +120,8 @@ pub fn private() -> *const ProviderPrivate {
     static PRIVATE: OnceLock<ProviderPrivate> = OnceLock::new();
     REGISTRY_EXPLAINS.store(true, Relaxed);
     let range = ARENA.range();
-    let (handles_start, handles_len) = (range.start, range.len());
+    let handles_start = range.start;
+    let handles_len = range.len();
     let private = ProviderPrivate { version: private::VERSION, handles_start, handles_len, open_failure };
     // With no addresses to spare, the next open tries again.
     if range.is_empty() { std::ptr::null() } else { PRIVATE.get_or_init(|| private) }

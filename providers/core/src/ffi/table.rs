@@ -129,7 +129,8 @@ macro_rules! define_table {
 
         /// The DAT 2.0 table, without its entry's name.
         pub fn table<P: Provider>() -> DAT_PROVIDER {
-            let (device_name, extension) = (std::ptr::null(), std::ptr::null_mut());
+            let device_name = std::ptr::null();
+            let extension = std::ptr::null_mut();
             DAT_PROVIDER { device_name, extension, $($slot: Some($function::<P>),)* }
         }
     };

@@ -133,7 +133,8 @@ impl Arena {
 
     fn memory(&self) -> Option<&Reserved> {
         self.memory.get().or_else(|| {
-            let (alone, mut made) = (self.quarantine.lock(), false);
+            let alone = self.quarantine.lock();
+            let mut made = false;
             if self.memory.get().is_none() {
                 let memory = Reserved::new(2 * HALF, HALF).ok()?;
                 self.minus_floor.store(memory.0.start.wrapping_neg(), Release);
@@ -160,7 +161,8 @@ impl Arena {
     /// The same for what may be a compressed handle, with that handle.
     #[inline(always)]
     pub(super) fn slot_at(&self, compressed: u64) -> Option<(&'static Slot, Handle)> {
-        let (is_used, handle) = ((compressed as usize % HALF) < self.used.load(Acquire), Handle::expand(compressed));
+        let is_used = (compressed as usize % HALF) < self.used.load(Acquire);
+        let handle = Handle::expand(compressed);
         // SAFETY: it is among the used words.
         is_used.then(|| (unsafe { slot_of(handle) }, handle))
     }
@@ -178,7 +180,8 @@ impl Arena {
 
     /// A vacant slot and its next handle, which leads to the table from now on.
     pub(super) fn take(&self, table: usize) -> Option<(&'static Slot, Handle)> {
-        let (memory, mut quarantine) = (self.memory()?, self.quarantine.lock());
+        let memory = self.memory()?;
+        let mut quarantine = self.quarantine.lock();
         let fresh = self.floor() + self.used.load(Relaxed);
         let handle = if quarantine.count > QUARANTINED_SLOTS || fresh == self.range().end {
             quarantine.count = quarantine.count.checked_sub(1)?;

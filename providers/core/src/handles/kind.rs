@@ -133,7 +133,9 @@ impl<K: Kind> Locked<K> {
 
     /// Ends the handle. The object comes back unlocked, so that dropping it may call `free`.
     pub fn remove(mut self) -> Box<K> {
-        let (slot, handle, object) = (self.slot(), self.entry.handle, self.object);
+        let slot = self.slot();
+        let handle = self.entry.handle;
+        let object = self.object;
         self.entry.key = 0;
         drop(self);
         slot.signal.wake_all();

@@ -65,7 +65,9 @@ impl NamedAttributes {
 
 fn name_field(text: &str) -> [c_char; 256] {
     let mut field = [0; 256];
-    field[..255].iter_mut().zip(text.bytes()).for_each(|(place, byte)| *place = byte as c_char);
+    for (place, byte) in field[..255].iter_mut().zip(text.bytes()) {
+        *place = byte as c_char;
+    }
     field
 }
 
@@ -125,7 +127,8 @@ pub(crate) fn of_adapter<T: Transport>(adapter: &Adapter<T>) -> DAT_IA_ATTR {
 
 pub(crate) fn of_provider<T: Transport>(adapter: &Adapter<T>, named: &OnceLock<NamedAttributes>) -> DAT_PROVIDER_ATTR {
     const ASYNCHRONOUS_STREAM: usize = 5;
-    let (device, info) = (adapter.device(), &adapter.context.entry.info);
+    let device = adapter.device();
+    let info = &adapter.context.entry.info;
     let named = &named.get_or_init(|| NamedAttributes::new(adapter.context.provider, device, &adapter.connector)).list;
     let shares = device.max_shared_queues > 0;
     let merges = |one, other| DAT_BOOLEAN::from((one == ASYNCHRONOUS_STREAM) == (other == ASYNCHRONOUS_STREAM));

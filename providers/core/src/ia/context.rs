@@ -59,12 +59,14 @@ impl<T: Transport> Sharing<T> {
     }
 
     fn admit(self: &Arc<Self>, state: &mut State<T>, query_only: bool) -> Admission<T> {
-        let (context, others) = (&self.events.context, self.events.adapters());
+        let context = &self.events.context;
+        let others = self.events.adapters();
         // In turn, so that news of a closed adapter's descriptor never reaches a new one.
         let mut indices = (1..=u16::MAX).map(|step| state.last_index.wrapping_add(step));
         let is_free = |index: &u16| *index >= FIRST_ADAPTER && others.iter().all(|it| it.index != *index);
         state.last_index = indices.find(is_free).unwrap_or_default();
-        let (watcher, counters) = (context.poller.watcher(state.last_index), Arc::default());
+        let watcher = context.poller.watcher(state.last_index);
+        let counters = Arc::default();
         let mut connector = state.connectors.make(Opening { query_only, watcher, counters: Arc::clone(&counters) })?;
         let gate = Gate::new(&mut *connector, context.provider)?;
         let adapter = Arc::new(Adapter::new(context.clone(), state.last_index, connector, gate, counters));
@@ -74,7 +76,8 @@ impl<T: Transport> Sharing<T> {
 
     /// Starts the thread, unless it runs.
     pub fn start(&self) -> Result<(), OpenFailure> {
-        let (mut state, context) = (self.state.lock(), &self.events.context);
+        let mut state = self.state.lock();
+        let context = &self.events.context;
         if state.thread.is_none() {
             let watched = context.transport.start(context.poller.watcher(TRANSPORT));
             watched.map_err(|error| OpenFailure::refusal("watch the device", error))?;
@@ -85,7 +88,8 @@ impl<T: Transport> Sharing<T> {
 
     /// The last adapter to leave waits for the thread's end.
     pub fn leave(&self, adapter: &Adapter<T>) {
-        let (mut state, context) = (self.state.lock(), &self.events.context);
+        let mut state = self.state.lock();
+        let context = &self.events.context;
         self.events
             .set_adapters(self.events.adapters().iter().filter(|it| it.index != adapter.index).cloned().collect());
         if let Some(other) = self.events.adapters().first() {

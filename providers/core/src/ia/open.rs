@@ -97,10 +97,17 @@ fn is_in_use<T: Transport>(adapter: &Adapter<T>) -> bool {
 
 /// Ends every object, users first.
 fn destroy_objects<T: Transport>(adapter: &Arc<Adapter<T>>) {
-    let (mut control, group) = (Control::of(adapter), &adapter.group);
-    ConnectionRequest::<T>::all(group).for_each(|request| control.refuse(request));
-    ServicePoint::<T>::all(group).for_each(|point| _ = control.free_service_point(point));
-    Endpoint::<T>::all(group).for_each(|endpoint| control.destroy_endpoint(endpoint));
+    let mut control = Control::of(adapter);
+    let group = &adapter.group;
+    for request in ConnectionRequest::<T>::all(group) {
+        control.refuse(request);
+    }
+    for point in ServicePoint::<T>::all(group) {
+        _ = control.free_service_point(point);
+    }
+    for endpoint in Endpoint::<T>::all(group) {
+        control.destroy_endpoint(endpoint);
+    }
     control.close();
     macro_rules! remove {
         ($($kind:ident)*) => {$($kind::<T>::all(group).for_each(|it| _ = $kind::<T>::lock(it).map(|it| it.remove()));)*};

@@ -51,7 +51,9 @@ pub(crate) fn of_adapter<T: Transport>(
     reset: bool,
 ) -> Result<Reading> {
     let reading = take(&mut counters.values(), names::DAT_IA_COUNTERS, counter, false)?;
-    (reading.first..reading.first + reading.values.len()).filter(|_| reset).for_each(|index| counters.set(index, 0));
+    for index in (reading.first..reading.first + reading.values.len()).filter(|_| reset) {
+        counters.set(index, 0);
+    }
     Ok(reading)
 }
 
@@ -111,11 +113,15 @@ const DEVICE_TRACE_BITS: [(u32, DAT_IA_COUNTER_TYPE); 2] =
 
 /// Starts the device's counters that `DAPL_DBG_TYPE` asks to see.
 pub(crate) fn start_traced<T: Transport>(adapter: &Adapter<T>) {
-    DEVICE_TRACE_BITS.iter().filter(|(bits, _)| trace::enabled(*bits)).for_each(|(_, kind)| _ = start(adapter, *kind));
+    for (_, kind) in DEVICE_TRACE_BITS.iter().filter(|(bits, _)| trace::enabled(*bits)) {
+        _ = start(adapter, *kind);
+    }
 }
 
 pub(crate) fn trace_at_close<T: Transport>(adapter: &Adapter<T>) {
-    DEVICE_TRACE_BITS.iter().filter(|(bits, _)| trace::enabled(*bits)).for_each(|(_, kind)| _ = stop(adapter, *kind));
+    for (_, kind) in DEVICE_TRACE_BITS.iter().filter(|(bits, _)| trace::enabled(*bits)) {
+        _ = stop(adapter, *kind);
+    }
     for (bits, range) in [
         (trace::COUNTERS | trace::IA_STATISTICS, 0..CONNECTION_COUNTERS.start),
         (trace::COUNTERS | trace::CM_STATISTICS, CONNECTION_COUNTERS),

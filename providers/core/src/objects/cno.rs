@@ -32,7 +32,8 @@ impl<T: Transport> Cno<T> {
     pub fn create(adapter: Arc<Adapter<T>>, agent: Option<Agent>, descriptor: Option<EventFd>) -> Result<Handle> {
         agent.map_or(Ok(()), |_| adapter.agents.start())?;
         Self::insert(&adapter.group, |handle| {
-            let (link, triggered) = (Arc::new(CnoLink { handle }), VecDeque::with_capacity(16));
+            let link = Arc::new(CnoLink { handle });
+            let triggered = VecDeque::with_capacity(16);
             Ok(Self { link, triggered, agent, descriptor, adapter: adapter.clone() })
         })
     }
@@ -62,7 +63,9 @@ impl<T: Transport> Cno<T> {
         if !cno.triggered.contains(&evd) {
             cno.triggered.push_back(evd);
         }
-        cno.descriptor.iter().for_each(EventFd::set);
+        if let Some(descriptor) = &cno.descriptor {
+            descriptor.set();
+        }
         if let Some(agent) = cno.agent.take() {
             cno.adapter.agents.call_soon(agent, evd);
         }

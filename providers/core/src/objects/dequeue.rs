@@ -20,7 +20,9 @@ impl<T: Transport> Evd<T> {
         require(flags != 0 && flags & !CONSUMER_STREAMS == 0, Error::argument(4))?;
         let cno = cno.given().map(|cno| Cno::link(&adapter, cno)).transpose()?;
         adapter.counters.count(DCNT_IA_EVD_CREATE);
-        Self::make(&adapter, length, cno, flags).inspect(|handle| Self::refresh(*handle))
+        let handle = Self::make(&adapter, length, cno, flags)?;
+        Self::refresh(handle);
+        Ok(handle)
     }
 
     #[inline(always)]
@@ -68,7 +70,9 @@ impl<T: Transport> Evd<T> {
     pub(super) fn take_queued(&mut self, out: &mut Event) -> bool {
         self.absorb(1);
         let Some((event, shared_receive)) = self.pop() else { return false };
-        shared_receive.into_iter().for_each(hand_over::<T>);
+        if let Some(receive) = shared_receive {
+            hand_over::<T>(receive);
+        }
         *out = event;
         true
     }
@@ -81,7 +85,8 @@ impl<T: Transport> Evd<T> {
             && let Some(consumer) = &mut self.consumer
             && let Some(completion) = self.link.adapter.transport().poll(consumer, |it| it)
         {
-            let (mut shared_receive, mut event) = (None, Event::new(0));
+            let mut shared_receive = None;
+            let mut event = Event::new(0);
             if translate::<T>(completion, Some(&mut shared_receive), &mut event) {
                 self.enqueue(event, shared_receive);
             }
@@ -111,7 +116,8 @@ impl<T: Transport> Evd<T> {
     pub fn catch_up(handle: Handle, without_limit: bool) {
         let Ok(mut evd) = Self::lock(handle) else { return };
         evd.transport().progress(None);
-        let (before, limit) = (evd.queued(), if without_limit { u32::MAX } else { evd.backlog_limit() });
+        let before = evd.queued();
+        let limit = if without_limit { u32::MAX } else { evd.backlog_limit() };
         evd.absorb(limit);
         if evd.queued() > before {
             evd.announce();
@@ -147,7 +153,9 @@ impl<T: Transport> Evd<T> {
         for request in evd.queue.iter().filter_map(|queued| queued.0.request()) {
             adapter.defer(Deferred::Refuse(request));
         }
-        evd.remove().queue.iter().filter_map(|queued| queued.1).for_each(hand_over::<T>);
+        for receive in evd.remove().queue.iter().filter_map(|queued| queued.1) {
+            hand_over::<T>(receive);
+        }
         Ok(())
     }
 }

@@ -133,7 +133,8 @@ impl<T: Transport> Endpoint<T> {
 
     /// All that [`Self::install`] takes. No object may be locked.
     fn new_queues(handle: Handle, status: &Status, parts: &Parts<T>, attributes: &Attributes) -> Result<NewQueues<T>> {
-        let (shape, prefix) = (Shape::new(parts.handles, attributes), handle.compress() << HANDLE_SHIFT);
+        let shape = Shape::new(parts.handles, attributes);
+        let prefix = handle.compress() << HANDLE_SHIFT;
         let work = [WorkQueue::new(shape.requests, prefix)?, WorkQueue::new(shape.receives, prefix | RECEIVE_LANE)?];
         let queues = Queues::new(handle, status, parts, attributes)?;
         require_memory("make an endpoint's queues").map(|()| (queues, work))
@@ -149,7 +150,8 @@ impl<T: Transport> Endpoint<T> {
         self.max_length = if self.is_datagram() { device.mtu } else { device.max_message_size };
         self.max_request_segments = self.attributes.request_segments();
         self.max_receive_segments = self.attributes.receive_segments();
-        (self.halted, self.failed) = (false, false);
+        self.halted = false;
+        self.failed = false;
         self.status.is_datagram.set(self.is_datagram().into());
         self.status.has_shared_receives.set(self.parts.srq.is_some().into());
         self.status.last_error.set("");
@@ -313,7 +315,9 @@ impl<T: Transport> Endpoint<T> {
         let queues = Self::new_queues(handle, &status, &Parts::find(&adapter, handles)?, &attributes)?;
         let mut endpoint = Self::lock(handle)?;
         endpoint.install(queues);
-        (endpoint.peer, endpoint.local_qualifier, endpoint.remote_qualifier) = Default::default();
+        endpoint.peer = Address::default();
+        endpoint.local_qualifier = 0;
+        endpoint.remote_qualifier = 0;
         endpoint.set_state(DAT_EP_STATE_UNCONNECTED);
         Ok(())
     }

@@ -25,7 +25,8 @@ impl Attributes {
     /// OFED's defaults, for a consumer that gives none.
     pub fn standard<T: Transport>(adapter: &Adapter<T>) -> Self {
         let device = adapter.device();
-        let (depth, segments) = (adapter.context.max_queue_depth.min(16) as i32, adapter.max_segments().min(4) as i32);
+        let depth = adapter.context.max_queue_depth.min(16) as i32;
+        let segments = adapter.max_segments().min(4) as i32;
         Self(DAT_EP_ATTR {
             max_message_size: device.max_message_size,
             max_rdma_size: device.max_message_size,
@@ -55,7 +56,8 @@ impl Attributes {
             _ => return Err(invalid),
         }
         require((given.recv_completion_flags | given.request_completion_flags) & !COMPLETION_FLAGS == 0, invalid)?;
-        let (device, segments) = (adapter.device(), adapter.max_segments());
+        let device = adapter.device();
+        let segments = adapter.max_segments();
         for (what, asked, limit) in [
             ("an endpoint's receives", given.max_recv_dtos, adapter.context.max_queue_depth),
             ("an endpoint's requests", given.max_request_dtos, adapter.context.max_queue_depth),
@@ -200,7 +202,8 @@ impl<T: Transport> Queues<T> {
     /// None until the endpoint has a zone. No object may be locked.
     pub fn new(endpoint: Handle, status: &Status, parts: &Parts<T>, attributes: &Attributes) -> Result<Option<Self>> {
         let Some(zone) = &parts.zone else { return Ok(None) };
-        let (transport, shape) = (zone.adapter.transport(), Shape::new(parts.handles, attributes));
+        let transport = zone.adapter.transport();
+        let shape = Shape::new(parts.handles, attributes);
         let max_requests = shape.requests + MAX_MARKERS;
         let mut reservations = Vec::new();
         if let Some(link) = &parts.request_evd {
@@ -237,7 +240,8 @@ impl<T: Transport> Queues<T> {
         if let Some(srq) = &parts.srq {
             Srq::<T>::lock(srq.handle)?.endpoints.insert(T::queue_number(&pair), endpoint);
         }
-        let (srq, _zone) = (parts.srq.clone(), zone.clone());
+        let srq = parts.srq.clone();
+        let _zone = zone.clone();
         Ok(Some(Self { pair, _unused_completions: unused, _reservations: reservations, srq, _zone }))
     }
 }

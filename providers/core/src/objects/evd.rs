@@ -143,7 +143,6 @@ impl<T: Transport> Evd<T> {
             queue.try_reserve_exact(room)?;
             let create = || adapter.transport().create_completion_queue(handle.owner(), length);
             let (completions, consumer) = (flags & COMPLETION_STREAMS != 0).then(create).transpose()?.unzip();
-            let (reserved, watchers) = Default::default();
             Ok(Self {
                 queue,
                 length,
@@ -157,7 +156,14 @@ impl<T: Transport> Evd<T> {
                 counters: DispatcherCounters::default(),
                 handle,
                 consumer,
-                link: Arc::new(EvdLink { completions, handle, flags, reserved, watchers, adapter: adapter.clone() }),
+                link: Arc::new(EvdLink {
+                    completions,
+                    handle,
+                    flags,
+                    reserved: 0.into(),
+                    watchers: 0.into(),
+                    adapter: adapter.clone(),
+                }),
             })
         })
     }

@@ -60,7 +60,8 @@ impl<T: Transport> Endpoint<T> {
         let mut endpoint = Self::lock(handle)?;
         require(soft >= DAT_WATERMARK_INFINITE, Error::argument(2))?;
         require(hard >= DAT_WATERMARK_INFINITE, Error::argument(3))?;
-        (endpoint.attributes.0.srq_soft_hw, endpoint.hard_watermark) = (soft, hard);
+        endpoint.attributes.0.srq_soft_hw = soft;
+        endpoint.hard_watermark = hard;
         endpoint.soft_watermark_armed = true;
         let watched = endpoint.parts.srq.is_some() && soft.max(hard) != DAT_WATERMARK_INFINITE;
         endpoint.watermark_watch = endpoint.parts.receive_evd.as_ref().filter(|_| watched).map(Watch::new);
@@ -81,13 +82,17 @@ impl<T: Transport> Srq<T> {
 
     /// Locks the SRQ once it knows which of its receives have been used.
     pub fn lock_current(handle: Handle) -> Result<Locked<Self>> {
-        Self::receive_evds(handle)?.into_iter().for_each(|evd| Evd::<T>::catch_up(evd, false));
+        for evd in Self::receive_evds(handle)? {
+            Evd::<T>::catch_up(evd, false);
+        }
         Self::lock(handle)
     }
 
     pub fn resize(handle: Handle, depth: DAT_COUNT) -> Result<()> {
         let added = Self::lock_current(handle)?.set_depth(depth)?;
-        Self::receive_evds(handle)?.into_iter().for_each(|evd| Evd::<T>::add_room(evd, added));
+        for evd in Self::receive_evds(handle)? {
+            Evd::<T>::add_room(evd, added);
+        }
         Ok(())
     }
 }

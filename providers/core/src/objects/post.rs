@@ -68,7 +68,8 @@ impl<T: Transport> Locked<Endpoint<T>> {
     #[cold]
     #[inline(never)]
     fn refuse_or_flush(mut self, kind: DAT_DTOS, cookie: u64, rmr: Handle) -> Result<()> {
-        let (work, is_receive) = (Work { kind, cookie, flags: 0, rmr }, kind == DAT_DTO_RECEIVE);
+        let work = Work { kind, cookie, flags: 0, rmr };
+        let is_receive = kind == DAT_DTO_RECEIVE;
         require(is_receive || work.service() == self.attributes.service(), Error::handle(DAT_INVALID_HANDLE_EP))?;
         if if is_receive { &self.takes_receives } else { &self.takes_requests[work.service() as usize] }.is_some() {
             let (what, limit) =
@@ -102,7 +103,8 @@ impl<T: Transport> Endpoint<T> {
     fn submit(&mut self, work: Work, operation: Operation<T>, segments: Segments, length: u32) -> Option<Result<()>> {
         let queue_pair =
             self.takes_requests[work.service() as usize].as_deref().filter(|_| self.requests.has_room())?;
-        let (id, posted) = (self.requests.next_id(), work.posted(length));
+        let id = self.requests.next_id();
+        let posted = work.posted(length);
         self.requests.push(posted);
         let status = &*self.status;
         match work.kind {
@@ -118,7 +120,8 @@ impl<T: Transport> Endpoint<T> {
         status.suppressed.add(posted.suppressed.into());
         let solicited = work.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0;
         let fenced = work.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG != 0;
-        let (signalled, follows_read) = (!posted.suppressed, &|| self.requests.last_read().is_some());
+        let signalled = !posted.suppressed;
+        let follows_read = &|| self.requests.last_read().is_some();
         let request = Request { id, operation, segments, length, signalled, solicited, fenced, follows_read };
         let outcome = self.adapter.transport().post(queue_pair, &request);
         // The time is read while the message is on its way.
@@ -142,7 +145,8 @@ impl<T: Transport> Endpoint<T> {
         if self.halted || self.is_datagram() {
             return;
         }
-        let (id, operation) = (self.requests.next_id(), Operation::Write(Remote::default()));
+        let id = self.requests.next_id();
+        let operation = Operation::Write(Remote::default());
         let follows_read = &|| self.requests.last_read().is_some();
         let marker = Request { follows_read, ..Request::new(id, operation, Segments::NONE, 0, true) };
         let post = |queue_pair| self.adapter.transport().post(queue_pair, &marker);
@@ -159,7 +163,8 @@ impl<T: Transport> Rmr<T> {
         let (zone, scope) = Self::lock(handle).map(|rmr| (rmr.zone.clone(), rmr.scope))?;
         require(privileges & !PRIVILEGES == 0, Error::argument(4))?;
         let lmr = (range.segment_length > 0).then(|| Self::check_lmr(&zone, lmr, &range, privileges)).transpose()?;
-        let (mut endpoint, work) = (Endpoint::<T>::lock(ep)?, Work { rmr: handle, ..work });
+        let mut endpoint = Endpoint::<T>::lock(ep)?;
+        let work = Work { rmr: handle, ..work };
         let same_zone = endpoint.zone().is_some_and(|its| Arc::ptr_eq(its, &zone));
         require(same_zone, Error::new(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE))?;
         if endpoint.takes_requests[work.service() as usize].is_none() || !endpoint.requests.has_room() {

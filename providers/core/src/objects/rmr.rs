@@ -33,7 +33,8 @@ impl<T: Transport> Binding<T> {
         privileges: u32,
         only_for: Option<&T::QueuePair>,
     ) -> Result<Self> {
-        let (zone, access) = (&lmr.zone, Access::from_bits_truncate(privileges));
+        let zone = &lmr.zone;
+        let access = Access::from_bits_truncate(privileges);
         let memory = lmr.memory.part(&range).ok_or(Error::argument(3))?;
         let (window, keys) = zone.adapter.transport().create_window(&zone.domain, memory, access, only_for)?;
         Ok(Self { window, keys, range, privileges, lmr })

@@ -56,7 +56,8 @@ kind!(Srq, DAT_HANDLE_TYPE_SRQ, DAT_INVALID_HANDLE_SRQ);
 impl<T: Transport> Srq<T> {
     pub fn create(adapter: Arc<Adapter<T>>, pz: Handle, attributes: &DAT_SRQ_ATTR) -> Result<Handle> {
         let zone = Zone::of(&adapter, pz)?;
-        let (device, invalid) = (adapter.device(), Error::argument(3));
+        let device = adapter.device();
+        let invalid = Error::argument(3);
         require(device.max_shared_queues > 0, Error::NOT_SUPPORTED)?;
         let depth = within("SRQ receives", attributes.max_recv_dtos, 1, device.max_shared_depth, invalid)?;
         let most = device.max_shared_segments.min(MAX_SEGMENTS as u32);
@@ -70,9 +71,16 @@ impl<T: Transport> Srq<T> {
                 adapter.transport().arm_shared_queue(&queue, low_watermark)?;
             }
             let shared = Arc::new(SharedQueue { queue, handle, reservations: Lock::default(), zone });
-            let (cookies, vacant, endpoints) = Default::default();
-            let mut srq =
-                Self { cookies, vacant, depth, max_segments, low_watermark, undelivered: 0, endpoints, shared };
+            let mut srq = Self {
+                cookies: Vec::new(),
+                vacant: Vec::new(),
+                depth,
+                max_segments,
+                low_watermark,
+                undelivered: 0,
+                endpoints: Default::default(),
+                shared,
+            };
             srq.reserve_places(depth)?;
             srq.add_places(depth);
             Ok(srq)

@@ -92,7 +92,9 @@ impl<T: Transport> Locked<Evd<T>> {
 
     pub fn resume_wait(mut self, out: Awaited) -> Round {
         let waiter = self.waiter.as_mut().ok_or(UNWAITABLE)?;
-        let (threshold, deadline, slept) = (waiter.threshold, waiter.deadline, std::mem::take(&mut waiter.asleep));
+        let threshold = waiter.threshold;
+        let deadline = waiter.deadline;
+        let slept = std::mem::take(&mut waiter.asleep);
         if slept && self.is_over(threshold) {
             self.counters.count(DCNT_EVD_WAIT_NOTIFY);
             return self.end_wait(threshold, out);
@@ -104,7 +106,9 @@ impl<T: Transport> Locked<Evd<T>> {
         }
         self.transport().before_sleep();
         self.counters.count(DCNT_EVD_WAIT_BLOCKED);
-        self.waiter.iter_mut().for_each(|waiter| waiter.asleep = true);
+        if let Some(waiter) = &mut self.waiter {
+            waiter.asleep = true;
+        }
         Ok(Some(self.sleep(deadline.map(|end| end - now))))
     }
 

@@ -90,7 +90,8 @@ impl WorkQueue {
 
     /// Goes on numbering after `earlier`, so that a late completion of its work matches nothing here.
     pub fn succeed(&mut self, earlier: &Self) {
-        (self.first, self.next) = (earlier.next, earlier.next);
+        self.first = earlier.next;
+        self.next = earlier.next;
     }
 
     #[inline(always)]

@@ -73,7 +73,9 @@ impl<T: Transport> Pz<T> {
         pz.0.adapter.counters.count(DCNT_IA_PZ_FREE);
         let routes = std::mem::take(&mut *pz.0.routes.lock());
         let removed = pz.remove();
-        routes.into_iter().filter_map(|route| Route::<T>::lock(route).ok()).for_each(|route| drop(route.remove()));
+        for route in routes.into_iter().filter_map(|route| Route::<T>::lock(route).ok()) {
+            drop(route.remove());
+        }
         drop(removed);
         Ok(())
     }

@@ -96,23 +96,29 @@ impl Acceptor {
 
     /// The link has brought its request, or is gone.
     pub fn forget(&mut self, link: LinkId) {
-        self.half_open.remove(&link).inspect(|since| _ = self.by_age.remove(&(*since, link)));
+        if let Some(since) = self.half_open.remove(&link) {
+            _ = self.by_age.remove(&(since, link));
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.by_age.first().map(|(since, _)| *since + REQUEST_TIME).into_iter().chain(self.resume_at).min()
     }
 
-    /// Starts a turn. Call [`Acceptor::admit`] until it gives nothing, acting on each answer in between.
-    pub fn hear(&mut self, ready: &[Ready], now: Instant) {
+    /// Notes which listeners are ready. Call [`Acceptor::admit`] until it gives nothing, acting on each answer in between.
+    pub fn begin_turn(&mut self, ready: &[Ready], now: Instant) {
         self.ready.extend(ready.iter().filter(|it| self.listeners.contains_key(&it.token)).map(|it| (it.token, BATCH)));
         if self.resume_at.take_if(|time| *time <= now).is_some() {
-            std::mem::take(&mut self.paused).into_iter().for_each(|token| self.watch(token, Interest::Read));
+            for token in std::mem::take(&mut self.paused) {
+                self.watch(token, Interest::Read);
+            }
         }
     }
 
     fn watch(&self, token: u64, interest: Interest) {
-        self.listeners.get(&token).inspect(|(socket, _)| _ = self.watcher.change(socket, token, interest));
+        if let Some((socket, _)) = self.listeners.get(&token) {
+            _ = self.watcher.change(socket, token, interest);
+        }
     }
 
     fn older_than(&mut self, age: Duration, now: Instant) -> Option<Arrival> {

@@ -57,7 +57,9 @@ impl Address {
     pub(crate) fn labelled(mut self, provider: &str) -> Self {
         if self.family() == DAT_AF_INET && self.0[LABEL.start] == 0 {
             let label = LABEL_PREFIX.iter().chain(provider.as_bytes());
-            self.0[LABEL].iter_mut().zip(label).for_each(|(place, byte)| *place = *byte);
+            for (place, byte) in self.0[LABEL].iter_mut().zip(label) {
+                *place = *byte;
+            }
         }
         self
     }

@@ -33,7 +33,8 @@ impl Board {
             Inbox::new().ok().filter(|inbox| watcher.add(&inbox.0, token, Interest::Arrivals).is_ok())
         });
         let board = Self { first: file.part(0)?, state: Lock::default(), file, inbox };
-        let (header, (descriptor, inode)) = (board.header(), board.inbox.as_ref().map_or((0, 0), Inbox::place));
+        let header = board.header();
+        let (descriptor, inode) = board.inbox.as_ref().map_or((0, 0), Inbox::place);
         header.inbox_descriptor.set(descriptor);
         header.inbox_inode.set(inode);
         header.trace_bits.set(trace::bits().into());
@@ -49,8 +50,8 @@ impl Board {
         &self.first.header
     }
 
-    /// The inbox is ready.
-    pub fn hear(&self) {
+    /// Applies the trace bits that `datctl` has sent.
+    pub fn read_inbox(&self) {
         while let Some(bits) = self.inbox.as_ref().and_then(Inbox::take) {
             trace::set_provider_bits(bits);
             self.header().trace_bits.set(bits.into());
@@ -120,9 +121,12 @@ impl Deref for Status {
 fn records_are_distinct_across_parts_and_come_back_clean() {
     let board = Board::new("entry", "SOFT", "soft", None).unwrap();
     let mut leases: Vec<_> = (0..300).map(|_| board.lease().unwrap()).collect();
-    leases.iter().zip(1..).for_each(|(status, number)| status.id.set(number));
+    for (status, number) in leases.iter().zip(1..) {
+        status.id.set(number);
+    }
     assert!(leases.iter().map(|status| status.id.get()).eq(1..=300));
-    let (place, kept) = (leases[200].record, leases.remove(200).clone());
+    let place = leases[200].record;
+    let kept = leases.remove(200).clone();
     leases.push(board.lease().unwrap());
     assert!(leases[299].record != place && kept.id.get() == 201);
     drop(kept);

@@ -89,8 +89,8 @@ impl<T: Transport> Adapter<T> {
         gate: Gate,
         counters: Arc<AdapterCounters>,
     ) -> Self {
-        let (info, connector) = (connector.info(), Some(connector));
-        let (links, listeners, qualifiers_tried, timers, next_turn) = Default::default();
+        let info = connector.info();
+        let connector = Some(connector);
         Self {
             group: Group { table: std::ptr::from_ref(&context.entry.table) as usize, closed: false.into() },
             handle: OnceLock::new(),
@@ -103,7 +103,14 @@ impl<T: Transport> Adapter<T> {
             windows: Lock::default(),
             deferred: Lock::default(),
             agents: Arc::default(),
-            control: Lock::new(Connections { connector, links, listeners, qualifiers_tried, timers, next_turn }),
+            control: Lock::new(Connections {
+                connector,
+                links: BTreeMap::new(),
+                listeners: BTreeMap::new(),
+                qualifiers_tried: 0,
+                timers: BTreeSet::new(),
+                next_turn: None,
+            }),
             index,
             context,
         }

@@ -40,7 +40,8 @@ pub(crate) struct Agents {
 impl Agents {
     /// An agent is about to be installed.
     pub fn start(self: &Arc<Self>) -> Result<()> {
-        let (mut state, this) = (self.state.lock(), self.clone());
+        let mut state = self.state.lock();
+        let this = self.clone();
         if state.thread.is_none() && !state.stopped {
             state.thread = Some(Thread::spawn(c"dapl-agents", move || this.run()).map_err(|error| {
                 trace!(trace::ERROR, "cannot start a thread for a CNO's agent: {error}");
@@ -74,6 +75,8 @@ impl Agents {
         let thread = state.thread.take();
         drop(state);
         self.changed.wake_all();
-        thread.into_iter().for_each(Thread::join);
+        if let Some(thread) = thread {
+            thread.join();
+        }
     }
 }

@@ -32,7 +32,8 @@ impl Event {
     }
 
     pub fn set_bind(&mut self, rmr: Handle, cookie: u64, status: DAT_DTO_COMPLETION_STATUS) {
-        let (rmr_handle, user_cookie) = (rmr.raw(), DAT_CONTEXT { as_64: cookie });
+        let rmr_handle = rmr.raw();
+        let user_cookie = DAT_CONTEXT { as_64: cookie };
         self.0.event_number = DAT_RMR_BIND_COMPLETION_EVENT;
         self.0.event_data.rmr_completion_event_data =
             DAT_RMR_BIND_COMPLETION_EVENT_DATA { rmr_handle, user_cookie, status };
@@ -59,7 +60,8 @@ impl Event {
     /// Turns this into an event of the IB extensions, and gives their part of it to fill in.
     pub fn extend(&mut self, number: DAT_EVENT_NUMBER, kind: DAT_IB_EXT_TYPE) -> &mut DAT_IB_EXTENSION_EVENT_DATA {
         const { assert!(size_of::<DAT_IB_EXTENSION_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
-        (self.0.event_number, self.0.event_extension_data) = (number, [0; 8]);
+        self.0.event_number = number;
+        self.0.event_extension_data = [0; 8];
         // SAFETY: the array is large and aligned enough, and any bits are valid for the structure's fields.
         let data = unsafe { &mut *self.0.event_extension_data.as_mut_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>() };
         data.type_ = kind;

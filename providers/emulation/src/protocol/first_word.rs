@@ -23,7 +23,8 @@ impl Connection {
         let header = &frame.header;
         let offset = frame.start + frame.read;
         let left = header.length - frame.read;
-        let (held, keys) = (&mut self.responder.first_word, &mut self.queues.keys);
+        let held = &mut self.responder.first_word;
+        let keys = &mut self.queues.keys;
         if offset == 0 {
             held.length = 0;
         }

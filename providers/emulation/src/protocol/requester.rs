@@ -187,7 +187,8 @@ impl Connection {
         }
         while queue.first != done {
             let entry = queue.entry(queue.first);
-            let (id, is_signalled) = (entry.id, entry.signalled());
+            let id = entry.id;
+            let is_signalled = entry.signalled();
             if kind::wants_response(entry.header.kind) {
                 expect(entry.answered == entry.header.total, "it finished a read without answering it")?;
                 queue.awaiting_response -= 1;

@@ -266,7 +266,8 @@ impl<T: Transport> Bundle<T> {
 
     fn conclude(&self, rail: usize, loss: Loss, hub: &Hub<T>) {
         let Some(channel) = self.channel() else { return };
-        let (name, detail) = (&hub.fabric().names[rail], &self.last_errors[rail]);
+        let name = &hub.fabric().names[rail];
+        let detail = &self.last_errors[rail];
         let cause = match channel.conclude(if loss == Loss::Closed { Fault::Closed } else { Fault::Gone }) {
             // The core says why a request failed when it meets the completion.
             Fault::Closed | Fault::RequestFailed => return,

@@ -127,7 +127,8 @@ impl<T: Transport> Hub<T> {
     /// From the first service point on, since a connection may need a new lane at any time.
     fn listen_for_lanes(&mut self) -> Result<()> {
         for port in self.ports.iter_mut().flatten().filter(|port| port.lane_qualifier.is_none()) {
-            let (start, count) = (dapl_os::random().map_or(0, u16::from_ne_bytes), LANE_QUALIFIERS.len());
+            let start = dapl_os::random().map_or(0, u16::from_ne_bytes);
+            let count = LANE_QUALIFIERS.len();
             let candidates = LANE_QUALIFIERS.cycle().skip(usize::from(start) % count).take(count);
             let mut outcomes = candidates.map(|it| port.connector.listen(it.into()).map(|()| it));
             let outcome = outcomes.find(|it| !it.is_err_and(|error| error.is(DAT_CONN_QUAL_IN_USE)));
@@ -233,6 +234,7 @@ impl<T: Transport> Hub<T> {
 
 /// For a link of our own.
 pub fn local_end<T: Transport>(pair: &Arc<T::QueuePair>, [max_reads_in, max_reads_out]: [u32; 2]) -> LocalEnd<T> {
-    let (queue_pair, service) = (pair.clone(), Service::Connected);
+    let queue_pair = pair.clone();
+    let service = Service::Connected;
     LocalEnd { queue_pair, service, max_reads_in, max_reads_out, is_extended: false, is_spare: true, peer_token: None }
 }

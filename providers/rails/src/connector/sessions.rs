@@ -88,7 +88,9 @@ impl<T: Transport> RailsConnector<T> {
         adapter: Arc<Adapter<T>>,
     ) -> std::result::Result<Self, String> {
         let mut hub = Hub::new(connectors, adapter);
-        let (home, addresses, count) = (hub.home_info(), hub.addresses(), hub.fabric().names.len());
+        let home = hub.home_info();
+        let addresses = hub.addresses();
+        let count = hub.fabric().names.len();
         if each(&addresses).any(|(_, it)| it.family() != home.address.family()) {
             return Err("some of its rails have IPv4 addresses, and some only IPv6; give them all the same kind".into());
         }
@@ -238,7 +240,8 @@ impl<T: Transport> RailsConnector<T> {
         let Offer { qualifier, peer, private_data } = offer;
         let fabric = self.hub.fabric();
         if rail != fabric.home {
-            let (called, home) = (&fabric.names[rail], &fabric.names[fabric.home]);
+            let called = &fabric.names[rail];
+            let home = &fabric.names[fabric.home];
             trace!(
                 trace::WARN,
                 "{peer} called on rail {called} with a single rail of its own; such a peer must call {home}, at {}",

@@ -70,7 +70,8 @@ const EACH_KIND: [(u8, usize); 9] = [
 
 impl Run {
     fn new(rails: usize, seed: u64, kinds: &[(u8, usize)]) -> Self {
-        let (mut random, mut end) = (fastrand::Rng::with_seed(seed), COUNTER);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut end = COUNTER;
         let jobs = [(); 2].map(|()| {
             let mut kinds = kinds.to_vec();
             random.shuffle(&mut kinds);
@@ -92,7 +93,8 @@ impl Run {
     }
 
     fn post(&mut self, side: usize, index: usize) {
-        let (job @ Job { kind, length, signalled, place }, sides) = (self.jobs[side][index], &mut self.world.sides);
+        let job @ Job { kind, length, signalled, place } = self.jobs[side][index];
+        let sides = &mut self.world.sides;
         if kind != kind::FETCH_ADD {
             sides[if kind == kind::READ { 1 - side } else { side }].memory[job.span()].copy_from_slice(job.bytes());
         }
@@ -127,7 +129,9 @@ impl Run {
             assert_eq!(self.world.faults[side], None);
             self.look_as_target(side);
         }
-        (0..2).for_each(|side| self.look_as_requester(side));
+        for side in 0..2 {
+            self.look_as_requester(side);
+        }
     }
 
     fn look_as_target(&mut self, side: usize) {
@@ -155,7 +159,8 @@ impl Run {
 
     fn look_as_requester(&mut self, side: usize) {
         while let Some(completion) = self.world.sides[side].requests.pop() {
-            let (first, last) = (self.completed[side], completion.id as usize);
+            let first = self.completed[side];
+            let last = completion.id as usize;
             let next_signalled = (first..).find(|index| self.jobs[side][*index].signalled);
             assert_eq!((completion.status, Some(last)), (DAT_DTO_SUCCESS, next_signalled));
             assert!(last < self.seen[side], "a request completed before it took effect");
@@ -190,7 +195,8 @@ impl Run {
             self.look();
         }
         for (side, jobs) in self.jobs.iter().enumerate() {
-            let (own, other) = (&self.world.sides[side].memory, &self.world.sides[1 - side].memory);
+            let own = &self.world.sides[side].memory;
+            let other = &self.world.sides[1 - side].memory;
             let atomics = jobs.iter().filter(|job| job.kind == kind::FETCH_ADD).count() as u64;
             assert_eq!(other[GUARD..][..COUNTER], *atomics.as_bytes());
             for job in jobs {
@@ -213,11 +219,17 @@ fn lose_a_rail_at_every_step(rail: usize) {
     assert!(steps > 200, "{steps}");
     for (at, told) in (0..steps).flat_map(|at| [None, Some(0), Some(1)].map(|told| (at, told))) {
         let mut run = Run::new(2, seed, &EACH_KIND);
-        (0..at).for_each(|_| run.step());
+        for _ in 0..at {
+            run.step();
+        }
         run.world.dark[rail] = 1;
-        told.inspect(|side| run.world.report_failure(*side, rail));
+        if let Some(side) = told {
+            run.world.report_failure(side, rail);
+        }
         if at % 2 == 0 {
-            (0..run.world.random.usize(..steps)).for_each(|_| run.step());
+            for _ in 0..run.world.random.usize(..steps) {
+                run.step();
+            }
             run.world.dark[rail] = 0;
         }
         run.finish();
@@ -238,16 +250,22 @@ fn the_second_rail_is_lost_at_every_step() {
 fn rails_fail_and_return_in_any_order() {
     let short = [(kind::WRITE, 9), (kind::SEND, 5000), (kind::WRITE, 8384)].repeat(8);
     for seed in 0..150 {
-        let (rails, kinds) = (2 + seed as usize % 3, [&EACH_KIND[..], &short].concat());
+        let rails = 2 + seed as usize % 3;
+        let kinds = [&EACH_KIND[..], &short].concat();
         let mut run = Run::new(rails, seed, &kinds);
         for _ in 0..12 {
-            let (rail, told) = (run.world.random.usize(..rails), run.world.random.usize(..3));
+            let rail = run.world.random.usize(..rails);
+            let told = run.world.random.usize(..3);
             run.world.dark[rail] = run.world.generation(rail);
             (told < 2).then(|| run.world.report_failure(told, rail));
-            (0..run.world.random.usize(..80)).for_each(|_| run.step());
+            for _ in 0..run.world.random.usize(..80) {
+                run.step();
+            }
             run.world.connect(rail);
             run.world.dark[rail] *= run.world.random.u64(..2);
-            (0..run.world.random.usize(..40)).for_each(|_| run.step());
+            for _ in 0..run.world.random.usize(..40) {
+                run.step();
+            }
         }
         run.finish();
     }
@@ -334,7 +352,8 @@ fn each_rail_carries_by_its_speed() {
         let mut world = World::new(2, SIZE, 1);
         world.paces = Some(paces.map(Duration::from_nanos));
         let mut time = || {
-            let (began, target) = (world.now(), world.sides[1].target(0));
+            let began = world.now();
+            let target = world.sides[1].target(0);
             write(&mut world, SIZE, target);
             while world.step() {}
             (world.now() - began).as_nanos() as f64
@@ -367,7 +386,8 @@ fn a_refused_request_fails_in_its_turn_and_those_behind_it_do_nothing() {
 #[test]
 fn frames_of_any_shape_are_applied_or_refused_with_no_panic() {
     const SIZE: usize = 256;
-    let (mut random, mut applied) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut applied = 0;
     for seed in 0..2000 {
         let mut world = World::new(2, SIZE, seed);
         world.with(0, |end| end.post_receive(0, 0, 40));

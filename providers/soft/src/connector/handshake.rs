@@ -125,7 +125,9 @@ impl Handshake {
     }
 
     fn take_socket(&mut self) -> Option<Stream> {
-        self.socket.take().inspect(|socket| self.host.watcher.remove(socket))
+        let socket = self.socket.take()?;
+        self.host.watcher.remove(&socket);
+        Some(socket)
     }
 
     fn set_socket(&mut self, socket: Stream, interest: Interest) -> io::Result<()> {
@@ -134,7 +136,9 @@ impl Handshake {
     }
 
     fn count(&self, counters: &[DAT_IA_COUNTERS]) {
-        counters.iter().for_each(|counter| self.host.counters.count(*counter));
+        for counter in counters.iter() {
+            self.host.counters.count(*counter);
+        }
     }
 
     /// On a local socket, a reply brings our doorbell.
@@ -152,7 +156,7 @@ impl Handshake {
         let socket = self.host.tcp(address)?;
         let attempt = net::dial(&socket, address);
         self.set_socket(socket, Interest::Write)?;
-        Ok(attempt.map_err(Trouble::from).and_then(|()| self.hear()))
+        Ok(attempt.map_err(Trouble::from).and_then(|()| self.poll_socket()))
     }
 
     /// Returns whether the peer is on this host and may share our memory.
@@ -161,7 +165,9 @@ impl Handshake {
         let name = wanted.then(|| local_name(self.session.listener()));
         let Some((socket, process)) = name.map_or(Ok(None), |name| local::connect(&name))? else { return Ok(false) };
         let (segment, fd) = Mapping::create()?;
-        (self.process, self.segment, self.segment_fd) = (Some(process), Some(segment), Some(fd));
+        self.process = Some(process);
+        self.segment = Some(segment);
+        self.segment_fd = Some(fd);
         self.set_socket(socket, Interest::Read).map(|()| true)
     }
 
@@ -184,8 +190,8 @@ impl Handshake {
         Ok(None)
     }
 
-    /// The socket may be ready.
-    pub fn hear(&mut self) -> Step {
+    /// Finishes the dial or reads the peer's message, as far as the socket allows.
+    pub fn poll_socket(&mut self) -> Step {
         let Some(socket) = &self.socket else { return Ok(None) };
         if self.session.is_dialing() {
             socket.take_error()?.map_or(Ok(()), Err)?;
@@ -232,7 +238,8 @@ impl Handshake {
     }
 
     pub fn act(&mut self, action: Action, reports: &mut Reports<Device>) -> Step {
-        let (link, qualifier) = (self.link, self.session.listener().qualifier);
+        let link = self.link;
+        let qualifier = self.session.listener().qualifier;
         let ended = |ending, private_data| Report::Ended { link, ending, private_data };
         reports.push(match action {
             Action::Dial => return self.dial()?,
@@ -243,7 +250,10 @@ impl Handshake {
             Action::Pause => {
                 self.count(&[DCNT_IA_CM_ERR_REQ_RETRY]);
                 self.take_socket();
-                (self.process, self.descriptors, self.segment, self.segment_fd) = Default::default();
+                self.process = None;
+                self.descriptors.clear();
+                self.segment = None;
+                self.segment_fd = None;
                 return Ok(None);
             }
             Action::Send(bytes) => return Ok(self.send(&bytes, false).map(|()| None)?),
@@ -253,7 +263,8 @@ impl Handshake {
                 self.count(&[DCNT_IA_CM_REQ_RX]);
                 let service = terms.datagram_queue.map_or(Service::Connected, |_| Service::Datagram);
                 // No rail is as quick as shared memory.
-                let (peer, is_extended) = (self.peer.into(), terms.rails && self.process.is_none());
+                let peer = self.peer.into();
+                let is_extended = terms.rails && self.process.is_none();
                 Report::Request { link, qualifier, service, peer, is_extended, private_data: terms.private_data }
             }
             Action::Replied(terms) => {
@@ -286,7 +297,8 @@ impl Handshake {
     }
 
     fn report_silence(&self) {
-        let (address, ports) = (self.session.listener().address, self.host.params.ports);
+        let address = self.session.listener().address;
+        let ports = self.host.params.ports;
         trace!(
             if self.host.warned_of_silence.swap(true, Relaxed) { trace::CM_WARN } else { trace::ERROR },
             "{} has not answered on TCP port {} for {} s: a firewall is in the way, or the host is down. Open ports \
@@ -298,7 +310,9 @@ impl Handshake {
     }
 
     fn hand_over(&mut self, side: Side, private_data: Vec<u8>) -> Report<Device> {
-        let (link, peer, queue_number) = (self.link, Address::from(self.peer), self.peer_queue);
+        let link = self.link;
+        let peer = Address::from(self.peer);
+        let queue_number = self.peer_queue;
         trace!(trace::CM, "the way to {peer} is {}", if self.process.is_some() { "shared memory" } else { "TCP" });
         let parts = self.end.take().zip(self.take_socket()).ok_or(ErrorKind::NotConnected.into());
         let attached = parts.and_then(|(end, socket)| {
@@ -325,7 +339,8 @@ impl Handshake {
 
     fn explain(&self, phase: Phase, trouble: &Trouble) -> Ending {
         use ErrorKind::*;
-        let (peer, Listener { address, qualifier }) = (self.peer.ip(), self.session.listener());
+        let peer = self.peer.ip();
+        let Listener { address, qualifier } = self.session.listener();
         let error = if let Trouble::Os(error) = trouble { Some(error) } else { None };
         self.count(&[DCNT_IA_CM_ERR]);
         let cause = match trouble {

@@ -81,7 +81,8 @@ impl SoftConnector {
             }
         };
         let datagram_queue = if let End::Route(_, number) = end { Some(number) } else { None };
-        let (channel, address) = (end.channel().index, Address::from(self.host.params.address).0);
+        let channel = end.channel().index;
+        let address = Address::from(self.host.params.address).0;
         Ok((
             end,
             Terms { channel, address, datagram_queue, rails: local.is_extended, private_data: private_data.into() },
@@ -122,10 +123,10 @@ impl SoftConnector {
                     return self.acceptor.forget(link);
                 }
                 self.handshakes.insert(link, handshake);
-                self.step(link, reports, Handshake::hear);
+                self.step(link, reports, Handshake::poll_socket);
             }
             Arrival::Overdue(link) => {
-                self.step(link, reports, Handshake::hear);
+                self.step(link, reports, Handshake::poll_socket);
                 self.step(link, reports, |it| Ok(it.session.evict(now)));
             }
         }
@@ -187,14 +188,16 @@ impl Connector<Device> for SoftConnector {
         // In its mixed mode, Intel MPI leaves the upper half of a connection's qualifier unset. Devices ignore that half.
         let is_mixed = local.service == Service::Connected && !self.host.engine.wires.datagram_queues.is_empty();
         let qualifier = if is_mixed { qualifier & u64::from(u32::MAX) } else { qualifier };
-        let ((end, terms), link) = (self.end_and_terms(&local, private_data)?, self.acceptor.new_link());
+        let (end, terms) = self.end_and_terms(&local, private_data)?;
+        let link = self.acceptor.new_link();
         let key = self.host.admission.lock().key_for_calling(local.peer_token).map_err(|cause| {
             trace!(trace::ERROR, "cannot connect to {peer}: {cause}");
             Error::resources(DAT_RESOURCE_DEVICE)
         })?;
         let session = Session::dial(self.host.listener(address, qualifier), terms, key, Instant::now());
         let mut handshake = Handshake::new(self.host.clone(), link, session, address);
-        (handshake.end, handshake.is_spare) = (Some(end), local.is_spare);
+        handshake.end = Some(end);
+        handshake.is_spare = local.is_spare;
         let step = handshake.dial().map_err(|error| shortage(&format!("connect to {peer}"), &error))?;
         self.handshakes.insert(link, handshake);
         self.step(link, reports, |_| step);
@@ -209,7 +212,8 @@ impl Connector<Device> for SoftConnector {
         };
         self.host.counters.count(DCNT_IA_CM_REP_TX);
         self.step(link, reports, |handshake| {
-            (handshake.end, handshake.is_spare) = (Some(end), local.is_spare);
+            handshake.end = Some(end);
+            handshake.is_spare = local.is_spare;
             let reply = handshake.session.accept(&terms);
             Ok(reply.map_or(Ok(()), |reply| handshake.send(&reply, true)).map(|()| None)?)
         });
@@ -234,8 +238,10 @@ impl Connector<Device> for SoftConnector {
     }
 
     fn service(&mut self, ready: &[Ready], now: Instant, reports: &mut Reports<Device>) {
-        ready.iter().for_each(|it| self.step(LinkId(it.token), reports, Handshake::hear));
-        self.acceptor.hear(ready, now);
+        for it in ready.iter() {
+            self.step(LinkId(it.token), reports, Handshake::poll_socket);
+        }
+        self.acceptor.begin_turn(ready, now);
         while let Some(arrival) = self.acceptor.admit(now) {
             self.admit(arrival, now, reports);
         }

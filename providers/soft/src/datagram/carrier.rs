@@ -106,7 +106,8 @@ impl Carrier {
             return Ok(false);
         }
         loop {
-            let (offset, piece) = (self.departing.take().unwrap_or(0), self.payloads.as_slices().0);
+            let offset = self.departing.take().unwrap_or(0);
+            let piece = self.payloads.as_slices().0;
             let left = header.length - offset;
             let written = wire.write(header, offset, Source::from(&piece[..piece.len().min(left as usize)]))?;
             self.payloads.drain(..written as usize);

@@ -44,7 +44,9 @@ impl Choice {
     }
 
     pub fn end(&mut self, frame: &Header, now: impl FnOnce() -> Instant) {
-        self.timed.iter_mut().for_each(|timed| timed.come = timed.come.saturating_add(frame.length));
+        if let Some(timed) = &mut self.timed {
+            timed.come = timed.come.saturating_add(frame.length);
+        }
         if let Some(Timed { began, by_ring, total, .. }) = self.timed.take_if(|timed| timed.come >= timed.total) {
             self.learn(by_ring, (now() - began).as_nanos() * 1000 / u128::from(total.max(1)));
         }
@@ -71,7 +73,8 @@ impl Choice {
             let [usual, other] = self.costs.map(|[one, another]| one.min(another));
             let wins = 10 * other < WINNING_TENTHS * usual;
             self.interval = if wins { 0 } else { 4 * self.interval }.clamp(FIRST_INTERVAL, LAST_INTERVAL);
-            (self.by_ring, self.counts) = (self.by_ring != wins, [0; 2]);
+            self.by_ring = self.by_ring != wins;
+            self.counts = [0; 2];
         }
     }
 }
@@ -86,7 +89,8 @@ mod tests {
 
     /// How many of 1,000 messages come through the ring, from a sender that is `ahead` by so many.
     fn by_ring(choice: &mut Choice, ahead: usize, [fetch, ring]: [u64; 2]) -> usize {
-        let (mut clock, mut sent) = (Instant::now(), VecDeque::from(vec![choice.wants_ring(); ahead]));
+        let mut clock = Instant::now();
+        let mut sent = VecDeque::from(vec![choice.wants_ring(); ahead]);
         let message = |number: &usize| {
             sent.push_back(choice.wants_ring());
             let by_ring = sent.pop_front().unwrap();

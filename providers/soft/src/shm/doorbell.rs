@@ -30,7 +30,8 @@ fn bits(mut word: u64) -> impl Iterator<Item = usize> {
 impl Doorbell {
     /// Marks a channel. Returns whether its adapter has to be woken.
     pub fn ring(&self, channel: u16) -> bool {
-        let (word, bit) = (usize::from(channel) / 64, 1 << (channel % 64));
+        let word = usize::from(channel) / 64;
+        let bit = 1 << (channel % 64);
         let is_new = self.marks[word / WORDS_PER_GROUP][word % WORDS_PER_GROUP].fetch_or(bit, SeqCst) & bit == 0;
         self.groups.fetch_or(1 << (word / WORDS_PER_GROUP), SeqCst);
         is_new && self.armed.load(SeqCst) != 0

@@ -59,7 +59,8 @@ impl Rendezvous {
     }
 
     pub fn note_offer(&self, slot: u32, payload: Segment) {
-        let (mut offers, share) = (self.offers.lock(), &self.rings.outbound().share);
+        let mut offers = self.offers.lock();
+        let share = &self.rings.outbound().share;
         offers[(slot % SLOTS) as usize] = payload;
         if is_revoked(share, slot) {
             share.revoked[(slot % SLOTS / 64) as usize].fetch_and(!(1 << (slot % 64)), SeqCst);
@@ -68,7 +69,8 @@ impl Rendezvous {
 
     /// Copies all of `target`, whose key that is, from `source` in the peer. Its last byte lands last.
     pub fn fetch(&self, slot: u32, source: u64, target: Target, key: u32) -> Outcome<Fetched> {
-        let (share, body) = (&self.rings.inbound().share, target.len() - 1);
+        let share = &self.rings.inbound().share;
+        let body = target.len() - 1;
         if self.helper_may_write() {
             std::thread::yield_now();
             return Ok(Fetched::Later);
@@ -117,7 +119,8 @@ impl Rendezvous {
     fn end_offer(&self) -> bool {
         let state = &self.rings.inbound().share.state;
         if state.compare_exchange(OFFERED, IDLE, AcqRel, Acquire).is_err() {
-            let (start, mut backoff) = (Instant::now(), Backoff::default());
+            let start = Instant::now();
+            let mut backoff = Backoff::default();
             while state.load(Acquire) == CLAIMED && start.elapsed() < PATIENCE {
                 backoff.pause();
             }
@@ -142,7 +145,8 @@ impl Rendezvous {
             return true;
         }
         let offer = self.offers.lock()[(share.slot.load(Relaxed) % SLOTS) as usize];
-        let (virtual_address, length) = (share.source.load(Relaxed), share.destination.length.load(Relaxed));
+        let virtual_address = share.source.load(Relaxed);
+        let length = share.destination.length.load(Relaxed);
         let end = virtual_address.checked_sub(offer.virtual_address).and_then(|offset| offset.checked_add(length));
         let half = Segment { virtual_address, segment_length: length as u32, ..offer };
         let copied = (length > 0 && end.is_some_and(|end| end <= offer.segment_length.into()))
@@ -157,13 +161,16 @@ impl Rendezvous {
 
 impl Exposure for Rendezvous {
     fn revoke(&self, key: Option<u32>) -> bool {
-        let (share, matches) = (&self.rings.outbound().share, |other| key.is_none_or(|key| key == other));
+        let share = &self.rings.outbound().share;
+        let matches = |other| key.is_none_or(|key| key == other);
         for (slot, _) in self.offers.lock().iter().enumerate().filter(|(_, it)| matches(it.lmr_context)) {
             share.revoked[slot / 64].fetch_or(1 << (slot % 64), SeqCst);
         }
         let reader = share.reader_thread.load(SeqCst);
         let reads = reader != 0 && is_revoked(share, share.slot.load(SeqCst)) && {
-            share.sources.iter().rev().for_each(|range| range.revoke());
+            for range in share.sources.iter().rev() {
+                range.revoke();
+            }
             self.process.may_be_copying(reader)
         };
         reads | (matches(self.target.load(SeqCst)) && self.helper_may_write())
@@ -176,7 +183,9 @@ fn memory_is_not_free_while_a_thread_of_the_peer_that_has_its_address_runs() {
     let (ours, fd) = dapl_os::Mapping::create().unwrap();
     let [sender, receiver] = [(ours, Side::Active), (dapl_os::Mapping::open(&fd).unwrap(), Side::Passive)]
         .map(|(segment, side)| Rendezvous::new(Rings::new(segment, side), Process(std::process::id() as i32)));
-    let (share, source, mut target) = (&sender.rings.outbound().share, vec![7u8; 100_000], vec![0; 100_000]);
+    let share = &sender.rings.outbound().share;
+    let source = vec![7u8; 100_000];
+    let mut target = vec![0; 100_000];
     let mut fetch = || receiver.fetch(3, source.as_ptr() as u64, (&mut target[..]).into(), 22).unwrap();
     sender.note_offer(3, Segment { lmr_context: 11, ..Segment::default() });
     assert!(matches!(fetch(), Fetched::All));

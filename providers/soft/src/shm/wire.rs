@@ -49,7 +49,8 @@ impl Position {
     #[inline(always)]
     fn extent(self, frame: &Header) -> Option<(u32, u32)> {
         (frame.length as usize > SLOT_PAYLOAD && !frame.is_rendezvous()).then(|| {
-            let (length, to_end) = (frame.length.next_multiple_of(LINE), DATA - self.bytes % DATA);
+            let length = frame.length.next_multiple_of(LINE);
+            let to_end = DATA - self.bytes % DATA;
             let start = if length > to_end { self.bytes.wrapping_add(to_end) } else { self.bytes };
             (start, start.wrapping_add(length))
         })
@@ -157,7 +158,8 @@ impl SharedWire {
 
     #[inline(always)]
     fn publish(&mut self, frame: &Header) {
-        let (slot, next) = (self.written.slot(self.rings.outbound()), self.written.after(frame));
+        let slot = self.written.slot(self.rings.outbound());
+        let next = self.written.after(frame);
         for index in 0..slot.header.len() {
             slot.header[index].store(frame.to_words()[index], Relaxed);
         }
@@ -184,7 +186,8 @@ impl SharedWire {
 
     #[inline(never)]
     fn end_timing(&mut self, frame: &Header) {
-        let (before, status) = (self.choice.wants_ring(), &self.rings.inbound().status);
+        let before = self.choice.wants_ring();
+        let status = &self.rings.inbound().status;
         self.choice.end(frame, Instant::now);
         // The writer reads this line with each message.
         if self.choice.wants_ring() != before {

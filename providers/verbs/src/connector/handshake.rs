@@ -63,7 +63,8 @@ impl Handshake {
         let queue_type = if self.is_datagram() { QueueType::Datagram } else { QueueType::Connected };
         let queue =
             IbAddress { lid: port.lid, gid, queue_number: self.local.queue_pair.number(), queue_type, incarnation: 0 };
-        let (reads_in, rails) = (self.local.max_reads_in as u8, self.local.is_extended);
+        let reads_in = self.local.max_reads_in as u8;
+        let rails = self.local.is_extended;
         Terms { queue, reads_in, mtu: Some(port.mtu()), offer, rails }
     }
 
@@ -90,7 +91,8 @@ impl Handshake {
             port.connecting(&path, peer, reads).into_iter().try_for_each(|step| queue_pair.modify(step))
         };
         joined.map_err(|error| unreachable(&path, &error))?;
-        let (ours, theirs) = (queue_pair.number(), peer.queue.queue_number);
+        let ours = queue_pair.number();
+        let theirs = peer.queue.queue_number;
         trace!(trace::CM | trace::CM_ESTABLISHED, "QP {ours:#x} goes to QP {theirs:#x} {path}");
         Ok(path)
     }

@@ -93,7 +93,8 @@ fn every_path_setting_reaches_verbs() {
         hop_limit: 9,
         traffic_class: 96,
     };
-    let (port, peer) = (infiniband(tuning), peer(9, "fec0:0:0:1::9", None));
+    let port = infiniband(tuning);
+    let peer = peer(9, "fec0:0:0:1::9", None);
     let [(receive, _), (send, _)] = connect(&port, &peer);
     let address = receive.ah_attr;
     assert_eq!((address.dlid, address.sl, address.grh.hop_limit, address.grh.traffic_class), (9, 5, 9, 96));

@@ -90,7 +90,9 @@ impl Chain {
             if let Some(due) = state.unblocked.as_ref().and_then(|order| order.next()) {
                 return Some(due);
             }
-            let (count, turn, mut entry) = (state.rings.len(), state.turn, ibv_wc::default());
+            let count = state.rings.len();
+            let turn = state.turn;
+            let mut entry = ibv_wc::default();
             // SAFETY: each ring is live, the function is its driver's, and `entry` is a valid place.
             let gives = |index: &usize| unsafe { (self.poll)(state.rings[*index].raw(), 1, &mut entry) } == 1;
             state.turn = (1..=count).map(|step| (turn + step) % count).find(gives)?;

@@ -41,7 +41,9 @@ impl Channel {
 
     /// The owner of the next queue that woke.
     pub fn next(&self) -> io::Result<Owner> {
-        let (verbs, mut queue, mut owner) = (self.device.verbs, null_mut(), null_mut());
+        let verbs = self.device.verbs;
+        let mut queue = null_mut();
+        let mut owner = null_mut();
         // SAFETY: the channel is live. Destroying a queue waits until its events are acknowledged, so it is too.
         unsafe {
             status((verbs.ibv_get_cq_event)(self.raw.raw(), &mut queue, &mut owner))?;
@@ -130,7 +132,8 @@ impl Consumer {
         let channel = channel.map_or(null_mut(), |channel| channel.raw.raw());
         // SAFETY: the caller keeps the channel.
         let first = unsafe { new_ring(device, channel, owner, device_entries(device, entries)) }?;
-        let (poll, polled) = (device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?, first.raw());
+        let poll = device.operations().poll_cq.ok_or(io::ErrorKind::Unsupported)?;
+        let polled = first.raw();
         let queue = Arc::new(CompletionQueue { first, chain: OnceLock::new(), channel, owner, device: device.clone() });
         let mut consumer = Self { poll, polled, failed_heads: Box::default(), queue };
         if device.is_soft_iwarp() {
@@ -142,14 +145,17 @@ impl Consumer {
     fn start_chain(&mut self) -> &Chain {
         let CompletionQueue { chain, first, device, .. } = &*self.queue;
         let chain = chain.get_or_init(|| Arc::new(Chain::new(first.clone(), self.poll, device.is_soft_iwarp())));
-        (self.poll, self.polled) = (Chain::poll, Arc::as_ptr(chain).cast_mut().cast());
+        self.poll = Chain::poll;
+        self.polled = Arc::as_ptr(chain).cast_mut().cast();
         chain
     }
 
     pub(super) fn grow(&mut self, entries: u32) -> io::Result<()> {
         let (queue, device) = (&self.queue, &self.queue.device);
-        let (entries, newest) = (device_entries(device, entries), queue.newest());
-        let (verbs, held) = (device.verbs, size_of_ring(&newest));
+        let entries = device_entries(device, entries);
+        let newest = queue.newest();
+        let verbs = device.verbs;
+        let held = size_of_ring(&newest);
         if held >= entries {
             return Ok(());
         }
@@ -185,7 +191,8 @@ impl Consumer {
             if (self.poll)(self.polled, 1, entry) != 1 {
                 return None;
             }
-            let (id, succeeded) = ((*entry).wr_id, (*entry).status == IBV_WC_SUCCESS);
+            let id = (*entry).wr_id;
+            let succeeded = (*entry).status == IBV_WC_SUCCESS;
             if succeeded && (*entry).opcode & IBV_WC_RECV == 0 {
                 let received = Received::Nothing;
                 return Some(take(Completion { id, status: DAT_DTO_SUCCESS, length: 0, queue_number: 0, received }));
@@ -210,7 +217,9 @@ impl Consumer {
                     return found;
                 }
             }
-            let (id, status, qp_num) = ((*entry).wr_id, (*entry).status, (*entry).qp_num);
+            let id = (*entry).wr_id;
+            let status = (*entry).status;
+            let qp_num = (*entry).qp_num;
             if status != IBV_WC_WR_FLUSH_ERR {
                 let name = || text((self.queue.device.verbs.ibv_wc_status_str)(status));
                 trace!(trace::DTO_ERROR, "{}: QP {qp_num:#x}: {}", self.queue.device, name());
@@ -243,7 +252,10 @@ impl Consumer {
 unsafe fn decode(entry: *const ibv_wc) -> Completion {
     // SAFETY: the caller vouches for the entry, and immediate data is read only where the flags announce it.
     unsafe {
-        let (id, status, queue_number, opcode) = ((*entry).wr_id, (*entry).status, (*entry).qp_num, (*entry).opcode);
+        let id = (*entry).wr_id;
+        let status = (*entry).status;
+        let queue_number = (*entry).qp_num;
+        let opcode = (*entry).opcode;
         if opcode & IBV_WC_RECV == 0 {
             return Completion { id, status, length: 0, queue_number, received: Received::Nothing };
         }

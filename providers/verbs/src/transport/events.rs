@@ -33,13 +33,18 @@ impl Verbs {
             Ok(notice) => notices.extend(notice),
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
             // The device was removed, and its descriptors would be ready for ever.
-            Err(_) => self.stalls.watcher.get().into_iter().for_each(|watcher| watcher.remove(fd)),
+            Err(_) => {
+                if let Some(watcher) = self.stalls.watcher.get() {
+                    watcher.remove(fd);
+                }
+            }
         }
     }
 }
 
 fn next_event(device: &Device) -> io::Result<Option<Notice>> {
-    let (verbs, mut event) = (device.verbs, ibv_async_event::default());
+    let verbs = device.verbs;
+    let mut event = ibv_async_event::default();
     // SAFETY: the context is live, and `event` is a valid place.
     status(unsafe { (verbs.ibv_get_async_event)(device.context(), &mut event) })?;
     let (element, kind) = (event.element, event.event_type);

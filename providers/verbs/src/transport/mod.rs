@@ -122,7 +122,8 @@ fn completions_per_request(device: &Device) -> u32 {
 }
 
 fn describe(device: &Arc<Device>) -> DeviceInfo {
-    let (attributes, port) = (&device.attributes, device.port());
+    let attributes = &device.attributes;
+    let port = device.port();
     let count = |value: i32| value.max(0) as u32;
     // SAFETY: the driver ends the version with a NUL.
     let firmware = unsafe { text(attributes.fw_ver.as_ptr()) };
@@ -198,11 +199,14 @@ impl Transport for Verbs {
     }
 
     fn free_domain(&self, domain: &Arc<Domain>) {
-        self.cache.iter().for_each(|cache| cache.forget(domain));
+        if let Some(cache) = &self.cache {
+            cache.forget(domain);
+        }
     }
 
     fn register(&self, domain: &Arc<Domain>, memory: Memory, access: Access) -> Result<(Arc<Region>, Keys)> {
-        let (address, length) = (memory.address(), memory.length());
+        let address = memory.address();
+        let length = memory.length();
         match &self.cache {
             Some(cache) => cache.register(domain, address, length, access),
             None => domain.register(address, length, access).map(|(region, keys)| (Arc::new(region), keys)),
@@ -217,7 +221,8 @@ impl Transport for Verbs {
         access: Access,
         only_for: Option<&QueuePair>,
     ) -> Result<(Window, Keys)> {
-        let (address, length) = (memory.address(), memory.length());
+        let address = memory.address();
+        let length = memory.length();
         if only_for.is_none() {
             // Never from the cache: its key must end with it.
             let made = self.make(|| domain.register(address, length, access));
@@ -317,7 +322,9 @@ impl Transport for Verbs {
     }
 
     fn service(&self, ready: &[Ready], notices: &mut Vec<Notice>) -> Option<Duration> {
-        ready.iter().for_each(|ready| self.read_events(ready.token, notices));
+        for ready in ready.iter() {
+            self.read_events(ready.token, notices);
+        }
         self.stalls.serve(Filter::resume)
     }
 }

@@ -64,7 +64,8 @@ pub struct Route {
 
 impl QueuePair {
     pub(crate) fn new(spec: &QueuePairSpec<Verbs>, inline_size: u32, stalls: &Arc<Stalls<Filter>>) -> io::Result<Self> {
-        let (domain, connected) = (spec.domain, spec.service == Service::Connected);
+        let domain = spec.domain;
+        let connected = spec.service == Service::Connected;
         let device = &domain.device;
         let entries = if connected { entries_per_request(device) } else { 1 };
         let counted = device.iwarp.then(|| spec.max_receives.min(spec.max_requests - 1).min(MAX_COUNTED));
@@ -239,7 +240,8 @@ impl QueuePair {
     #[cold]
     #[inline(never)]
     fn post_without_empty(&self, work: &mut MaybeUninit<ibv_send_wr>, is_empty_behind_read: bool) -> c_int {
-        let (mut list, work) = (List::default(), work.as_mut_ptr());
+        let mut list = List::default();
+        let work = work.as_mut_ptr();
         // SAFETY: `describe` set the list, which the caller's request still holds.
         unsafe {
             let kept = list.keep(segments_of(work));

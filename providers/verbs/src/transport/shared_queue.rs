@@ -32,7 +32,8 @@ impl SharedQueue {
         // SAFETY: the domain is live, and is kept so for as long as the queue.
         let raw = unsafe { Owned::new((verbs.ibv_create_srq)(domain.raw(), &mut wanted), verbs.ibv_destroy_srq) }?;
         let post = domain.device.operations().post_srq_recv.ok_or(io::ErrorKind::Unsupported)?;
-        let (entries, unmapped) = (wanted.attr.max_wr.into(), false.into());
+        let entries = wanted.attr.max_wr.into();
+        let unmapped = false.into();
         Ok(Self { raw: Arc::new(raw), post, entries, unmapped, domain: domain.clone() })
     }
 

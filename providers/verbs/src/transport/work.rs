@@ -42,7 +42,8 @@ impl Work {
                     place.as_mut_ptr().copy_from_nonoverlapping(segment.addr as *const u8, place.len());
                     end += place.len();
                 }
-                (work.segments[0].length, work.request.num_sge) = (end as u32, 1);
+                work.segments[0].length = end as u32;
+                work.request.num_sge = 1;
             }
         }
         work
@@ -73,9 +74,12 @@ impl Work {
         let mut work = Self { request, segments: Default::default(), inline: [0; MAX_INLINE] };
         work.request.wr.rdma.rkey = NO_KEY;
         if let Some((place, value)) = byte {
-            (work.request.wr.rdma.remote_addr, work.request.wr.rdma.rkey) = (place.address, place.key);
-            (work.request.num_sge, work.request.send_flags) = (1, IBV_SEND_INLINE);
-            (work.segments[0].length, work.inline[0]) = (1, value);
+            work.request.wr.rdma.remote_addr = place.address;
+            work.request.wr.rdma.rkey = place.key;
+            work.request.num_sge = 1;
+            work.request.send_flags = IBV_SEND_INLINE;
+            work.segments[0].length = 1;
+            work.inline[0] = value;
         }
         work
     }

@@ -108,7 +108,8 @@ fn stand_ins(wanted: &str, situation: &Situation, job: &Job, conf: &Conf) -> Vec
             return vec![given];
         }
         let (soft, rdma): (Vec<_>, Vec<_>) = all.into_iter().partition(Entry::is_soft);
-        let (over_rdma, over_tcp) = (rails::over_rdma(&situation.node), rails::over_tcp(&situation.subnets));
+        let over_rdma = rails::over_rdma(&situation.node);
+        let over_tcp = rails::over_tcp(&situation.subnets);
         return over_rdma.into_iter().chain(rdma).chain(over_tcp).chain(soft).collect();
     }
     // cma has no datagrams, so such a job goes on to soft.

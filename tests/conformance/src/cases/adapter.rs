@@ -47,7 +47,8 @@ fn limits_are_real() -> Outcome {
     let zone = zone()?;
     let limits = zone.adapter.attributes()?.adapter;
     zone.adapter.evd(limits.max_evd_qlen as usize, DAT_EVD_DTO_FLAG)?;
-    let (depth, segments) = (limits.max_dto_per_ep as usize, limits.max_iov_segments_per_dto);
+    let depth = limits.max_dto_per_ep as usize;
+    let segments = limits.max_iov_segments_per_dto;
     let widest = DAT_EP_ATTR {
         max_recv_iov: segments,
         max_request_iov: segments,
@@ -64,7 +65,8 @@ fn limits_are_real() -> Outcome {
 }
 
 fn handles_are_small_integers_that_convert() -> Outcome {
-    let (first, second) = (open()?, open()?);
+    let first = open()?;
+    let second = open()?;
     assert_eq!((first.handle() as usize, second.handle() as usize), (1, 2));
     let pointer = get!(dats_get_ia_handle(second.handle()))?;
     assert!(pointer as usize > 4096);
@@ -77,7 +79,9 @@ fn handles_are_small_integers_that_convert() -> Outcome {
 
 fn every_handle_has_a_type_and_a_context() -> Outcome {
     let (active, end, service) = apart()?;
-    let (cno, window, shared) = (end.adapter().cno()?, end.zone.window()?, any_shared_queue(&end.zone)?);
+    let cno = end.adapter().cno()?;
+    let window = end.zone.window()?;
+    let shared = any_shared_queue(&end.zone)?;
     let reserved = end.adapter().reserve(own_qualifier(0), &end.endpoint, &service.requests)?;
     let handles = [
         (end.adapter().handle(), DAT_HANDLE_TYPE_IA),
@@ -115,7 +119,8 @@ fn graceful_close_needs_everything_freed() -> Outcome {
 fn abrupt_close_frees_everything() -> Outcome {
     let round = || -> Outcome {
         let (active, passive) = connected()?;
-        let (service, caller) = (Service::new(passive.adapter())?, End::within(&active.zone, None)?);
+        let service = Service::new(passive.adapter())?;
+        let caller = End::within(&active.zone, None)?;
         let _kept = (passive.adapter().cno()?, passive.zone.window()?, any_shared_queue(&passive.zone)?);
         service.called_by(&caller.endpoint, &[])?;
         passive.post_receives(0..4)?;
@@ -147,7 +152,8 @@ fn failed_open_leaks_nothing() -> Outcome {
     assert!((0..30).all(|_| fails()) && entries()?.len() == 2);
     std::fs::remove_file(path)?;
 
-    let (before, began) = (Holdings::now(), Instant::now());
+    let before = Holdings::now();
+    let began = Instant::now();
     assert!((0..200).all(|_| fails()));
     assert!(began.elapsed() < PATIENCE, "a failed open waits for something");
     before.assert_regained(8 << 10);
@@ -156,7 +162,8 @@ fn failed_open_leaks_nothing() -> Outcome {
 
 fn statuses_have_names() -> Outcome {
     for kind in (DAT_ABORT..=DAT_COMM_NOT_SUPPORTED).step_by(0x10000).chain([DAT_NOT_IMPLEMENTED]) {
-        let (mut major, mut minor) = (null(), null());
+        let mut major = null();
+        let mut minor = null();
         call!(dat_strerror(error(kind, DAT_INVALID_ARG2), &mut major, &mut minor))?;
         // SAFETY: on success both are static C strings.
         let [major, minor] = [major, minor].map(|text| unsafe { CStr::from_ptr(text) }.to_str());

@@ -73,7 +73,9 @@ struct World {
 impl World {
     fn new(qualifier: DAT_CONN_QUAL) -> Result<Self> {
         let (far, end) = connected()?;
-        let (caller, service, zone) = (End::within(&far.zone, None)?, Service::new(end.adapter())?, &end.zone);
+        let caller = End::within(&far.zone, None)?;
+        let service = Service::new(end.adapter())?;
+        let zone = &end.zone;
         Ok(Self {
             idle: Link::new(zone, None)?,
             reserved: zone.adapter.reserve(qualifier, &Link::new(zone, None)?.endpoint, &service.requests)?,
@@ -106,26 +108,36 @@ impl World {
 
     /// A good call of each function that takes a handle. `room` is zeroed memory for anything else.
     fn calls(&self, ia: DAT_IA_HANDLE, inputs: &Inputs, room: usize) -> Vec<(&'static [&'static str], Vec<Word>)> {
-        let (end, cr) = (&self.end, Handle(self.request));
+        let end = &self.end;
+        let cr = Handle(self.request);
         let held = |object: &Object| Handle(object.handle());
-        let (ia, pz, lmr, ep, idle) =
-            (Handle(ia), held(&end.zone), held(&end.buffer), held(&end.endpoint), held(&self.idle.endpoint));
-        let (evd, cr_evd, cno, rmr, srq) = (
-            held(&end.receives),
-            held(&self.service.requests),
-            held(&self.cno),
-            held(&self.window),
-            held(&self.shared),
-        );
-        let (psp, rsp, any) = (held(&self.service.listener), held(&self.reserved), Any(end.zone.handle()));
+        let ia = Handle(ia);
+        let pz = held(&end.zone);
+        let lmr = held(&end.buffer);
+        let ep = held(&end.endpoint);
+        let idle = held(&self.idle.endpoint);
+        let evd = held(&end.receives);
+        let cr_evd = held(&self.service.requests);
+        let cno = held(&self.cno);
+        let rmr = held(&self.window);
+        let srq = held(&self.shared);
+        let psp = held(&self.service.listener);
+        let rsp = held(&self.reserved);
+        let any = Any(end.zone.handle());
         let [dto, events, maybe_cno, maybe_pz] =
             [&*end.receives, &end.connection, &self.cno, &end.zone].map(|it| Optional(it.handle()));
         let input = |place: *const ()| Pointer(place as usize);
-        let (local, remote) = (input((&raw const inputs.local).cast()), input((&raw const inputs.remote).cast()));
-        let (address, event) = (input(inputs.address.as_ptr().cast()), input((&raw const inputs.event).cast()));
-        let (out, zero, one, segment) = (Pointer(room), Other(0), Other(1), Count(1));
-        let (qualifier, time, all) =
-            (Other(own_qualifier(3) as usize), Other(1000), Other(DAT_MEM_PRIV_ALL_FLAG as usize));
+        let local = input((&raw const inputs.local).cast());
+        let remote = input((&raw const inputs.remote).cast());
+        let address = input(inputs.address.as_ptr().cast());
+        let event = input((&raw const inputs.event).cast());
+        let out = Pointer(room);
+        let zero = Other(0);
+        let one = Other(1);
+        let segment = Count(1);
+        let qualifier = Other(own_qualifier(3) as usize);
+        let time = Other(1000);
+        let all = Other(DAT_MEM_PRIV_ALL_FLAG as usize);
         // A structure of two words goes as those on Linux, and as its address on Windows.
         let pair = |first: Word| match cfg!(windows) {
             true => vec![Other(Box::into_raw(Box::new([first.value(), 0])) as usize)],
@@ -210,7 +222,8 @@ struct Inputs {
 
 fn every_argument_of_every_function() -> Outcome {
     need(SHARED_QUEUES);
-    let (world, closed) = (World::new(own_qualifier(0))?, World::new(own_qualifier(1))?);
+    let world = World::new(own_qualifier(0))?;
+    let closed = World::new(own_qualifier(1))?;
     let stale = closed.handles();
     closed.end.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?;
     let inputs = Inputs {
@@ -220,8 +233,10 @@ fn every_argument_of_every_function() -> Outcome {
         event: DAT_EVENT { event_number: DAT_SOFTWARE_EVENT, ..Default::default() },
         queue: DAT_SRQ_ATTR { max_recv_dtos: 4, max_recv_iov: 1, low_watermark: 0 },
     };
-    let (room, number) = (map(4096) as usize, world.end.adapter().handle());
-    let (pointer, ep) = (get!(dats_get_ia_handle(number))?, world.end.endpoint.handle() as usize);
+    let room = map(4096) as usize;
+    let number = world.end.adapter().handle();
+    let pointer = get!(dats_get_ia_handle(number))?;
+    let ep = world.end.endpoint.handle() as usize;
     let unreadable = map(4096);
     protect(unreadable, 4096, Protection::None);
     let strays = [99, room, &raw const inputs as usize, unreadable as usize, ep + 1, usize::MAX];
@@ -277,7 +292,8 @@ fn every_argument_of_every_function() -> Outcome {
 
 fn handles_of_another_adapter() -> Outcome {
     let (ours, theirs, service) = apart()?;
-    let (ia, pz) = (ours.adapter().handle(), theirs.zone.handle());
+    let ia = ours.adapter().handle();
+    let pz = theirs.zone.handle();
     assert_refused(get!(dat_ep_create(ia, pz, null_mut(), null_mut(), null_mut(), null())), DAT_INVALID_HANDLE);
     assert_refused(ours.zone.endpoint([Some(&theirs.receives), None, None], None, None), DAT_INVALID_HANDLE);
     assert_refused(ours.zone.endpoint([Some(&ours.connection), None, None], None, None), DAT_INVALID_HANDLE);
@@ -294,10 +310,15 @@ fn handles_of_another_adapter() -> Outcome {
 
 fn bad_values() -> Outcome {
     let (end, far) = connected()?;
-    let (ep, name, start) = (end.endpoint.handle(), std::ffi::CString::new(entry())?, end.buffer.pointer(0..8));
-    let (mut evd, mut ia) = (null_mut(), null_mut());
-    let (local, remote) = (end.buffer.segment(0..8).raw(), far.buffer.remote(0..8));
-    let (local, remote) = (&raw const local as u64, &raw const remote as u64);
+    let ep = end.endpoint.handle();
+    let name = std::ffi::CString::new(entry())?;
+    let start = end.buffer.pointer(0..8);
+    let mut evd = null_mut();
+    let mut ia = null_mut();
+    let local = end.buffer.segment(0..8).raw();
+    let remote = far.buffer.remote(0..8);
+    let local = &raw const local as u64;
+    let remote = &raw const remote as u64;
     let outcomes = [
         call!(dat_ia_openv(null(), 8, &mut evd, &mut ia, 2, 0, DAT_FALSE)),
         call!(dat_ia_openv(name.as_ptr(), -1, &mut evd, &mut ia, 2, 0, DAT_FALSE)),
@@ -342,7 +363,8 @@ fn bad_values() -> Outcome {
 
 fn handles_die_with_their_adapter() -> Outcome {
     let end = End::new()?;
-    let (ia, ep) = (end.adapter().handle(), end.endpoint.handle());
+    let ia = end.adapter().handle();
+    let ep = end.endpoint.handle();
     end.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?;
     assert_refused(call!(dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG)), DAT_INVALID_HANDLE);
     assert_refused(get!(dat_pz_create(ia)), DAT_INVALID_HANDLE);
@@ -363,12 +385,15 @@ fn stale_handle_stays_stale() -> Outcome {
 }
 
 fn free_races_with_posts() -> Outcome {
-    let (near_zone, far_zone) = (zone()?, zone()?);
+    let near_zone = zone()?;
+    let far_zone = zone()?;
     for _ in 0..15 {
         let (near, far) = connected_in(&near_zone, &far_zone, Some(&endpoint_attributes(1, 256)))?;
-        let (ep, local, remote) =
-            (near.endpoint.handle() as usize, near.buffer.segment(0..500).raw(), far.buffer.remote(0..500));
-        let (posted, completed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let ep = near.endpoint.handle() as usize;
+        let local = near.buffer.segment(0..500).raw();
+        let remote = far.buffer.remote(0..500);
+        let posted = AtomicUsize::new(0);
+        let completed = AtomicUsize::new(0);
         let post_until_freed = || loop {
             match call!(dat_ep_post_rdma_write(ep as _, 1, &local, cookie(0), &remote, 0)) {
                 Ok(()) => _ = posted.fetch_add(1, SeqCst),

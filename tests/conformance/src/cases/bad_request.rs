@@ -48,7 +48,8 @@ impl Access {
 
 /// Tries each access on a connection of its own, at the target that `aim` makes from a good registration.
 fn assert_all_fail(accesses: &[Access], aim: impl Fn(Access, &Zone, Region) -> Result<DAT_RMR_TRIPLET>) -> Outcome {
-    let (near_zone, far_zone) = (zone()?, zone()?);
+    let near_zone = zone()?;
+    let far_zone = zone()?;
     let memory = far_zone.buffer_with(MEMORY, DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?;
     for &access in accesses.iter().filter(|&&access| access != Access::Add || has(ATOMICS)) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
@@ -162,11 +163,13 @@ fn ways(count: usize) -> impl Iterator<Item = usize> {
 }
 
 fn bad_local_segment() -> Outcome {
-    let (near_zone, far_zone) = (zone()?, zone()?);
+    let near_zone = zone()?;
+    let far_zone = zone()?;
     for way in ways(5) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         far.buffer.fill(0..5000, FILL);
-        let (sink, source) = (spoiled(&near, way, DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?, far.buffer.remote(0..5000));
+        let sink = spoiled(&near, way, DAT_MEM_PRIV_LOCAL_WRITE_FLAG)?;
+        let source = far.buffer.remote(0..5000);
         let posted = call!(dat_ep_post_rdma_read(near.endpoint.handle(), 1, &sink, cookie(0), &source, 0));
         assert_eq!(near.status_of(posted)?, DAT_DTO_ERR_LOCAL_PROTECTION, "way {way}");
         // As with a receive, the packets before the one that is out of bounds may have landed.
@@ -175,7 +178,8 @@ fn bad_local_segment() -> Outcome {
     for way in ways(4) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         near.buffer.fill(0..5000, FILL);
-        let (source, target) = (spoiled(&near, way, 0)?, far.buffer.remote(0..5000));
+        let source = spoiled(&near, way, 0)?;
+        let target = far.buffer.remote(0..5000);
         let posted = call!(dat_ep_post_rdma_write(near.endpoint.handle(), 1, &source, cookie(0), &target, 0));
         let status = near.status_of(posted)?;
         let vague =
@@ -188,7 +192,8 @@ fn bad_local_segment() -> Outcome {
 }
 
 fn bad_receive_segment() -> Outcome {
-    let (near_zone, far_zone) = (zone()?, zone()?);
+    let near_zone = zone()?;
+    let far_zone = zone()?;
     for way in ways(5) {
         let (near, far) = connected_in(&near_zone, &far_zone, None)?;
         near.buffer.fill(0..5000, FILL);
@@ -208,7 +213,8 @@ fn later_requests_are_flushed() -> Outcome {
     let (near, far) = connected()?;
     near.buffer.fill(0..8, FILL);
     near.post_receives(0..2)?;
-    let (local, good) = ([near.buffer.segment(0..8)], far.buffer.remote(0..8));
+    let local = [near.buffer.segment(0..8)];
+    let good = far.buffer.remote(0..8);
     near.endpoint.write(&local, &far.buffer.remote(8..16), 0, 0)?;
     let bad = DAT_RMR_TRIPLET { rmr_context: good.rmr_context ^ 0x55, ..good };
     near.endpoint.write(&local, &bad, 1, DAT_COMPLETION_SUPPRESS_FLAG)?;

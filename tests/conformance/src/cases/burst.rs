@@ -7,7 +7,8 @@ cases![burst_of_callers_all_connect];
 const PROCESSES: usize = 10;
 
 fn call(line: &Line, each: usize) -> Outcome {
-    let (zone, attributes) = (zone()?, endpoint_attributes(1, 1));
+    let zone = zone()?;
+    let attributes = endpoint_attributes(1, 1);
     let events = zone.adapter.evd(2 * each, DAT_EVD_CONNECTION_FLAG)?;
     let callers = (0..each).map(|_| zone.endpoint([None, None, Some(&events)], Some(&attributes), None));
     let callers = callers.collect::<Result<Vec<_>>>()?;
@@ -26,8 +27,10 @@ fn burst_of_callers_all_connect() -> Outcome {
     // Each rail takes a descriptor.
     let total = total / PROCESSES / attributes().adapter_name().split(',').count() * PROCESSES;
     let peers = (0..PROCESSES).map(|_| Peer::start(move |line| call(line, total / PROCESSES)));
-    let (peers, zone) = (peers.collect::<std::io::Result<Vec<_>>>()?, zone()?);
-    let (service, attributes) = (Service::at(&zone.adapter, None, total)?, endpoint_attributes(1, 1));
+    let peers = peers.collect::<std::io::Result<Vec<_>>>()?;
+    let zone = zone()?;
+    let service = Service::at(&zone.adapter, None, total)?;
+    let attributes = endpoint_attributes(1, 1);
     let events = zone.adapter.evd(2 * total, DAT_EVD_CONNECTION_FLAG)?;
     peers.iter().try_for_each(|peer| peer.line.meet())?;
     peers.iter().try_for_each(|peer| peer.line.send_place(service.place()))?;
@@ -38,6 +41,8 @@ fn burst_of_callers_all_connect() -> Outcome {
     let accepted = (0..total).map(accept).collect::<Result<Vec<_>>>()?;
     accepted.iter().try_for_each(|_| events.expect(DAT_CONNECTION_EVENT_ESTABLISHED, 3 * PATIENCE).map(drop))?;
     peers.iter().chain(&peers).try_for_each(|peer| peer.line.meet())?;
-    peers.into_iter().for_each(Peer::passes);
+    for peer in peers {
+        peer.passes();
+    }
     Ok(())
 }

@@ -78,7 +78,8 @@ fn calls_its_agent_once() -> Outcome {
     let agent =
         |weight: usize| DAT_OS_WAIT_PROXY_AGENT { instance_data: weight as _, proxy_agent_func: Some(take_one) };
     let adapter = open()?;
-    let (cno, evd) = (get!(dat_cno_create(adapter.handle(), agent(1)))?, adapter.evd(4, DAT_EVD_SOFTWARE_FLAG)?);
+    let cno = get!(dat_cno_create(adapter.handle(), agent(1)))?;
+    let evd = adapter.evd(4, DAT_EVD_SOFTWARE_FLAG)?;
     assert_eq!(get!(dat_cno_query(cno, DAT_CNO_FIELD_ALL))?.proxy_type, DAT_PROXY_TYPE_AGENT);
     call!(dat_evd_modify_cno(evd.handle(), cno))?;
     evd.post(0)?;
@@ -106,7 +107,8 @@ fn agent_may_block_and_close_its_adapter() -> Outcome {
     }
     let adapter = open()?;
     let agent = DAT_OS_WAIT_PROXY_AGENT { instance_data: adapter.handle(), proxy_agent_func: Some(block_and_close) };
-    let (cno, evd) = (get!(dat_cno_create(adapter.handle(), agent))?, adapter.evd(4, DAT_EVD_SOFTWARE_FLAG)?);
+    let cno = get!(dat_cno_create(adapter.handle(), agent))?;
+    let evd = adapter.evd(4, DAT_EVD_SOFTWARE_FLAG)?;
     call!(dat_evd_modify_cno(evd.handle(), cno))?;
     evd.post(0)?;
     eventually("the agent runs", || STAGE.load(SeqCst) == 1);
@@ -144,7 +146,8 @@ fn has_a_descriptor_to_poll() -> Outcome {
 fn free_or_close_aborts_a_waiter() -> Outcome {
     for closes in [false, true] {
         let adapter = open()?;
-        let (cno, (tell, told)) = (adapter.cno()?, std::sync::mpsc::channel());
+        let cno = adapter.cno()?;
+        let (tell, told) = std::sync::mpsc::channel();
         let waited = cno.clone();
         let waiter = std::thread::spawn(move || {
             tell.send(dapl_os::Process::current_thread()).expect("the case listens");

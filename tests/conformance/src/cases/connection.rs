@@ -25,11 +25,13 @@ fn assert_private_data(got: &[u8], sent: &[u8]) {
 }
 
 fn carries_private_data_both_ways() -> Outcome {
-    let (near, far) = (zone()?, zone()?);
-    let (service, most) =
-        (Service::new(&far.adapter)?, far.adapter.attributes()?.provider.max_private_data_size as usize);
+    let near = zone()?;
+    let far = zone()?;
+    let service = Service::new(&far.adapter)?;
+    let most = far.adapter.attributes()?.provider.max_private_data_size as usize;
     for (asked, answered) in [(0, most), (most, 0), (1, 24), (most, most)] {
-        let (active, passive) = (Link::new(&near, None)?, Link::new(&far, None)?);
+        let active = Link::new(&near, None)?;
+        let passive = Link::new(&far, None)?;
         let request = service.called_by(&active.endpoint, &pattern(1, asked))?;
         assert_private_data(&request.private_data, &pattern(1, asked));
         passive.accept(request, &pattern(2, answered), PATIENCE)?;
@@ -42,7 +44,8 @@ fn carries_private_data_both_ways() -> Outcome {
 
 fn refuses_a_wrong_private_data_length() -> Outcome {
     let (active, passive, service) = apart()?;
-    let (most, data) = (active.adapter().attributes()?.provider.max_private_data_size, [0_u8; 4096]);
+    let most = active.adapter().attributes()?.provider.max_private_data_size;
+    let data = [0_u8; 4096];
     let (address, qualifier) = service.place();
     for (size, data) in [(most + 1, data.as_ptr()), (-1, data.as_ptr()), (1, null())] {
         let ep = active.endpoint.handle();
@@ -126,8 +129,10 @@ fn connects_again_after_reset() -> Outcome {
 
 fn duplicates_a_connection() -> Outcome {
     let (model, passive, service) = apart()?;
-    let (copy, other) = (End::within(&model.zone, None)?, End::within(&passive.zone, None)?);
-    let (ep, data) = (copy.endpoint.handle(), b"again".as_ptr().cast());
+    let copy = End::within(&model.zone, None)?;
+    let other = End::within(&passive.zone, None)?;
+    let ep = copy.endpoint.handle();
+    let data = b"again".as_ptr().cast();
     let duplicate = || call!(dat_ep_dup_connect(ep, model.endpoint.handle(), DAT_TIMEOUT_INFINITE, 5, data, 0));
     assert_refused(duplicate(), DAT_INVALID_STATE);
     service.join(&model, &passive)?;
@@ -149,7 +154,8 @@ fn reaches_its_own_adapter() -> Outcome {
 fn crossed_connects_both_complete() -> Outcome {
     let (near, far, far_service) = apart()?;
     let near_service = Service::new(near.adapter())?;
-    let (near_other, far_other) = (End::within(&near.zone, None)?, End::within(&far.zone, None)?);
+    let near_other = End::within(&near.zone, None)?;
+    let far_other = End::within(&far.zone, None)?;
     let outward = far_service.called_by(&near.endpoint, &[])?;
     let inward = near_service.called_by(&far_other.endpoint, &[])?;
     complete(inward, &far_other, &near_other)?;
@@ -173,10 +179,12 @@ fn refuses_what_it_cannot_give() -> Outcome {
 /// Each request names its endpoint, so a connection to the wrong one shows in the data.
 fn many_at_once() -> Outcome {
     const COUNT: usize = 40;
-    let (near, far) = (zone()?, zone()?);
+    let near = zone()?;
+    let far = zone()?;
     let service = Service::at(&far.adapter, None, COUNT)?;
     let ends = |zone| (0..COUNT).map(|_| Link::new(zone, None)).collect::<Result<Vec<_>>>();
-    let (actives, passives) = (ends(&near)?, ends(&far)?);
+    let actives = ends(&near)?;
+    let passives = ends(&far)?;
     for (index, active) in actives.iter().enumerate() {
         active.endpoint.connect(&service.address, service.listener.qualifier, &[index as u8], PATIENCE)?;
     }

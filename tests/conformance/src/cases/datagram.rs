@@ -103,7 +103,8 @@ fn reject_is_an_event() -> Outcome {
 fn routes_are_freed() -> Outcome {
     with_two_ends(|near, far| {
         let [outward, _] = resolve(&near, &far)?;
-        let (ep, route) = (near.endpoint.handle(), outward.datagram_peer());
+        let ep = near.endpoint.handle();
+        let route = outward.datagram_peer();
         // SAFETY: all 8 bytes of the context are set.
         let exchange = unsafe { outward.extension().context.as_64 };
         call!(dat_extension_op(ep, DAT_IB_UD_CM_FREE_OP, &[exchange]))?;
@@ -118,7 +119,8 @@ fn routes_are_freed() -> Outcome {
 /// Intel MPI resolves one endpoint of each peer, and sends to the others by their numbers.
 fn a_route_reaches_every_endpoint_of_its_adapter() -> Outcome {
     with_two_ends(|near, far| {
-        let (sender, target) = (datagram_end(&near.zone)?, datagram_end(&far.zone)?);
+        let sender = datagram_end(&near.zone)?;
+        let target = datagram_end(&far.zone)?;
         let [route, _] = resolve(&near, &far)?;
         let qpn = resolve(&datagram_end(&zone()?)?, &target)?[0].datagram_peer().qpn;
         sender.buffer.write(0, b"by number");

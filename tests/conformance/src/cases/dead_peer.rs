@@ -58,7 +58,8 @@ fn exits_with_everything_open() -> Outcome {
 fn while_it_writes() -> Outcome {
     hasten_ucm();
     let (peer, end) = Peer::connected(|end, line| {
-        let (outbox, target) = (end.zone.buffer(1 << 20)?, line.receive()?);
+        let outbox = end.zone.buffer(1 << 20)?;
+        let target = line.receive()?;
         outbox.fill(0..1 << 20, 1);
         loop {
             end.finish(end.endpoint.write(&[outbox.all()], &target, 0, 0))?;
@@ -80,7 +81,8 @@ fn before_it_answers() -> Outcome {
         service.requests.request(PATIENCE)?;
         meet_and_sleep(line)
     })?;
-    let (end, (address, qualifier)) = (End::new()?, peer.line.receive_place()?);
+    let end = End::new()?;
+    let (address, qualifier) = peer.line.receive_place()?;
     end.post_receives(0..2)?;
     end.endpoint.connect(&address, qualifier, &[], FOREVER)?;
     peer.line.meet()?;
@@ -91,7 +93,8 @@ fn before_it_answers() -> Outcome {
 fn before_it_is_answered() -> Outcome {
     hasten_ucm();
     let peer = Peer::start(|line| {
-        let (end, (address, qualifier)) = (End::new()?, line.receive_place()?);
+        let end = End::new()?;
+        let (address, qualifier) = line.receive_place()?;
         end.endpoint.connect(&address, qualifier, &[], FOREVER)?;
         sleep_for_ever()
     })?;
@@ -119,7 +122,8 @@ fn in_mid_transfer() -> Outcome {
         line.send(memory.remote(0..SIZE))?;
         sleep_for_ever()
     })?;
-    let (memory, target) = (end.zone.buffer(SIZE)?, peer.line.receive()?);
+    let memory = end.zone.buffer(SIZE)?;
+    let target = peer.line.receive()?;
     let post = |cookie: u64| match cookie % 3 {
         0 => end.endpoint.read(&[memory.all()], &target, cookie, 0),
         1 => end.endpoint.write(&[memory.all()], &target, cookie, 0),

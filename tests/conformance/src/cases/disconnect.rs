@@ -15,7 +15,8 @@ cases![
 ];
 
 fn flushes_before_the_event_at_both_ends() -> Outcome {
-    let (near, far) = (zone()?, zone()?);
+    let near = zone()?;
+    let far = zone()?;
     for (flags, by_active) in
         [DAT_CLOSE_ABRUPT_FLAG, DAT_CLOSE_GRACEFUL_FLAG].into_iter().flat_map(|it| [(it, true), (it, false)])
     {
@@ -34,7 +35,8 @@ fn flushes_before_the_event_at_both_ends() -> Outcome {
 /// The receives come only after the call, so none of the sends can have finished before it.
 fn graceful_completes_the_posted_sends() -> Outcome {
     let (active, passive) = connected()?;
-    let (data, inbox) = (pattern(1, BUFFER_SIZE), passive.zone.buffer(8 * BUFFER_SIZE)?);
+    let data = pattern(1, BUFFER_SIZE);
+    let inbox = passive.zone.buffer(8 * BUFFER_SIZE)?;
     active.buffer.write(0, &data);
     (0..8).try_for_each(|cookie| active.endpoint.send(&[active.buffer.all()], cookie, 0))?;
     active.endpoint.disconnect(DAT_CLOSE_GRACEFUL_FLAG)?;
@@ -57,7 +59,8 @@ fn graceful_completes_suppressed_writes() -> Outcome {
     let (active, passive) = connected()?;
     active.buffer.write(0, &pattern(1, BUFFER_SIZE));
     for slot in (0..16).map(|index| index * SLOT..(index + 1) * SLOT) {
-        let (from, to) = (active.buffer.segment(slot.clone()), passive.buffer.remote(slot));
+        let from = active.buffer.segment(slot.clone());
+        let to = passive.buffer.remote(slot);
         active.endpoint.write(&[from], &to, 0, DAT_COMPLETION_SUPPRESS_FLAG)?;
     }
     active.disconnect(PATIENCE)?;
@@ -91,7 +94,8 @@ fn abrupt_cuts_a_graceful_one_short() -> Outcome {
 }
 
 fn both_ends_at_once() -> Outcome {
-    let (near, far) = (zone()?, zone()?);
+    let near = zone()?;
+    let far = zone()?;
     for round in 0..10 {
         let (active, passive) = connected_in(&near, &far, None)?;
         for end in [&active, &passive, &active] {
@@ -107,10 +111,12 @@ fn both_ends_at_once() -> Outcome {
 
 /// Intel MPI's last writes are still going out when its peer disconnects, and it complains of BROKEN.
 fn short_writes_that_meet_a_disconnect_break_nothing() -> Outcome {
-    let (near, far) = (zone()?, zone()?);
+    let near = zone()?;
+    let far = zone()?;
     for _ in 0..10 {
         let (active, passive) = connected_in(&near, &far, None)?;
-        let (local, remote) = ([active.buffer.segment(0..4)], passive.buffer.remote(0..4));
+        let local = [active.buffer.segment(0..4)];
+        let remote = passive.buffer.remote(0..4);
         passive.endpoint.disconnect(DAT_CLOSE_ABRUPT_FLAG)?;
         (0..4).try_for_each(|_| active.endpoint.write(&local, &remote, 0, DAT_COMPLETION_SUPPRESS_FLAG))?;
         active.disconnect(PATIENCE)?;
@@ -136,7 +142,8 @@ fn later_work_is_flushed() -> Outcome {
     active.disconnect(PATIENCE)?;
     passive.sees(DAT_CONNECTION_EVENT_DISCONNECTED)?;
     for (end, other) in [(&active, &passive), (&passive, &active)] {
-        let (local, remote) = ([end.buffer.segment(0..8)], other.buffer.remote(0..8));
+        let local = [end.buffer.segment(0..8)];
+        let remote = other.buffer.remote(0..8);
         end.post_receives(0..2)?;
         end.endpoint.send(&local, 0, 0)?;
         end.endpoint.write(&local, &remote, 1, 0)?;

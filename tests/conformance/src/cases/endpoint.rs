@@ -32,7 +32,8 @@ fn query_tells_its_parts_and_defaults() -> Outcome {
 fn takes_receives_but_no_requests_before_connecting() -> Outcome {
     let (active, passive, service) = apart()?;
     passive.post_receives(5..6)?;
-    let (local, remote) = ([active.buffer.segment(0..8)], passive.buffer.remote(0..8));
+    let local = [active.buffer.segment(0..8)];
+    let remote = passive.buffer.remote(0..8);
     assert_refused(active.endpoint.send(&local, 0, 0), DAT_INVALID_STATE);
     assert_refused(active.endpoint.write(&local, &remote, 0, 0), DAT_INVALID_STATE);
     assert_refused(active.endpoint.read(&local, &remote, 0, 0), DAT_INVALID_STATE);
@@ -98,7 +99,8 @@ fn works_with_intel_mpis_attributes() -> Outcome {
     let (active, passive) = connected_with(&attributes)?;
     active.reaches(&passive)?;
 
-    let (mut writer, target) = (End::within(&active.zone, None)?, End::within(&passive.zone, None)?);
+    let mut writer = End::within(&active.zone, None)?;
+    let target = End::within(&passive.zone, None)?;
     let evds = [None, Some(&writer.requests), Some(&writer.connection)];
     writer.link.endpoint = writer.zone.endpoint(evds, Some(&DAT_EP_ATTR { max_recv_dtos: 0, ..attributes }), None)?;
     Service::new(target.adapter())?.join(&writer, &target)?;

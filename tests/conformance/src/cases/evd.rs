@@ -25,7 +25,8 @@ const KINDS: [DAT_EVD_FLAGS; 4] = [DAT_EVD_DTO_FLAG, DAT_EVD_CONNECTION_FLAG, DA
 fn while_waiting(evd: &Evd, act: impl FnOnce() -> Result<()>) -> Result<Event> {
     let handle = evd.handle() as usize;
     let waiter = std::thread::spawn(move || {
-        let (mut event, mut more) = (DAT_EVENT::default(), 0);
+        let mut event = DAT_EVENT::default();
+        let mut more = 0;
         call!(dat_evd_wait(handle as _, DAT_TIMEOUT_INFINITE, 1, &mut event, &mut more)).map(|()| event.event_number)
     });
     eventually("the thread waits", || evd.poll().is_err());
@@ -86,7 +87,8 @@ fn wait_honours_its_threshold() -> Outcome {
 fn wait_lasts_its_timeout() -> Outcome {
     let adapter = open()?;
     for flags in KINDS {
-        let (evd, began) = (adapter.evd(4, flags)?, Instant::now());
+        let evd = adapter.evd(4, flags)?;
+        let began = Instant::now();
         assert_silent(&evd);
         assert!(began.elapsed() >= MOMENT);
     }
@@ -119,7 +121,8 @@ fn unwaitable_wakes_any_waiter() -> Outcome {
 fn free_or_close_aborts_a_waiter() -> Outcome {
     for flags in KINDS {
         let adapter = open()?;
-        let (freed, closed) = (adapter.evd(4, flags)?, adapter.evd(4, flags)?);
+        let freed = adapter.evd(4, flags)?;
+        let closed = adapter.evd(4, flags)?;
         assert_refused(while_waiting(&freed, || freed.free()), DAT_ABORT);
         assert_refused(while_waiting(&closed, || adapter.close(DAT_CLOSE_ABRUPT_FLAG)), DAT_ABORT);
     }
@@ -168,9 +171,11 @@ fn resize_keeps_completions() -> Outcome {
 }
 
 fn takes_every_stream_at_once() -> Outcome {
-    let (active, zone) = (End::new()?, zone()?);
+    let active = End::new()?;
+    let zone = zone()?;
     let evd = zone.adapter.evd(16, KINDS.iter().sum::<u32>() | DAT_EVD_RMR_BIND_FLAG)?;
-    let (endpoint, listener) = (zone.endpoint([Some(&evd); 3], None, None)?, zone.adapter.listen(None, &evd)?);
+    let endpoint = zone.endpoint([Some(&evd); 3], None, None)?;
+    let listener = zone.adapter.listen(None, &evd)?;
     (0..2).try_for_each(|cookie| endpoint.receive(&[], cookie))?;
     active.endpoint.connect(&zone.adapter.address()?, listener.qualifier, &[], PATIENCE)?;
     evd.request(PATIENCE)?.accept(&endpoint, &[])?;
@@ -200,10 +205,14 @@ fn in_use_is_not_freed() -> Outcome {
 /// Each endpoint outgrows the room that the EVD had, and all their completions wait in it at once.
 fn one_evd_serves_ever_more_endpoints() -> Outcome {
     const EACH: u64 = 40;
-    let (near, far, attributes) = (zone()?, zone()?, endpoint_attributes(EACH as usize, EACH as usize));
-    let (service, receives) = (Service::new(&far.adapter)?, far.adapter.evd(1, DAT_EVD_DTO_FLAG)?);
+    let near = zone()?;
+    let far = zone()?;
+    let attributes = endpoint_attributes(EACH as usize, EACH as usize);
+    let service = Service::new(&far.adapter)?;
+    let receives = far.adapter.evd(1, DAT_EVD_DTO_FLAG)?;
     let connect = |_| -> Result<_> {
-        let (active, connection) = (Link::new(&near, Some(&attributes))?, far.adapter.evd(4, DAT_EVD_CONNECTION_FLAG)?);
+        let active = Link::new(&near, Some(&attributes))?;
+        let connection = far.adapter.evd(4, DAT_EVD_CONNECTION_FLAG)?;
         let endpoint = far.endpoint([Some(&receives), None, Some(&connection)], Some(&attributes), None)?;
         let passive = Link { endpoint, requests: receives.clone(), receives: receives.clone(), connection };
         service.join(&active, &passive).map(|()| (active, passive))
@@ -231,9 +240,10 @@ fn one_evd_serves_ever_more_endpoints() -> Outcome {
 fn short_dto_evd_loses_nothing() -> Outcome {
     const COUNT: u64 = 200;
     let attributes = endpoint_attributes(COUNT as usize, COUNT as usize);
-    let (active, zone) = (End::within(&zone()?, Some(&attributes))?, zone()?);
-    let (receives, connection) =
-        (zone.adapter.evd(1, DAT_EVD_DTO_FLAG)?, zone.adapter.evd(4, DAT_EVD_CONNECTION_FLAG)?);
+    let active = End::within(&zone()?, Some(&attributes))?;
+    let zone = zone()?;
+    let receives = zone.adapter.evd(1, DAT_EVD_DTO_FLAG)?;
+    let connection = zone.adapter.evd(4, DAT_EVD_CONNECTION_FLAG)?;
     let endpoint = zone.endpoint([Some(&receives), None, Some(&connection)], Some(&attributes), None)?;
     let passive = Link { endpoint, requests: receives.clone(), receives, connection };
     Service::new(&zone.adapter)?.join(&active, &passive)?;

@@ -49,7 +49,8 @@ fn assert_one_overflow(adapter: &Adapter, evd: &Evd) -> Outcome {
 }
 
 fn too_many_pending_requests() -> Outcome {
-    let (near, passive) = (zone()?, End::new()?);
+    let near = zone()?;
+    let passive = End::new()?;
     let service = Service::at(passive.adapter(), None, 3)?;
     let events = near.adapter.evd(16, DAT_EVD_CONNECTION_FLAG)?;
     let callers = (0..8).map(|_| near.endpoint([None, None, Some(&events)], None, None)).collect::<Result<Vec<_>>>()?;
@@ -64,7 +65,8 @@ fn too_many_pending_requests() -> Outcome {
 }
 
 fn connection_events_outlast_an_overflow() -> Outcome {
-    let (zone, absent) = (zone()?, open()?);
+    let zone = zone()?;
+    let absent = open()?;
     let events = zone.adapter.evd(2, DAT_EVD_CONNECTION_FLAG)?;
     let callers = (0..6).map(|_| zone.endpoint([None, None, Some(&events)], None, None)).collect::<Result<Vec<_>>>()?;
     for caller in &callers {

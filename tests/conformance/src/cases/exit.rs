@@ -9,7 +9,8 @@ pub const LONG: usize = 256 << 10;
 
 /// Reads back what it has written.
 pub fn echo(end: &End, target: &DAT_RMR_TRIPLET) -> Outcome {
-    let (memory, message) = (end.zone.buffer(2 * LONG)?, pattern(fastrand::u64(..), LONG));
+    let memory = end.zone.buffer(2 * LONG)?;
+    let message = pattern(fastrand::u64(..), LONG);
     memory.write(0, &message);
     end.finish(end.endpoint.write(&[memory.segment(0..LONG)], target, 0, 0))?;
     end.finish(end.endpoint.read(&[memory.segment(LONG..2 * LONG)], target, 0, 0))?;
@@ -20,7 +21,8 @@ pub fn echo(end: &End, target: &DAT_RMR_TRIPLET) -> Outcome {
 fn exit_finds_threads_inside_calls() -> Outcome {
     let exit_after = |time| {
         let (active, passive) = connected()?;
-        let (evd, target) = (passive.receives.clone(), passive.zone.buffer(LONG)?);
+        let evd = passive.receives.clone();
+        let target = passive.zone.buffer(LONG)?;
         let remote = target.remote(0..LONG);
         std::thread::spawn(move || evd.wait(FOREVER).is_ok());
         std::thread::spawn(move || while echo(&active, &remote).is_ok() {});

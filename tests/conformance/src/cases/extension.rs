@@ -39,7 +39,8 @@ fn compare_and_swap() -> Outcome {
     let (near, far) = connected()?;
     assert!(near.adapter().attributes()?.has("DAT_IB_CMP_AND_SWAP"));
     for (compare, swap, old, new) in [(0, 7 << 40, 0, 7 << 40), (7, 9, 7 << 40, 7 << 40), (7 << 40, 9, 7 << 40, 9)] {
-        let (result, target) = (near.buffer.segment(0..8), far.buffer.remote(8..16));
+        let result = near.buffer.segment(0..8);
+        let target = far.buffer.remote(8..16);
         let event = near.finish(near.endpoint.compare_swap(result, &target, compare, swap, 0))?;
         assert_kind(&event, DAT_IB_DTO_CMP_SWAP, DAT_IB_CMP_AND_SWAP);
         assert_eq!((near.buffer.word(0), far.buffer.word(8)), (old, new));
@@ -87,14 +88,16 @@ fn write_with_immediate_data() -> Outcome {
 }
 
 fn open_query_starts_no_thread() -> Outcome {
-    let (name, mut handle) = (std::ffi::CString::new(entry())?, null_mut::<()>());
+    let name = std::ffi::CString::new(entry())?;
+    let mut handle = null_mut::<()>();
     call!(dat_extension_op(null_mut(), DAT_IB_OPEN_QUERY_OP, &[name.as_ptr() as u64, &raw mut handle as u64]))?;
     assert_eq!(Holdings::now().threads, alone());
     assert!(get!(dat_pz_create(handle.cast())).is_err());
     call!(dat_extension_op(handle.cast(), DAT_IB_CLOSE_QUERY_OP, &[]))?;
     assert_refused(call!(dat_extension_op(handle.cast(), DAT_IB_CLOSE_QUERY_OP, &[])), DAT_INVALID_HANDLE);
 
-    let (queried, opened) = (Attributes::of_entry(entry())?, open()?.attributes()?);
+    let queried = Attributes::of_entry(entry())?;
+    let opened = open()?.attributes()?;
     assert_eq!((queried.adapter.max_dto_per_ep, queried.named), (opened.adapter.max_dto_per_ep, opened.named));
     assert_refused(Attributes::of_entry("nowhere"), DAT_PROVIDER_NOT_FOUND);
     Ok(())

@@ -69,7 +69,8 @@ fn child_frees_an_inherited_region() -> Outcome {
 
 /// Whatever lock the other thread holds at the fork, the child can still open an adapter and exit.
 fn fork_beside_a_busy_thread() -> Outcome {
-    let (stop, zone) = (AtomicBool::new(false), zone()?);
+    let stop = AtomicBool::new(false);
+    let zone = zone()?;
     let busy = || -> Outcome {
         while !stop.load(SeqCst) {
             let (active, passive) = connected_in(&zone, &self::zone()?, None)?;
@@ -133,7 +134,8 @@ fn echo_on_a_new_connection() -> Outcome {
 /// The next is sent as soon as the last has been handled.
 fn signals_come_at_any_rate() -> Outcome {
     count_alarms();
-    let (victim, done) = (system!(pthread_self()), AtomicBool::new(false));
+    let victim = system!(pthread_self());
+    let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(SeqCst) {
@@ -155,7 +157,8 @@ fn signals_come_at_any_rate() -> Outcome {
 /// The kernel then knows no memory under the process's id.
 fn main_thread_ends_first() -> Outcome {
     let (peer, end) = Peer::connected(|end, line| {
-        let (line, status) = (Line(line.0.try_clone()?), format!("/proc/{}/stat", std::process::id()));
+        let line = Line(line.0.try_clone()?);
+        let status = format!("/proc/{}/stat", std::process::id());
         let work = move || {
             eventually("the main thread has ended", || {
                 std::fs::read_to_string(&status).is_ok_and(|it| it.contains(") Z"))
@@ -207,11 +210,12 @@ fn library_is_unloaded_and_loaded_again() -> Outcome {
         let round = || {
             let library = system!(dlopen(c"libdat2.so.2".as_ptr(), libc::RTLD_NOW | scope));
             let [open, close] = [c"dat_ia_openv", c"dat_ia_close"].map(|name| system!(dlsym(library, name.as_ptr())));
-            let (mut evd, mut ia) = (null_mut(), null_mut());
+            let mut evd = null_mut();
+            let mut ia = null_mut();
             // SAFETY: the symbols have these types, and the library is loaded until below.
             unsafe {
-                let (open, close) =
-                    (std::mem::transmute::<DAT_PVOID, Open>(open), std::mem::transmute::<DAT_PVOID, Close>(close));
+                let open = std::mem::transmute::<DAT_PVOID, Open>(open);
+                let close = std::mem::transmute::<DAT_PVOID, Close>(close);
                 assert_eq!(open(name.as_ptr().cast(), 8, &mut evd, &mut ia, 2, 0, DAT_FALSE), DAT_SUCCESS);
                 assert!(!closes || close(ia, DAT_CLOSE_GRACEFUL_FLAG) == DAT_SUCCESS);
             }
@@ -237,7 +241,8 @@ fn region_is_freed_from_inside_free() -> Outcome {
             FREED.fetch_add(1, SeqCst);
         }
     });
-    let (zone, memory) = (zone()?, map(4096));
+    let zone = zone()?;
+    let memory = map(4096);
     for region in &REGIONS {
         region.store(Region::new(&zone, memory, 4096, DAT_MEM_PRIV_ALL_FLAG)?.handle as usize, SeqCst);
     }

@@ -10,11 +10,17 @@ const DEPTH: usize = 64;
 /// Each sender posts all of its messages. Receives then come a few at a time, each batch when the last is used up.
 fn assert_frugal(senders: usize, shared: bool) -> Outcome {
     need(SENDS_WAIT);
-    let (near, far, attributes) = (zone()?, zone()?, endpoint_attributes(DEPTH, DEPTH));
-    let (service, queue) = (Service::new(&far.adapter)?, shared.then(|| far.shared_queue(4)).transpose()?);
+    let near = zone()?;
+    let far = zone()?;
+    let attributes = endpoint_attributes(DEPTH, DEPTH);
+    let service = Service::new(&far.adapter)?;
+    let queue = shared.then(|| far.shared_queue(4)).transpose()?;
     let events = [DAT_EVD_DTO_FLAG, DAT_EVD_CONNECTION_FLAG].map(|flags| far.adapter.evd(DEPTH, flags));
-    let ([receives, connections], inbox) = (events, far.buffer(4 * SIZE)?);
-    let (receives, connections, mut ends) = (receives?, connections?, Vec::new());
+    let [receives, connections] = events;
+    let inbox = far.buffer(4 * SIZE)?;
+    let receives = receives?;
+    let connections = connections?;
+    let mut ends = Vec::new();
     for _ in 0..senders {
         let sender = End::within(&near, Some(&attributes))?;
         let receiver = far.endpoint([Some(&receives), None, Some(&connections)], Some(&attributes), queue.as_ref())?;
@@ -30,7 +36,8 @@ fn assert_frugal(senders: usize, shared: bool) -> Outcome {
     }
     for _ in 0..senders * DEPTH / 4 {
         for slot in 0..4 {
-            let (into, cookie) = (&[inbox.segment(slot * SIZE..(slot + 1) * SIZE)], slot as u64);
+            let into = &[inbox.segment(slot * SIZE..(slot + 1) * SIZE)];
+            let cookie = slot as u64;
             queue.as_ref().map_or_else(|| ends[0].1.receive(into, cookie), |queue| queue.receive(into, cookie))?;
         }
         for _ in 0..4 {
@@ -44,7 +51,8 @@ fn assert_frugal(senders: usize, shared: bool) -> Outcome {
     // Only members of one shared queue that race for its last receives may send a message twice.
     #[cfg(unix)]
     {
-        let (wire, payload) = (wire_bytes() - before, (senders * DEPTH * SIZE) as u64);
+        let wire = wire_bytes() - before;
+        let payload = (senders * DEPTH * SIZE) as u64;
         assert!(wire <= if shared { 2 * payload } else { payload + payload / 10 }, "{wire} bytes carried {payload}");
     }
     Ok(())

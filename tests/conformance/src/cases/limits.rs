@@ -35,7 +35,8 @@ fn no_descriptors_left() -> Outcome {
 
 fn listener_recovers_when_descriptors_return() -> Outcome {
     let peer = Peer::start(|line| {
-        let (end, (address, qualifier)) = (End::new()?, line.receive_place()?);
+        let end = End::new()?;
+        let (address, qualifier) = line.receive_place()?;
         line.meet()?;
         end.endpoint.connect(&address, qualifier, &[], PATIENCE)?;
         line.meet()?;
@@ -64,7 +65,8 @@ fn listener_recovers_when_descriptors_return() -> Outcome {
 /// The software provider pins nothing, so it knows no such limit.
 fn locked_memory_limit() -> Outcome {
     const NOBODY: libc::uid_t = 65534;
-    let (pins, zone) = (provider() != "soft", zone()?);
+    let pins = provider() != "soft";
+    let zone = zone()?;
     let log = std::fs::File::open("/proc/self/fd/2")?;
     set_limit(libc::RLIMIT_MEMLOCK, 1 << 20);
     // Root is not held to the limit.

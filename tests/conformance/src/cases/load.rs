@@ -12,7 +12,8 @@ const MESSAGE: usize = 3000;
 
 /// Connects, has a message echoed, and leaves in one of three ways.
 fn visit(zone: &Zone, (address, qualifier): (Address, DAT_CONN_QUAL), number: u64) -> Outcome {
-    let (buffer, link) = (zone.buffer(2 * MESSAGE)?, Link::new(zone, None)?);
+    let buffer = zone.buffer(2 * MESSAGE)?;
+    let link = Link::new(zone, None)?;
     let message = pattern(number, 1 + number as usize % MESSAGE);
     buffer.write(0, &message);
     link.endpoint.receive(&[buffer.segment(MESSAGE..2 * MESSAGE)], 0)?;
@@ -49,7 +50,8 @@ fn live_and_die(place: (Address, DAT_CONN_QUAL), most_visits: u64, seed: u64) ->
 
 /// Keeps clients coming between each two words from the server.
 fn breed_clients(line: &Line) -> Outcome {
-    let (place, most_visits) = (line.receive_place()?, line.receive()?);
+    let place = line.receive_place()?;
+    let most_visits = line.receive()?;
     let mut seeds = crate::options().seed << 32..;
     while line.receive::<u64>()? == 1 {
         let mut start = || seeds.next().map(|seed| spawn(move || live_and_die(place, most_visits, seed)));
@@ -62,7 +64,9 @@ fn breed_clients(line: &Line) -> Outcome {
             std::thread::sleep(Duration::from_millis(2));
         }
         line.0.set_nonblocking(false)?;
-        clients.iter().map(Child::wait).for_each(assert_killed);
+        for status in clients.iter().map(Child::wait) {
+            assert_killed(status);
+        }
         line.send(0_u64)?;
     }
     Ok(())
@@ -83,8 +87,8 @@ impl Server {
         };
         match event.number() {
             DAT_CONNECTION_REQUEST_EVENT => {
-                let (endpoint, buffer) =
-                    (self.zone.endpoint([Some(&self.events); 3], None, None)?, self.zone.buffer(MESSAGE)?);
+                let endpoint = self.zone.endpoint([Some(&self.events); 3], None, None)?;
+                let buffer = self.zone.buffer(MESSAGE)?;
                 endpoint.receive(&[buffer.all()], 0)?;
                 event.into_request()?.accept(&endpoint, &[])?;
                 self.visitors.insert(endpoint.handle(), (endpoint, buffer));
@@ -105,7 +109,9 @@ impl Server {
 
     /// Serves until it has made `connections` in all or `time` has passed, and then until everyone has gone.
     fn serve(&mut self, breeder: &Line, connections: usize, time: Duration) -> Outcome {
-        let (began, mut clients_stop, mut clients_gone) = (Instant::now(), false, None);
+        let began = Instant::now();
+        let mut clients_stop = false;
+        let mut clients_gone = None;
         breeder.send(1_u64)?;
         while clients_gone.is_none_or(|gone: Instant| !self.visitors.is_empty() || gone.elapsed() < 3 * MOMENT) {
             self.handle_one_event()?;
@@ -128,7 +134,9 @@ fn soak_ends_flat() -> Outcome {
     hasten_ucm();
     let breeder = Peer::start(breed_clients)?;
     let wanted = crate::options().soak_connections.unwrap_or(if provider() == "soft" { 3000 } else { 200 });
-    let (time, began, zone) = (Duration::from_secs(crate::options().soak_seconds), Instant::now(), zone()?);
+    let time = Duration::from_secs(crate::options().soak_seconds);
+    let began = Instant::now();
+    let zone = zone()?;
     let events = zone.adapter.evd(256, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_DTO_FLAG)?;
     let listener = zone.adapter.listen(None, &events)?;
     breeder.line.send_place((zone.adapter.address()?, listener.qualifier))?;
@@ -137,9 +145,11 @@ fn soak_ends_flat() -> Outcome {
     let mut server = Server { visitors: HashMap::with_capacity(256), events, zone, connections: 0 };
 
     server.serve(&breeder.line, wanted / 3, time / 3)?;
-    let (warm, warm_count) = (Holdings::now(), server.connections);
+    let warm = Holdings::now();
+    let warm_count = server.connections;
     server.serve(&breeder.line, wanted.max(2 * warm_count), time * 2 / 3)?;
-    let (last, count) = (warm.assert_regained(64 << 10), server.connections);
+    let last = warm.assert_regained(64 << 10);
+    let count = server.connections;
     eprintln!("{NOTE}after {warm_count} connections: {warm:?}");
     eprintln!("{NOTE}after {count}, in {:.0?}: {last:?}", began.elapsed());
     assert!(last.resident_bytes < warm.resident_bytes + (2 << 20));
@@ -175,14 +185,17 @@ fn cost_of_a_connection_does_not_grow() -> Outcome {
         line.meet()?;
         Ok(end.adapter().close(DAT_CLOSE_ABRUPT_FLAG)?)
     })?;
-    let (end, (address, qualifier)) = (End::new()?, peer.line.receive_place()?);
-    let (mut kept, mut marks) = (Vec::new(), Vec::new());
+    let end = End::new()?;
+    let (address, qualifier) = peer.line.receive_place()?;
+    let mut kept = Vec::new();
+    let mut marks = Vec::new();
     for count in STAGES {
         kept.push(add_connections(&end, count, |new| new.connect(&address, qualifier, &[], PATIENCE))?);
         marks.push((processor_time(), Holdings::now().resident_bytes));
     }
     let [few, many] = [(1, 200), (2, 2000)].map(|(stage, count): (usize, u32)| {
-        let (time, bytes) = ((marks[stage].0 - marks[0].0) / count, (marks[stage].1 - marks[0].1) / count as usize);
+        let time = (marks[stage].0 - marks[0].0) / count;
+        let bytes = (marks[stage].1 - marks[0].1) / count as usize;
         eprintln!("{NOTE}at {count}, each took {time:.0?} of processor time and {bytes} resident bytes");
         (time, bytes)
     });

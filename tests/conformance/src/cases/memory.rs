@@ -25,7 +25,8 @@ fn assert_writable(near: &End, target: &DAT_RMR_TRIPLET, buffer: &Buffer) -> Out
 fn query_repeats_the_registration() -> Outcome {
     let zone = zone()?;
     let buffer = zone.buffer_with(1001, DAT_MEM_PRIV_READ_FLAG)?;
-    let (told, local) = (get!(dat_lmr_query(buffer.handle(), DAT_LMR_FIELD_ALL))?, buffer.all().raw());
+    let told = get!(dat_lmr_query(buffer.handle(), DAT_LMR_FIELD_ALL))?;
+    let local = buffer.all().raw();
     assert_eq!((told.ia_handle, told.pz_handle), (zone.adapter.handle(), zone.handle()));
     assert_eq!((told.length, told.mem_priv, told.mem_type), (1001, DAT_MEM_PRIV_READ_FLAG, DAT_MEM_TYPE_VIRTUAL));
     assert_eq!((told.lmr_context, told.rmr_context), (local.lmr_context, buffer.remote(0..1).rmr_context));
@@ -40,7 +41,9 @@ fn zone_in_use_is_not_freed() -> Outcome {
     let in_use = |_user: &Object| assert_refused(zone.free(), DAT_INVALID_STATE);
     in_use(&*zone.buffer(1)?);
     in_use(&*zone.window()?);
-    any_shared_queue(&zone)?.inspect(|shared| in_use(shared));
+    if let Some(shared) = any_shared_queue(&zone)? {
+        in_use(&shared);
+    }
     in_use(&Link::new(&zone, None)?.endpoint);
     Ok(zone.free()?)
 }
@@ -58,7 +61,8 @@ fn region_made_from_a_region() -> Outcome {
 
 fn shared_and_zero_based_regions_follow_the_attributes() -> Outcome {
     let (near, far) = connected()?;
-    let (attributes, start) = (far.adapter().attributes()?, far.buffer.pointer(0..500).cast());
+    let attributes = far.adapter().attributes()?;
+    let start = far.buffer.pointer(0..500).cast();
     let shares = attributes.provider.lmr_mem_types_supported & DAT_MEM_TYPE_SHARED_VIRTUAL != 0;
     for (kind, supported) in [
         ((DAT_MEM_TYPE_SHARED_VIRTUAL, DAT_VA_TYPE_VA), shares),
@@ -77,7 +81,8 @@ fn shared_and_zero_based_regions_follow_the_attributes() -> Outcome {
 /// Intel MPI asks for every privilege even to send, and retries for ever if that fails.
 fn sends_from_read_only_memory() -> Outcome {
     let (near, far) = connected()?;
-    let (pages, data) = (map(BUFFER_SIZE), pattern(1, BUFFER_SIZE));
+    let pages = map(BUFFER_SIZE);
+    let data = pattern(1, BUFFER_SIZE);
     // SAFETY: both have that size.
     unsafe { pages.copy_from(data.as_ptr(), BUFFER_SIZE) };
     protect(pages, BUFFER_SIZE, Protection::Read);
@@ -108,7 +113,8 @@ fn stack_memory_works() -> Outcome {
 fn overlapping_regions_are_independent() -> Outcome {
     let (near, far) = connected()?;
     let register = || Region::new(&far.zone, far.buffer.pointer(0..500), 500, DAT_MEM_PRIV_ALL_FLAG);
-    let (first, second) = (register()?, register()?);
+    let first = register()?;
+    let second = register()?;
     // A cache gives the same range the same key.
     assert!(first.remote.rmr_context != second.remote.rmr_context || !has(REVOCATION));
     call!(dat_lmr_free(first.handle))?;

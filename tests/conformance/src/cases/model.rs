@@ -65,7 +65,9 @@ impl World {
 
     /// Makes an endpoint in the place of another, which is freed.
     fn replace_endpoint(&self, random: &mut Rng) -> Result<DAT_HANDLE> {
-        let (ia, pz, dto) = (self.zone.adapter.handle(), self.zone.handle(), self.completions.handle());
+        let ia = self.zone.adapter.handle();
+        let pz = self.zone.handle();
+        let dto = self.completions.handle();
         let made = get!(dat_ep_create(ia, pz, dto, dto, self.events.handle(), null()))?;
         let old = self.endpoints[random.usize(..self.endpoints.len())].swap(made as usize, SeqCst);
         let _ = call!(dat_ep_free(old as _));
@@ -88,7 +90,8 @@ impl World {
 
     fn transfer(&self, ep: DAT_HANDLE, random: &mut Rng) -> Result<()> {
         let size = random.usize(..=BUFFER_SIZE) >> random.u32(..16);
-        let (mut local, mut remote) = (self.buffer.segment(0..size).raw(), self.buffer.remote(0..size));
+        let mut local = self.buffer.segment(0..size).raw();
+        let mut remote = self.buffer.remote(0..size);
         match random.u8(..200) {
             0 => local.lmr_context ^= 0x55,
             1 => remote.rmr_context ^= 0x55,
@@ -106,7 +109,9 @@ impl World {
 
     /// Makes, uses or frees another object, often through a handle of the wrong kind.
     fn meddle(&self, ep: DAT_HANDLE, random: &mut Rng) -> Result<()> {
-        let (ia, pz, other) = (self.zone.adapter.handle(), self.zone.handle(), Self::any(&self.others, random));
+        let ia = self.zone.adapter.handle();
+        let pz = self.zone.handle();
+        let other = Self::any(&self.others, random);
         let range = self.buffer.segment(0..64).raw();
         let made = match random.u8(..12) {
             0 => get!(dat_pz_create(ia))?,
@@ -119,7 +124,8 @@ impl World {
             7 => return get!(dat_evd_wait(other, 50, 1, &mut DAT_EVENT::default())).map(drop),
             8 => return call!(dat_evd_resize(self.completions.handle(), random.i32(-1..3000))),
             _ => {
-                let (lmr, privileges) = (self.buffer.handle(), DAT_MEM_PRIV_ALL_FLAG);
+                let lmr = self.buffer.handle();
+                let privileges = DAT_MEM_PRIV_ALL_FLAG;
                 return self
                     .ledger
                     .post(|cookie| get!(dat_rmr_bind(other, lmr, &range, privileges, 0, ep, cookie, 0)).map(drop));
@@ -150,7 +156,8 @@ impl World {
     }
 
     fn run(&self, seed: u64) {
-        let (mut random, ledger) = (Rng::with_seed(seed), &self.ledger);
+        let mut random = Rng::with_seed(seed);
+        let ledger = &self.ledger;
         while ledger.established.load(SeqCst) < 2 * CONNECTIONS || ledger.succeeded.load(SeqCst) < TRANSFERS {
             let outcome = self.step(&mut random);
             assert!(!outcome.as_ref().is_err_and(|error| error.is(DAT_INTERNAL_ERROR)), "{outcome:?}");
@@ -180,7 +187,9 @@ fn no_completion_is_lost_or_doubled() -> Outcome {
             scope.spawn(move || world.run(seed));
         }
     });
-    world.endpoints.iter().for_each(|ep| _ = call!(dat_ep_free(ep.load(SeqCst) as _)));
+    for ep in world.endpoints.iter() {
+        _ = call!(dat_ep_free(ep.load(SeqCst) as _));
+    }
     while let Some(event) = world.completions.poll()? {
         world.ledger.complete(&event);
     }

@@ -20,10 +20,12 @@ fn writes_land_in_order_with_no_call_at_either_end() -> Outcome {
     const ROUNDS: usize = 48;
     let size_of = |round: usize| WRITE_SIZES[round % WRITE_SIZES.len()];
     let bounce = move |end: End, line: &Line, serves: bool| -> Outcome {
-        let (outbox, inbox) = (end.zone.buffer(2 << 20)?, end.zone.buffer(2 << 20)?);
+        let outbox = end.zone.buffer(2 << 20)?;
+        let inbox = end.zone.buffer(2 << 20)?;
         let target = line.trade(inbox.remote(0..inbox.size()))?;
         for round in 0..2 * ROUNDS {
-            let (size, mark) = (size_of(round / 2), round as u8 + 1);
+            let size = size_of(round / 2);
+            let mark = round as u8 + 1;
             if (round % 2 == 0) == serves {
                 inbox.fill(0..2 * size_of(round.div_ceil(2)), 0);
                 outbox.fill(0..2 * size, mark);
@@ -52,22 +54,23 @@ fn writes_land_in_order_with_no_call_at_either_end() -> Outcome {
 
 /// Trains that end in a short write could teach a provider to hold the long ones back. The last train has no such end.
 fn train_of_writes_leaves_with_no_further_call() -> Outcome {
-    const CAR: usize = 8384;
-    const CARS: usize = 3;
+    const LONG: usize = 8384;
+    const WRITES: usize = 3;
     const ROUNDS: u8 = 60;
     // Soft's tick is 2 ms, and the rest is for a busy machine. The kernel by itself lets held data go after 200 ms.
     const PROMPT: Duration = Duration::from_millis(100);
     let mut times = Vec::new();
     let (peer, end) = Peer::connected(|end, line| {
-        let (outbox, target) = (end.zone.buffer(CAR)?, line.receive::<DAT_RMR_TRIPLET>()?);
-        for car in [CAR, 64, CAR, 64, CAR] {
+        let outbox = end.zone.buffer(LONG)?;
+        let target = line.receive::<DAT_RMR_TRIPLET>()?;
+        for size in [LONG, 64, LONG, 64, LONG] {
             for round in 1..=ROUNDS {
-                outbox.fill(0..CAR, round);
+                outbox.fill(0..LONG, round);
                 for (place, length) in
-                    [car, car, car, 8].into_iter().enumerate().take(CARS + usize::from(round < ROUNDS))
+                    [size, size, size, 8].into_iter().enumerate().take(WRITES + usize::from(round < ROUNDS))
                 {
                     let to =
-                        DAT_RMR_TRIPLET { virtual_address: target.virtual_address + (place * CAR) as u64, ..target };
+                        DAT_RMR_TRIPLET { virtual_address: target.virtual_address + (place * LONG) as u64, ..target };
                     end.endpoint.write(&[outbox.segment(0..length)], &to, 0, DAT_COMPLETION_SUPPRESS_FLAG)?;
                 }
                 if round < ROUNDS {
@@ -77,26 +80,27 @@ fn train_of_writes_leaves_with_no_further_call() -> Outcome {
                     }
                 }
             }
-            line.send(car as u64)?;
+            line.send(size as u64)?;
             line.meet()?;
             end.finish(end.endpoint.write(&[], &target, 0, 0))?;
         }
         Ok(line.meet()?)
     })?;
-    let inbox = end.zone.buffer((CARS + 1) * CAR)?;
+    let inbox = end.zone.buffer((WRITES + 1) * LONG)?;
     peer.line.send(inbox.remote(0..inbox.size()))?;
     for _ in 0..5 {
-        let (car, posted) = (peer.line.receive::<u64>()? as usize, Instant::now());
-        while (0..CARS).any(|place| inbox.byte(place * CAR + car - 1) != ROUNDS) {
-            assert!(posted.elapsed() < PATIENCE, "a train of writes of {car} bytes never came");
+        let size = peer.line.receive::<u64>()? as usize;
+        let posted = Instant::now();
+        while (0..WRITES).any(|place| inbox.byte(place * LONG + size - 1) != ROUNDS) {
+            assert!(posted.elapsed() < PATIENCE, "a train of writes of {size} bytes never came");
             std::thread::yield_now();
         }
-        times.push((car, posted.elapsed()));
+        times.push((size, posted.elapsed()));
         inbox.fill(0..inbox.size(), 0);
         peer.line.meet()?;
     }
-    let is_prompt = |car| times.iter().any(|it| it.0 == car && it.1 < PROMPT);
-    assert!(is_prompt(CAR) && is_prompt(64), "{times:?}");
+    let is_prompt = |size| times.iter().any(|it| it.0 == size && it.1 < PROMPT);
+    assert!(is_prompt(LONG) && is_prompt(64), "{times:?}");
     peer.line.meet()?;
     peer.passes();
     Ok(())
@@ -154,9 +158,11 @@ fn two_floods_do_not_deadlock() -> Outcome {
     const SIZE: usize = 1 << 20;
     const COUNT: u64 = 15;
     let flood = |end: End, line: &Line| -> Outcome {
-        let (outbox, inbox) = (end.zone.buffer(SIZE)?, end.zone.buffer(SIZE)?);
+        let outbox = end.zone.buffer(SIZE)?;
+        let inbox = end.zone.buffer(SIZE)?;
         outbox.write(0, &pattern(1, SIZE));
-        let (target, source) = (line.trade(inbox.remote(0..SIZE))?, line.trade(outbox.remote(0..SIZE))?);
+        let target = line.trade(inbox.remote(0..SIZE))?;
+        let source = line.trade(outbox.remote(0..SIZE))?;
         for _ in 0..COUNT / 3 {
             end.endpoint.write(&[outbox.all()], &target, 0, 0)?;
             end.endpoint.read(&[inbox.all()], &source, 0, 0)?;
@@ -189,7 +195,8 @@ fn posting_and_polling_allocate_nothing() -> Outcome {
         assert!(allocator::allocations() > before_create, "the library's allocations are not being counted");
         // The peer is at most one round ahead, so its send always finds a receive.
         end.endpoint.receive(&[end.buffer.all()], 0)?;
-        let (target, atomics) = (line.trade(end.buffer.remote(0..BUFFER_SIZE))?, has(ATOMICS));
+        let target = line.trade(end.buffer.remote(0..BUFFER_SIZE))?;
+        let atomics = has(ATOMICS);
         let before = allocator::allocations();
         for size in [8, 1000, 9000, BUFFER_SIZE].into_iter().cycle().take(40) {
             let local = [end.buffer.segment(0..size)];

@@ -16,7 +16,8 @@ cases![
 
 fn qualifier_has_one_listener() -> Outcome {
     let adapter = open()?;
-    let (first, second) = (Service::new(&adapter)?, Service::new(&adapter)?);
+    let first = Service::new(&adapter)?;
+    let second = Service::new(&adapter)?;
     assert_ne!(first.listener.qualifier, second.listener.qualifier);
     assert_refused(adapter.listen(Some(first.listener.qualifier), &second.requests), DAT_CONN_QUAL_IN_USE);
     let told = get!(dat_psp_query(first.listener.handle(), DAT_PSP_FIELD_ALL))?;
@@ -30,9 +31,12 @@ fn qualifier_has_one_listener() -> Outcome {
 }
 
 fn qualifier_is_free_as_soon_as_its_psp_is() -> Outcome {
-    let (near, far, mut connections) = (zone()?, zone()?, Vec::new());
+    let near = zone()?;
+    let far = zone()?;
+    let mut connections = Vec::new();
     for _ in 0..3 {
-        let (active, passive) = (End::within(&near, None)?, End::within(&far, None)?);
+        let active = End::within(&near, None)?;
+        let passive = End::within(&far, None)?;
         let service = Service::at(&far.adapter, Some(own_qualifier(0)), 4)?;
         service.join(&active, &passive)?;
         service.listener.free()?;
@@ -138,7 +142,8 @@ fn handoff_moves_a_request() -> Outcome {
 
 fn common_uses_socket_addresses() -> Outcome {
     let (active, passive, service) = apart()?;
-    let (ia, evd) = (passive.adapter().handle(), service.requests.handle());
+    let ia = passive.adapter().handle();
+    let evd = service.requests.handle();
     let address = service.address.with_port(own_qualifier(0) as u16);
     const SOCK_DGRAM: i32 = 2;
     let stream = DAT_COMM { domain: address.family(), type_: dapl_os::net::TCP.0, protocol: dapl_os::net::TCP.1 };

@@ -23,12 +23,16 @@ struct Scene {
 impl Scene {
     fn new(posted: u64) -> Result<Self> {
         need(SHARED_QUEUES);
-        let (near, far) = (zone()?, End::new()?);
-        let (service, shared) = (Service::new(far.adapter())?, far.zone.shared_queue(8)?);
-        let (mut senders, mut receivers) = (Vec::new(), Vec::new());
+        let near = zone()?;
+        let far = End::new()?;
+        let service = Service::new(far.adapter())?;
+        let shared = far.zone.shared_queue(8)?;
+        let mut senders = Vec::new();
+        let mut receivers = Vec::new();
         for _ in 0..2 {
             let evds = [Some(&far.receives), Some(&far.requests), Some(&far.connection)];
-            let (sender, receiver) = (End::within(&near, None)?, far.zone.endpoint(evds, None, Some(&shared))?);
+            let sender = End::within(&near, None)?;
+            let receiver = far.zone.endpoint(evds, None, Some(&shared))?;
             service.called_by(&sender.endpoint, &[])?.accept(&receiver, &[])?;
             [&sender, &far].iter().try_for_each(|end| end.sees(DAT_CONNECTION_EVENT_ESTABLISHED).map(drop))?;
             senders.push(sender);

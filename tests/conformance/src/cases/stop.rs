@@ -25,7 +25,8 @@ fn outlasts(stop: impl FnOnce()) -> Outcome {
     let size = if provider() == "soft" { 32 << 20 } else { 256 << 10 };
     shorten_all_times();
     let (peer, end) = Peer::connected(move |end, line| {
-        let (memory, service) = (end.zone.buffer(size)?, Service::new(end.adapter())?);
+        let memory = end.zone.buffer(size)?;
+        let service = Service::new(end.adapter())?;
         let [calling, called] = [End::within(&end.zone, None)?, End::within(&end.zone, None)?];
         line.send(memory.remote(0..size))?;
         line.send_place(service.place())?;
@@ -38,8 +39,10 @@ fn outlasts(stop: impl FnOnce()) -> Outcome {
         eventually("the write has landed", || memory.read(0..size) == written);
         Ok(line.meet()?)
     })?;
-    let (target, (address, qualifier)) = (peer.line.receive()?, peer.line.receive_place()?);
-    let (memory, service) = (end.zone.buffer(size)?, Service::new(end.adapter())?);
+    let target = peer.line.receive()?;
+    let (address, qualifier) = peer.line.receive_place()?;
+    let memory = end.zone.buffer(size)?;
+    let service = Service::new(end.adapter())?;
     let [calling, called] = [End::within(&end.zone, None)?, End::within(&end.zone, None)?];
     memory.write(0, &pattern(1, size));
     peer.line.send_place(service.place())?;
@@ -86,7 +89,8 @@ fn graceful_disconnect_waits_out_a_stop() -> Outcome {
         assert_holds(&end.buffer, 0, &pattern(1, BUFFER_SIZE));
         Ok(())
     })?;
-    let (target, (active, _passive)) = (peer.line.receive()?, connected()?);
+    let target = peer.line.receive()?;
+    let (active, _passive) = connected()?;
     peer.process.freeze();
     end.buffer.write(0, &pattern(1, BUFFER_SIZE));
     end.endpoint.write(&[end.buffer.all()], &target, 0, 0)?;

@@ -18,7 +18,8 @@ fn socket_of((address, qualifier): (Address, DAT_CONN_QUAL)) -> Option<SocketAdd
 }
 
 fn assert_still_serves(service: &Service, zone: &Zone) -> Outcome {
-    let (active, passive) = (End::new()?, End::within(zone, None)?);
+    let active = End::new()?;
+    let passive = End::within(zone, None)?;
     service.join(&active, &passive)?;
     active.reaches(&passive)
 }
@@ -47,7 +48,8 @@ fn junk_is_ignored() -> Outcome {
             lingering.extend(stays.then_some(stream));
         }
     } else if provider() == "ucm" {
-        let (sender, beside) = (datagram_end(&active.zone)?, datagram_end(&passive.zone)?);
+        let sender = datagram_end(&active.zone)?;
+        let beside = datagram_end(&passive.zone)?;
         let qpn = u32::from_be_bytes(std::array::from_fn(|index| service.address.0[4 + index]));
         let route = DAT_IB_ADDR_HANDLE { qpn, ..resolve(&sender, &beside)?[0].datagram_peer() };
         for bytes in junk() {
@@ -56,12 +58,14 @@ fn junk_is_ignored() -> Outcome {
         }
     } else {
         // The kernel reads cma's messages, so a stranger can only be another user of librdmacm.
-        let (address, port) = (service.address.to_string(), service.listener.qualifier.to_string());
+        let address = service.address.to_string();
+        let port = service.listener.qualifier.to_string();
         let rping = std::process::Command::new("rping").args(["-c", "-C1", "-a", &address, "-p", &port]).spawn();
         if rping.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             leave_out("rping, from librdmacm's utilities, is not installed");
         }
-        let (mut stranger, request) = (rping?, service.requests.request(PATIENCE)?);
+        let mut stranger = rping?;
+        let request = service.requests.request(PATIENCE)?;
         stranger.kill()?;
         stranger.wait()?;
         request.reject(&[])?;
@@ -87,7 +91,8 @@ fn half_open_connections_are_limited() -> Outcome {
         Ok(())
     })?;
     let zone = zone()?;
-    let (service, before) = (Service::new(&zone.adapter)?, Holdings::now());
+    let service = Service::new(&zone.adapter)?;
+    let before = Holdings::now();
     crowd.line.send_place(service.place())?;
     if socket_of(service.place()).is_some() {
         crowd.line.meet()?;

@@ -53,7 +53,8 @@ fn at_every_size(
     let (near, far) = connected()?;
     let (from, to) = if operation == DAT_DTO_RDMA_READ { (&far, &near) } else { (&near, &far) };
     for size in SIZES {
-        let (source, sink) = (from.zone.buffer(size + 2 * GUARD)?, to.zone.buffer(size + 2 * GUARD)?);
+        let source = from.zone.buffer(size + 2 * GUARD)?;
+        let sink = to.zone.buffer(size + 2 * GUARD)?;
         let data = pattern(size as u64, size);
         source.fill(0..source.size(), 0xff);
         source.write(GUARD, &data);
@@ -102,8 +103,9 @@ fn gathers_and_scatters() -> Outcome {
         let ranges = |units: [(usize, usize); 3]| units.map(|(start, end)| start * unit..end * unit);
         let gathered = ranges(if unit == 700 { [(6, 9), (4, 4), (0, 3)] } else { [(6, 9), (0, 1), (2, 4)] });
         let scattered = ranges([(8, 9), (0, 3), (5, 7)]);
-        let (source, sink, back) =
-            (near.zone.buffer(9 * unit)?, far.zone.buffer(9 * unit)?, near.zone.buffer(9 * unit)?);
+        let source = near.zone.buffer(9 * unit)?;
+        let sink = far.zone.buffer(9 * unit)?;
+        let back = near.zone.buffer(9 * unit)?;
         source.write(0, &pattern(1, 9 * unit));
         let data = gathered.clone().map(|range| source.read(range)).concat();
         let from = gathered.map(|range| source.segment(range));
@@ -130,7 +132,8 @@ fn gathers_and_scatters() -> Outcome {
 
 fn nothing_is_a_valid_transfer() -> Outcome {
     let (near, far) = connected()?;
-    let (empty, target) = ([near.buffer.segment(8..8)], far.buffer.remote(8..8));
+    let empty = [near.buffer.segment(8..8)];
+    let target = far.buffer.remote(8..8);
     for segments in [&empty[..0], &empty] {
         far.endpoint.receive(&[], 0)?;
         near.finish(near.endpoint.send(segments, 0, 0))?;
@@ -149,10 +152,12 @@ fn nothing_is_a_valid_transfer() -> Outcome {
 fn the_passive_side_may_send_first() -> Outcome {
     // On InfiniBand that send is lost, and goes again after the timeout.
     set_variable("DAPL_ACK_TIMER", "17");
-    let (near, far) = (zone()?, zone()?);
+    let near = zone()?;
+    let far = zone()?;
     let service = Service::new(&far.adapter)?;
     for round in 0..8 {
-        let (active, passive) = (End::within(&near, None)?, End::within(&far, None)?);
+        let active = End::within(&near, None)?;
+        let passive = End::within(&far, None)?;
         active.post_receives(0..1)?;
         passive.buffer.write(0, &pattern(round, 40));
         service.called_by(&active.endpoint, &[])?.accept(&passive.endpoint, &[])?;
@@ -167,7 +172,8 @@ fn the_passive_side_may_send_first() -> Outcome {
 fn a_write_completes_after_the_read_before_it() -> Outcome {
     const SIZE: usize = 1 << 20;
     let (near, far) = connected()?;
-    let (sink, source) = (near.zone.buffer(SIZE)?, far.zone.buffer(SIZE)?);
+    let sink = near.zone.buffer(SIZE)?;
+    let source = far.zone.buffer(SIZE)?;
     source.write(0, &pattern(1, SIZE));
     let flags = DAT_COMPLETION_SUPPRESS_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG;
     near.endpoint.read(&[sink.all()], &source.remote(0..SIZE), 0, flags)?;
@@ -198,7 +204,8 @@ fn mixed_requests_complete_in_order() -> Outcome {
         let mut sends = 0;
         for cookie in 0..16 {
             let size = 1 << random.u32(0..=16);
-            let (local, remote) = ([near.buffer.segment(0..size)], far.buffer.remote(0..size));
+            let local = [near.buffer.segment(0..size)];
+            let remote = far.buffer.remote(0..size);
             match random.u8(0..3) {
                 0 => near.endpoint.write(&local, &remote, cookie, 0)?,
                 1 => near.endpoint.read(&local, &remote, cookie, 0)?,
@@ -220,7 +227,8 @@ fn mixed_requests_complete_in_order() -> Outcome {
 
 fn suppressed_requests_free_their_slots() -> Outcome {
     let (near, far) = connected()?;
-    let (local, remote) = ([near.buffer.segment(0..8)], far.buffer.remote(0..8));
+    let local = [near.buffer.segment(0..8)];
+    let remote = far.buffer.remote(0..8);
     for round in 0..20 {
         (0..15).try_for_each(|_| near.endpoint.write(&local, &remote, !0, DAT_COMPLETION_SUPPRESS_FLAG))?;
         assert_eq!(near.finish(near.endpoint.write(&local, &remote, round, 0))?.cookie(), round);
@@ -232,10 +240,12 @@ fn suppressed_requests_free_their_slots() -> Outcome {
 fn fence_orders_a_write_after_a_read() -> Outcome {
     const SIZE: usize = 1 << 20;
     let (near, far) = connected()?;
-    let (sink, source) = (near.zone.buffer(SIZE)?, far.zone.buffer(SIZE)?);
+    let sink = near.zone.buffer(SIZE)?;
+    let source = far.zone.buffer(SIZE)?;
     source.write(0, &pattern(1, SIZE));
     near.endpoint.read(&[sink.all()], &source.remote(0..SIZE), 0, DAT_COMPLETION_SUPPRESS_FLAG)?;
-    let (zeros, tail) = ([near.buffer.segment(0..64)], source.remote(SIZE - 64..SIZE));
+    let zeros = [near.buffer.segment(0..64)];
+    let tail = source.remote(SIZE - 64..SIZE);
     near.finish(near.endpoint.write(&zeros, &tail, 0, DAT_COMPLETION_BARRIER_FENCE_FLAG))?;
     assert_holds(&sink, 0, &pattern(1, SIZE));
     Ok(())
@@ -268,8 +278,11 @@ fn triplets_need_no_alignment() -> Outcome {
             far.buffer.remote(500..1000),
         ))
     };
-    let (ours, theirs, ep) = (pack(&near), pack(&far), near.endpoint.handle());
-    let (local, remote) = ((&raw const ours.0.1).cast(), &raw const ours.0.2);
+    let ours = pack(&near);
+    let theirs = pack(&far);
+    let ep = near.endpoint.handle();
+    let local = (&raw const ours.0.1).cast();
+    let remote = &raw const ours.0.2;
     near.buffer.write(0, &pattern(1, 500));
     call!(dat_ep_post_recv(far.endpoint.handle(), 2, (&raw const theirs.0.1).cast(), cookie(0), 0))?;
     near.finish(call!(dat_ep_post_rdma_write(ep, 2, local, cookie(0), remote, 0)))?;

@@ -83,7 +83,8 @@ fn opens_only_its_range() -> Outcome {
 
 fn opens_only_its_privileges() -> Outcome {
     let scene = Scene::new()?;
-    let (target, near) = (scene.bind(RANGE, DAT_MEM_PRIV_REMOTE_READ_FLAG)?, &scene.near);
+    let target = scene.bind(RANGE, DAT_MEM_PRIV_REMOTE_READ_FLAG)?;
+    let near = &scene.near;
     scene.memory.write(RANGE.start, &pattern(1, 1000));
     near.finish(near.endpoint.read(&[near.buffer.segment(RANGE)], &target, 0, 0))?;
     assert_holds(&near.buffer, RANGE.start, &pattern(1, 1000));
@@ -92,7 +93,8 @@ fn opens_only_its_privileges() -> Outcome {
 
 fn rebind_revokes_the_old_key() -> Outcome {
     let scene = Scene::new()?;
-    let (old, new) = (scene.bind(RANGE, REMOTE)?, scene.bind(RANGE, REMOTE)?);
+    let old = scene.bind(RANGE, REMOTE)?;
+    let new = scene.bind(RANGE, REMOTE)?;
     assert_eq!(scene.write(&new)?, DAT_DTO_SUCCESS);
     scene.assert_closed(&old)
 }
@@ -120,7 +122,9 @@ fn bind_is_checked() -> Outcome {
     assert_refused(bind(memory, &Link::new(&far.adapter().zone()?, None)?.endpoint), DAT_PROTECTION_VIOLATION);
     assert_refused(bind(memory, &Link::new(&far.zone, None)?.endpoint), DAT_INVALID_STATE);
     let beyond = DAT_LMR_TRIPLET { segment_length: 4097, ..memory.all().raw() };
-    let (rmr, lmr, ep) = (window.handle(), memory.handle(), far.endpoint.handle());
+    let rmr = window.handle();
+    let lmr = memory.handle();
+    let ep = far.endpoint.handle();
     assert_refused(
         get!(dat_rmr_bind(rmr, lmr, &beyond, REMOTE, DAT_VA_TYPE_VA, ep, cookie(0), 0)),
         DAT_INVALID_PARAMETER,
@@ -132,8 +136,12 @@ fn bind_is_checked() -> Outcome {
 fn send_with_invalidate_revokes_the_key() -> Outcome {
     need(INVALIDATION);
     let scene = Scene::new()?;
-    let (target, near, far) = (scene.bind(RANGE, REMOTE)?, &scene.near, &scene.far);
-    let (ep, message, key) = (near.endpoint.handle(), near.buffer.segment(0..8).raw(), target.rmr_context);
+    let target = scene.bind(RANGE, REMOTE)?;
+    let near = &scene.near;
+    let far = &scene.far;
+    let ep = near.endpoint.handle();
+    let message = near.buffer.segment(0..8).raw();
+    let key = target.rmr_context;
     for (invalidate, operation) in [(DAT_FALSE, DAT_DTO_RECEIVE), (DAT_TRUE, DAT_DTO_RECEIVE_WITH_INVALIDATE)] {
         assert_eq!(scene.write(&target)?, DAT_DTO_SUCCESS);
         far.post_receives(0..1)?;
@@ -147,7 +155,9 @@ fn send_with_invalidate_revokes_the_key() -> Outcome {
 
 fn read_lands_in_a_window() -> Outcome {
     let scene = Scene::new()?;
-    let (sink, source, far) = (scene.bind(RANGE, REMOTE)?, scene.near.buffer.remote(0..2000), &scene.far);
+    let sink = scene.bind(RANGE, REMOTE)?;
+    let source = scene.near.buffer.remote(0..2000);
+    let far = &scene.far;
     let read = |sink: &DAT_RMR_TRIPLET| {
         call!(dat_ep_post_rdma_read_to_rmr(far.endpoint.handle(), sink, cookie(0), &source, 0))
     };
@@ -164,7 +174,9 @@ fn window_for_one_endpoint() -> Outcome {
         assert_refused(made, DAT_MODEL_NOT_SUPPORTED);
         return Ok(());
     }
-    let (rmr, lmr, ep) = (made?, scene.memory.handle(), scene.far.endpoint.handle());
+    let rmr = made?;
+    let lmr = scene.memory.handle();
+    let ep = scene.far.endpoint.handle();
     let range = scene.memory.segment(RANGE).raw();
     let rmr_context = get!(dat_rmr_bind(rmr, lmr, &range, REMOTE, DAT_VA_TYPE_VA, ep, cookie(0), 0))?;
     scene.far.requests.completion(PATIENCE)?;

@@ -161,7 +161,9 @@ impl Test<'_> {
     }
 
     fn report_bounces(&self, kind: &str, bytes: usize, time: Duration) {
-        let (pid, count, total) = (std::process::id(), self.plan.count, microseconds(time));
+        let pid = std::process::id();
+        let count = self.plan.count;
+        let total = microseconds(time);
         let latency = total / (2 * count) as f64;
         let rate = bytes as f64 / latency;
         println!(
@@ -174,7 +176,8 @@ impl Test<'_> {
         let Options { bytes, count, one_way, signal_every, .. } = *self.plan;
         self.link.endpoint.receive(&[], 0)?;
         self.prepare()?;
-        let (endpoint, began) = (&self.link.endpoint, Instant::now());
+        let endpoint = &self.link.endpoint;
+        let began = Instant::now();
         if !(one_way && self.pair.is_server()) {
             let write = |cookie, flags| endpoint.write(&[self.outbox.all()], &self.peer_inbox, cookie, flags);
             stream(&self.waiter, &self.link.requests, (count, DEPTH, signal_every), write)?;
@@ -184,7 +187,8 @@ impl Test<'_> {
         // The peer's stream may outlast our patience for one event.
         self.pair.channel.meet()?;
         self.waiter.completion(&self.link.receives)?;
-        let (pid, total) = (std::process::id(), microseconds(began.elapsed()));
+        let pid = std::process::id();
+        let total = microseconds(began.elapsed());
         let (direction, writes) = if one_way { ("uni", count) } else { ("bi", 2 * count) };
         let each = total / writes as f64;
         println!(
@@ -223,7 +227,8 @@ fn run(own: Options) -> Result {
     let waiter = if own.cno { Waiter::Notify(pair.zone.adapter.cno()?) } else { Waiter::polling(own.poll) };
     let link = Link::with_cno(&pair.zone, Some(&endpoint_attributes(4, DEPTH)), waiter.cno())?;
     lap("EP create");
-    let (outbox, inbox) = (pair.zone.buffer(plan.bytes)?, pair.zone.buffer(plan.bytes)?);
+    let outbox = pair.zone.buffer(plan.bytes)?;
+    let inbox = pair.zone.buffer(plan.bytes)?;
     lap("LMR create");
     pair.join(&link, Duration::from_secs(own.delay))?;
     lap("connect");

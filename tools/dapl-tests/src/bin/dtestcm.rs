@@ -36,7 +36,8 @@ struct Options {
 
 fn run(own: Options) -> Result {
     let (mut pair, plan) = Pair::meet::<Options>("dtestcm", &own.common, own.qualifier.into())?;
-    let (count, waiter) = (plan.connections, Waiter::polling(!own.wait));
+    let count = plan.connections;
+    let waiter = Waiter::polling(!own.wait);
     let qualifiers: Vec<_> = (pair.qualifier..).take(if plan.many_listeners { plan.burst } else { 1 }).collect();
     let listen = |&qualifier| pair.zone.adapter.listen(Some(qualifier), &pair.requests);
     let further = qualifiers[1..].iter().filter(|_| pair.is_server());
@@ -57,7 +58,8 @@ fn run(own: Options) -> Result {
     drop(mesh);
     let freeing = began.elapsed();
     drop(listeners);
-    let (opening, began) = (pair.open_time, Instant::now());
+    let opening = pair.open_time;
+    let began = Instant::now();
     pair.close()?;
     let closing = began.elapsed();
 

@@ -70,7 +70,8 @@ impl Test {
 
     fn send_burst(&self, round: usize) -> Result {
         for slot in 0..self.slots {
-            let (connection, start) = (slot / self.burst, slot * self.bytes);
+            let connection = slot / self.burst;
+            let start = slot * self.bytes;
             self.outbox.write(start, &[connection as u8, (slot % self.burst) as u8]);
             self.outbox.write(start + LABEL, &pattern(round + slot, self.bytes - LABEL));
             self.mesh.send(connection, self.outbox.segment(start..start + self.bytes))?;
@@ -82,9 +83,11 @@ impl Test {
         let mut due = vec![0; self.mesh.endpoints.len()];
         for _ in 0..self.slots {
             let event = Waiter::Block.completion(&self.mesh.receives)?;
-            let (slot, completion) = (event.cookie() as usize, event.completion());
+            let slot = event.cookie() as usize;
+            let completion = event.completion();
             let message = self.inbox.read(self.place(slot)).split_off(self.mesh.header_length());
-            let (connection, number) = (usize::from(message[0]), usize::from(message[1]));
+            let connection = usize::from(message[0]);
+            let number = usize::from(message[1]);
             if completion.transfered_length as usize != self.place(slot).len() || due.get(connection) != Some(&number) {
                 return Err(format!("message {number} of connection {connection} is out of order or cut short").into());
             }
@@ -102,13 +105,15 @@ impl Test {
 fn run(own: Options) -> Result {
     let (mut pair, plan) = Pair::meet::<Options>("dtestsrq", &own.common, own.qualifier.into())?;
     let Options { connections, burst, bursts, datagram, .. } = plan;
-    let (slots, bytes) = (connections * burst, plan.bytes.max(LABEL));
+    let slots = connections * burst;
+    let bytes = plan.bytes.max(LABEL);
     if datagram && bytes > Mesh::largest_datagram(&pair)? {
         return Err(format!("a datagram holds at most {} bytes here", Mesh::largest_datagram(&pair)?).into());
     }
     let shared = (plan.shared == 1).then(|| pair.zone.shared_queue(slots)).transpose()?;
     let mesh = Mesh::new(&pair, (connections, connections, burst), datagram, shared.as_ref())?;
-    let (outbox, inbox) = (pair.zone.buffer(slots * bytes)?, pair.zone.buffer(slots * (mesh.header_length() + bytes))?);
+    let outbox = pair.zone.buffer(slots * bytes)?;
+    let inbox = pair.zone.buffer(slots * (mesh.header_length() + bytes))?;
     let mut test = Test { mesh, shared, outbox, inbox, burst, slots, bytes };
     (0..slots).try_for_each(|slot| test.post_receive(slot))?;
     let qualifier = pair.qualifier;

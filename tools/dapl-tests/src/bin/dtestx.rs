@@ -43,7 +43,8 @@ fn expect(what: &str, got: u64, expected: u64) -> Result {
 }
 
 fn write_with_immediate(pair: &mut Pair, link: &Link, bytes: usize) -> Result {
-    let (outbox, inbox) = (pair.zone.buffer(bytes)?, pair.zone.buffer(bytes)?);
+    let outbox = pair.zone.buffer(bytes)?;
+    let inbox = pair.zone.buffer(bytes)?;
     let (ours, theirs) = if pair.is_server() { (0x1111, 0x7777) } else { (0x7777, 0x1111) };
     outbox.write(0, &pattern(ours, bytes));
     link.endpoint.receive(&[], 0)?;
@@ -108,11 +109,13 @@ fn reliable(pair: &mut Pair, plan: &Options, counters: bool) -> Result<&'static 
 
 /// Each of the client's endpoints sends one datagram and gets one back.
 fn datagrams(pair: &mut Pair, plan: &Options, counters: bool) -> Result<&'static str> {
-    let (count, bytes) = (plan.endpoints.unwrap_or(1), plan.bytes.min(Mesh::largest_datagram(pair)?));
+    let count = plan.endpoints.unwrap_or(1);
+    let bytes = plan.bytes.min(Mesh::largest_datagram(pair)?);
     let endpoints = if pair.is_server() && !plan.many { 1 } else { count };
     let mut mesh = Mesh::new(pair, (count, endpoints, count / endpoints), true, None)?;
     let slot = mesh.header_length() + bytes;
-    let (outbox, inbox) = (pair.zone.buffer(bytes)?, pair.zone.buffer(count * slot)?);
+    let outbox = pair.zone.buffer(bytes)?;
+    let inbox = pair.zone.buffer(count * slot)?;
     for index in 0..count {
         mesh.endpoint(index).receive(&[inbox.segment(index * slot..(index + 1) * slot)], 0)?;
     }
@@ -141,7 +144,9 @@ fn run(own: Options) -> Result {
     let passed = if own.query {
         let attributes = Attributes::of_entry(&choose_entry(own.common.entry.as_deref())?)?;
         println!("{} on {}", attributes.provider_name(), attributes.adapter_name());
-        attributes.named.iter().for_each(|(name, value)| println!(" {name} = {value}"));
+        for (name, value) in attributes.named.iter() {
+            println!(" {name} = {value}");
+        }
         "query"
     } else {
         let (mut pair, plan) = Pair::meet::<Options>("dtestx", &own.common, QUALIFIER)?;

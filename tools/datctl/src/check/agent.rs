@@ -39,12 +39,15 @@ impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let has_ended = |child: &mut Child| !matches!(child.try_wait(), Ok(None));
-        (0..100).take_while(|_| !has_ended(&mut self.0)).for_each(|_| std::thread::sleep(Duration::from_millis(2)));
+        for _ in (0..100).take_while(|_| !has_ended(&mut self.0)) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 
 fn start(order: &Order, remarks: &std::fs::File) -> Result<Worker> {
-    let (mut command, seconds) = (Command::new(std::env::current_exe()?), order.seconds);
+    let mut command = Command::new(std::env::current_exe()?);
+    let seconds = order.seconds;
     match order.task {
         Task::Examine => {
             command.args(["--json", "doctor", "--timeout", &seconds.div_ceil(3).to_string(), "--"]).args(&order.entry)

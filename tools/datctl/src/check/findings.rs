@@ -19,7 +19,9 @@ pub struct Finding {
 fn by_cause(nodes: &[Examination], kind: &'static str, cause: impl Fn(&Examination) -> Option<String>) -> Vec<Finding> {
     let mut groups: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for node in nodes {
-        cause(node).into_iter().for_each(|cause| groups.entry(cause).or_default().push(node.name.clone()));
+        if let Some(cause) = cause(node) {
+            groups.entry(cause).or_default().push(node.name.clone());
+        }
     }
     groups
         .into_iter()
@@ -34,7 +36,8 @@ fn differences(nodes: &[Examination]) -> Vec<Finding> {
     for (topic, values) in crate::diff::compare(&reports) {
         let mut values: Vec<_> = values.into_iter().collect();
         values.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
-        let (usual, others) = (values[0].0, some_of(&values[0].1, 1));
+        let usual = values[0].0;
+        let others = some_of(&values[0].1, 1);
         for (value, nodes) in values.drain(1..) {
             odd.entry(nodes).or_default().push(format!("{topic} is {value} (on {others}: {usual})"));
         }
@@ -65,11 +68,19 @@ fn bad_links(nodes: &[Examination], links: &Links) -> Vec<Finding> {
         let known = worse_way.entry((from.min(to), from.max(to))).or_insert((link, outcome));
         *known = std::cmp::max_by_key((link, outcome), *known, |it| links.grade(it.1));
     }
-    let (mut all, mut bad) = (vec![0; nodes.len()], vec![0; nodes.len()]);
-    worse_way.keys().for_each(|&(one, other)| (all[one], all[other]) = (all[one] + 1, all[other] + 1));
-    let (count, mut findings) = (worse_way.len(), Vec::new());
+    let mut all = vec![0; nodes.len()];
+    let mut bad = vec![0; nodes.len()];
+    for &(one, other) in worse_way.keys() {
+        all[one] += 1;
+        all[other] += 1;
+    }
+    let count = worse_way.len();
+    let mut findings = Vec::new();
     worse_way.retain(|_, (_, outcome)| links.grade(outcome) != Grade::Usual);
-    worse_way.keys().for_each(|&(one, other)| (bad[one], bad[other]) = (bad[one] + 1, bad[other] + 1));
+    for &(one, other) in worse_way.keys() {
+        bad[one] += 1;
+        bad[other] += 1;
+    }
     if let Some((_, outcome)) = worse_way.values().next().filter(|_| count > 1 && worse_way.len() == count) {
         return vec![Finding {
             kind: "link",
@@ -80,9 +91,13 @@ fn bad_links(nodes: &[Examination], links: &Links) -> Vec<Finding> {
     while let Some(node) =
         (0..nodes.len()).filter(|it| bad[*it] >= 2 && 2 * bad[*it] > all[*it]).max_by_key(|it| bad[*it])
     {
-        let (name, share) = (&nodes[node].name, format!("{} of its {}", bad[node], counted(all[node], "link")));
+        let name = &nodes[node].name;
+        let share = format!("{} of its {}", bad[node], counted(all[node], "link"));
         let own: Vec<_> = worse_way.extract_if(.., |pair, _| pair.0 == node || pair.1 == node).collect();
-        own.iter().for_each(|&((one, other), _)| (bad[one], bad[other]) = (bad[one] - 1, bad[other] - 1));
+        for &((one, other), _) in own.iter() {
+            bad[one] -= 1;
+            bad[other] -= 1;
+        }
         let text = format!("{name}, on {share}, {}", symptom(links, own[0].1.1));
         findings.push(Finding { kind: "node", nodes: vec![name.clone()], text });
     }

@@ -44,8 +44,8 @@ pub fn terminal(names: &[&str], links: &Links) -> String {
     }
     let Map { labels, cells } = Map::new(names, links, 32);
     let has_figures = labels.len() <= 12;
-    let (width, margin) =
-        (if has_figures { 7 } else { 3 }, labels.iter().map(|it| it.chars().count()).max().unwrap_or(0));
+    let width = if has_figures { 7 } else { 3 };
+    let margin = labels.iter().map(|it| it.chars().count()).max().unwrap_or(0);
     let mut text = format!("{CAPTION}; ! is slow, ~ slow to answer, X failed\n{:1$}", "", margin + 4);
     text.extend((1..=labels.len()).map(|number| format!("{number:>0$} ", width - 1)));
     for (number, (label, row)) in (1..).zip(labels.iter().zip(cells)) {
@@ -69,11 +69,13 @@ pub fn terminal(names: &[&str], links: &Links) -> String {
 
 pub fn svg(names: &[&str], links: &Links) -> String {
     let Map { labels, cells } = Map::new(names, links, 128);
-    let (side, usual) =
-        (if labels.len() <= 24 { 48 } else { 14 }, links.usual.map_or(1.0, |it| it.megabytes_per_second));
+    let side = if labels.len() <= 24 { 48 } else { 14 };
+    let usual = links.usual.map_or(1.0, |it| it.megabytes_per_second);
     let margin = 16 + 8 * labels.iter().map(|it| it.chars().count()).max().unwrap_or(0);
-    let (top, end) = (margin + 44, side * labels.len());
-    let (width, height) = ((margin + end + 12).max(460), top + end + 12);
+    let top = margin + 44;
+    let end = side * labels.len();
+    let width = (margin + end + 12).max(460);
+    let height = top + end + 12;
     let mut text = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' font-family='monospace' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n<text x='8' y='18' font-weight='bold'>{CAPTION}</text>\n\
@@ -94,7 +96,8 @@ pub fn svg(names: &[&str], links: &Links) -> String {
                 }
                 Some(Cell { rate, .. }) => ("#ffa94d".into(), format!("{rate:.0}")),
             };
-            let (x, title) = (margin + to * side, format!("<title>{label} to {}: {figure}</title>", labels[to]));
+            let x = margin + to * side;
+            let title = format!("<title>{label} to {}: {figure}</title>", labels[to]);
             text +=
                 &format!("<rect x='{x}' y='{y}' width='{0}' height='{0}' fill='{colour}'>{title}</rect>\n", side - 1);
             if side > 14 && cell.is_some() {

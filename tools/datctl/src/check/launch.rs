@@ -79,7 +79,9 @@ fn by_remote_shell(options: &Hosts, program: PathBuf, patience: Duration) -> Res
     let settings =
         || std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let mut nodes = launch_all(hosts, command, patience)?;
-    nodes.iter_mut().for_each(|node| node.environment = settings().filter(|(name, _)| is_passed(name)).collect());
+    for node in nodes.iter_mut() {
+        node.environment = settings().filter(|(name, _)| is_passed(name)).collect();
+    }
     Ok(nodes)
 }
 
@@ -109,7 +111,8 @@ fn allow_descriptors() {
 /// `None` in a rank that is not the first, once its part is done.
 pub fn start(options: &Hosts, patience: Duration) -> Result<Option<Vec<Node>>> {
     allow_descriptors();
-    let (program, is_first) = (std::env::current_exe()?, dat_api::status::rank().is_none_or(|rank| rank == "0"));
+    let program = std::env::current_exe()?;
+    let is_first = dat_api::status::rank().is_none_or(|rank| rank == "0");
     if !options.hosts.is_empty() || options.hostfile.is_some() {
         is_first.then(|| by_remote_shell(options, program, patience)).transpose()
     } else if let Some(launcher) = pmi::Launcher::find()? {

@@ -60,7 +60,8 @@ fn some_rounds(pairs: &[Pair], nodes: usize) -> Vec<Vec<Pair>> {
         rounds.resize_with(rounds.len().max(free + 1), || (Vec::new(), vec![false; nodes]));
         let (pairs, busy) = &mut rounds[free];
         pairs.push((one, other));
-        (busy[one], busy[other]) = (true, true);
+        busy[one] = true;
+        busy[other] = true;
     }
     rounds.into_iter().map(|(pairs, _)| pairs).collect()
 }
@@ -91,14 +92,19 @@ fn measure(nodes: &[Mutex<Node>], links: &mut Links, stage: &str, rounds: &[Vec<
             [first.send_to(&mut second, time), second.send_to(&mut first, time)]
         });
         for (&(one, other), [there, back]) in round.iter().zip(outcomes) {
-            there.into_iter().for_each(|outcome| links.add((one, other), outcome));
-            back.into_iter().for_each(|outcome| links.add((other, one), outcome));
+            if let Some(outcome) = there {
+                links.add((one, other), outcome);
+            }
+            if let Some(outcome) = back {
+                links.add((other, one), outcome);
+            }
         }
     }
 }
 
 pub fn run(options: &Options, json: bool) -> Result<bool> {
-    let (time, patience) = (Duration::from_millis(options.time), Duration::from_secs(options.timeout));
+    let time = Duration::from_millis(options.time);
+    let patience = Duration::from_secs(options.timeout);
     let Some(nodes) = launch::start(&options.hosts, patience)? else { return Ok(true) };
     let create = |path| std::fs::File::create(path).with_context(|| format!("cannot write {path:?}"));
     let svg = options.svg.as_ref().map(create).transpose()?;

@@ -55,7 +55,8 @@ impl Node {
     }
 
     pub fn launch(name: String, mut command: Command, patience: Duration) -> std::io::Result<Self> {
-        let ((answers, output), (input, orders)) = (std::io::pipe()?, std::io::pipe()?);
+        let (answers, output) = std::io::pipe()?;
+        let (input, orders) = std::io::pipe()?;
         let launcher = command.stdin(Stdio::from(input)).stdout(output.try_clone()?).stderr(output).spawn()?;
         Ok(Self { launcher: Some(launcher), ..Self::new(name, answers, orders, patience) })
     }
@@ -66,7 +67,8 @@ impl Node {
         let seconds = (self.patience.mul_f64(CHILD_SHARE) + 2 * time).as_secs().max(1) as u32;
         let order = Order { task, entry: entry.clone(), environment: self.environment.clone(), seconds };
         let _heard_of_below = self.orders.write_all((serde_json::to_string(&order).ok()? + "\n").as_bytes());
-        let (deadline, mut last_words) = (Instant::now() + self.patience + 2 * time, None);
+        let deadline = Instant::now() + self.patience + 2 * time;
+        let mut last_words = None;
         let cause = loop {
             match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => {
@@ -100,7 +102,8 @@ impl Node {
         let findings = report.sections.iter().filter_map(|section| section["findings"].as_array()).flatten();
         let first = findings.filter(|it| it["level"] == "fault").find_map(|it| it["text"].as_str()?.lines().next());
         *fault = (!report.works).then(|| format!("the doctor fails: {}", first.unwrap_or("no entry works")));
-        (*entry, *facts) = (entry.take().or(report.mpi_entry), report.facts);
+        *entry = entry.take().or(report.mpi_entry);
+        *facts = report.facts;
         report.works
     }
 

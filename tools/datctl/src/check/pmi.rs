@@ -56,7 +56,9 @@ impl Launcher {
 
     /// The first rank gets the nodes. The others serve it, and get `None`.
     pub fn gather(self, most: usize, patience: Duration) -> Result<Option<Vec<Node>>> {
-        let (rank, size, host) = (self.0.rank as usize, self.0.size as usize, dapl_os::host_name());
+        let rank = self.0.rank as usize;
+        let size = self.0.size as usize;
+        let host = dapl_os::host_name();
         if rank != 0 {
             let first = self.exchange(host.as_bytes(), 1)?.remove(0);
             let (token, rest) = first.split_first_chunk::<TOKEN>().context("the first rank is not `datctl check`")?;
@@ -72,7 +74,8 @@ impl Launcher {
             let _dismissed = agent::serve(BufReader::new(stream.try_clone()?), stream);
             return Ok(None);
         }
-        let (listener, token) = (TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?, dapl_os::random::<TOKEN>()?);
+        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+        let token = dapl_os::random::<TOKEN>()?;
         let ours = [&token[..], &listener.local_addr()?.port().to_be_bytes(), host.as_bytes()].concat();
         let mut hosts: Vec<_> =
             self.exchange(&ours, size)?.iter().map(|it| String::from_utf8_lossy(it).into_owned()).collect();
@@ -108,7 +111,8 @@ fn admit(
     is_wanted: impl Fn(usize) -> bool,
     patience: Duration,
 ) -> Result<BTreeMap<usize, TcpStream>> {
-    let (began, mut streams) = (Instant::now(), BTreeMap::new());
+    let began = Instant::now();
+    let mut streams = BTreeMap::new();
     listener.set_nonblocking(true)?;
     while missing > 0 && began.elapsed() < patience {
         let Ok((mut stream, _)) = listener.accept() else {

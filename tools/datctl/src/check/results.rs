@@ -84,7 +84,8 @@ impl Links {
 
     pub fn listed(&self, names: &[&str]) -> Vec<Value> {
         let describe = |(&(from, to), outcome): (_, &Outcome)| {
-            let (figures, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
+            let figures = outcome.as_ref().ok();
+            let error = outcome.as_ref().err();
             let (latency_us, rate) = figures.map(|it| (it.latency_us, it.megabytes_per_second)).unzip();
             let (from, to): (&str, &str) = (names[from], names[to]);
             json!({ "from": from, "to": to, "latency_us": latency_us, "megabytes_per_second": rate, "error": error })

@@ -101,7 +101,9 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let client = if platform::is_in_use(&variables) { Client::Other } else { Client::Intel(reach) };
     let mut situation = Situation::observe(client, variables);
     situation.may_pin |= !is_about_a_job;
-    let (conf, file, node) = (crate::entries::load(), &situation.file, &situation.node);
+    let conf = crate::entries::load();
+    let file = &situation.file;
+    let node = &situation.node;
 
     let mut facts = Facts::new();
     let library = match situation.replaced_library() {

@@ -35,7 +35,8 @@ impl Setting<'_> {
     }
 
     fn judge_entry(&self, entry: &Entry) -> Finding {
-        let (verdict, job) = ((self.verdict_of)(entry), self.situation.job());
+        let verdict = (self.verdict_of)(entry);
+        let job = self.situation.job();
         let text = format!("MPI will take {}", verdict.name);
         let variable = match self.situation.client {
             Client::Other => dat_conf::platform::ENTRY,
@@ -66,7 +67,8 @@ impl Setting<'_> {
     }
 
     fn judge_refusal(&self, refusal: &Refusal) -> Vec<Finding> {
-        let (file, job) = (&self.situation.file, self.situation.job());
+        let file = &self.situation.file;
+        let job = self.situation.job();
         let (text, cause) = match refusal {
             Refusal::NotWanted(setting) => {
                 return vec![Finding::fault(

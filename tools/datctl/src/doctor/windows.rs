@@ -32,7 +32,8 @@ pub fn other_libraries(conf: &Conf, _: &Node, registry: &str, patience: Duration
         |file: &Path| matches!(probe::library(&file.to_string_lossy(), patience), Library::Found { ours: true, .. });
     let files = dapl_os::Library::search(registry.as_ref());
     let judge = |file: &Path| {
-        let (first, hidden) = (files[0].display(), file.display());
+        let first = files[0].display();
+        let hidden = file.display();
         match dapl_os::Library::obstacle(file) {
             Some(fault) => Finding::note(format!("{fault}; programs do not get it")),
             None if is_ours(file) && !is_ours(&files[0]) => Finding::warning(

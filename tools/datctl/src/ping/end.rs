@@ -61,8 +61,10 @@ fn open(wanted: Option<&str>) -> Result<(String, Adapter)> {
 impl End {
     pub fn new(wanted: Option<&str>) -> Result<End> {
         let (entry, adapter) = open(wanted)?;
-        let (attributes, zone) = (adapter.attributes()?, adapter.zone()?);
-        let (link, memory) = (Link::new(&zone, None)?, zone.buffer(3 * LARGE)?);
+        let attributes = adapter.attributes()?;
+        let zone = adapter.zone()?;
+        let link = Link::new(&zone, None)?;
+        let memory = zone.buffer(3 * LARGE)?;
         let target = memory.remote(2 * LARGE..3 * LARGE);
         let hello = Hello {
             entry,
@@ -137,7 +139,8 @@ impl End {
         )?;
         loop {
             let message = self.completion(&self.link.receives)?.succeeded().context("the client has gone")?;
-            let (start, size) = (message.cookie() as usize * LARGE, message.completion().transfered_length as usize);
+            let start = message.cookie() as usize * LARGE;
+            let size = message.completion().transfered_length as usize;
             if size == 0 {
                 return Ok(self.link.connection.wait(PATIENCE).map(drop)?);
             }
@@ -150,7 +153,9 @@ impl End {
     /// Each of the two measurements takes `time`.
     pub fn measure(&self, peer: &Hello, time: Duration) -> Result<Figures> {
         const TRIPS: u32 = 16;
-        let (address, endpoint, memory) = (Address::from_wire(peer.address), &self.link.endpoint, &self.memory);
+        let address = Address::from_wire(peer.address);
+        let endpoint = &self.link.endpoint;
+        let memory = &self.memory;
         (self.link.connect(&address, peer.qualifier, &[], PATIENCE))
             .with_context(|| format!("{} cannot connect to its adapter at {address}", self.hello.entry))?;
 
@@ -194,7 +199,8 @@ fn pattern(size: usize, seed: usize) -> Vec<u8> {
 
 /// Repeats `batch` for the given time, and returns the seconds that one took.
 fn timed(time: Duration, mut batch: impl FnMut() -> Result<()>) -> Result<f64> {
-    let (began, mut count) = (Instant::now(), 0u32);
+    let began = Instant::now();
+    let mut count = 0u32;
     while count == 0 || began.elapsed() < time {
         batch()?;
         count += 1;

@@ -49,7 +49,8 @@ fn serve(options: &Options, json: bool) -> Result<()> {
         let usual = if end.is_on_loopback() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
         let listener = TcpListener::bind((options.bind.unwrap_or(usual.into()), options.port))
             .with_context(|| format!("cannot listen on TCP port {}", options.port))?;
-        let (entry, port) = (&end.hello.entry, listener.local_addr()?.port());
+        let entry = &end.hello.entry;
+        let port = listener.local_addr()?.port();
         show(
             json,
             &json!({ "entry": entry, "port": port }),

@@ -123,7 +123,8 @@ fn ask<T: DeserializeOwned>(
     let mut remarks = Vec::new();
     let mut run = || -> std::io::Result<Result<T, String>> {
         // Files, not pipes: neither a flood of output nor a grandchild that keeps them open can block us.
-        let (mut answer, mut chatter) = (scratch_file()?, scratch_file()?);
+        let mut answer = scratch_file()?;
+        let mut chatter = scratch_file()?;
         let mut command = Command::new(std::env::current_exe()?);
         set_environment(&mut command, environment);
         let mut child = (command.arg("probe").args(arguments))

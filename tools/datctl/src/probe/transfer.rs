@@ -29,15 +29,18 @@ fn check(major: u32, call: &str, status: DAT_RETURN) -> Result<(), String> {
 
 pub fn query(registry: &str, name: &str) {
     type Extension = unsafe extern "C" fn(DAT_HANDLE, DAT_IB_OP, ...) -> DAT_RETURN;
-    let (name, mut ia) = (CString::new(name).unwrap_or_default(), null_mut::<DAT_HANDLE>());
-    let (mut adapter, mut provider) = (DAT_IA_ATTR::default(), DAT_PROVIDER_ATTR::default());
+    let name = CString::new(name).unwrap_or_default();
+    let mut ia = null_mut::<DAT_HANDLE>();
+    let mut adapter = DAT_IA_ATTR::default();
+    let mut provider = DAT_PROVIDER_ATTR::default();
     // SAFETY: the function has this type, and the operation takes these arguments.
     unsafe {
         let Some(extension) = Loaded::open(registry).ok().and_then(|it| it.function::<Extension>(c"dat_extension_op"))
         else {
             return;
         };
-        let (op, masks) = (DAT_IB_OPEN_QUERY_OP, (DAT_IA_FIELD_ALL, DAT_PROVIDER_FIELD_ALL));
+        let op = DAT_IB_OPEN_QUERY_OP;
+        let masks = (DAT_IA_FIELD_ALL, DAT_PROVIDER_FIELD_ALL);
         extension(null_mut(), op, name.as_ptr(), &raw mut ia, masks.0, &raw mut adapter, masks.1, &raw mut provider);
     }
 }
@@ -49,7 +52,10 @@ pub fn try_entry(registry: &str, name: &str, major: u32, minor: u32, thread_safe
         Err(error) => return fault(format!("cannot load the registry: {error}")),
     };
     let name = CString::new(name).unwrap_or_default();
-    let (mut evd, mut ia, mut pointer, mut text) = (null_mut(), null_mut(), null_mut(), [0; 2048]);
+    let mut evd = null_mut();
+    let mut ia = null_mut();
+    let mut pointer = null_mut();
+    let mut text = [0; 2048];
     // SAFETY: the functions have these types in both versions, and each pointer is to a local of the right type.
     unsafe {
         let (Some(open), Some(close), Some(convert)) = (
@@ -106,12 +112,15 @@ unsafe fn transfer(ia: DAT_IA_HANDLE, major: u32) -> Result<(), String> {
             }
         };
 
-        let (mut attributes, mut qualifier, mut key) = (DAT_IA_ATTR::default(), 0, 0);
+        let mut attributes = DAT_IA_ATTR::default();
+        let mut qualifier = 0;
+        let mut key = 0;
         let [mut pz, mut lmr, mut psp, mut requests, mut connection, mut completions] = [null_mut(); 6];
         let mut endpoints = [null_mut(); 2];
         call!(ia_query_func(ia, &mut null_mut(), DAT_IA_FIELD_IA_ADDRESS_PTR, &mut attributes, 0, null_mut()))?;
         call!(pz_create_func(ia, &mut pz))?;
-        let (region, length) = (DAT_REGION_DESCRIPTION { for_va: memory.cast() }, 2 * MESSAGE_BYTES as DAT_VLEN);
+        let region = DAT_REGION_DESCRIPTION { for_va: memory.cast() };
+        let length = 2 * MESSAGE_BYTES as DAT_VLEN;
         let (kind, access) = (DAT_MEM_TYPE_VIRTUAL, DAT_MEM_PRIV_ALL_FLAG);
         if major == 1 {
             let create = (&raw const (*table).lmr_create_func).cast::<v12::calls::dat_lmr_create>().read();
@@ -153,7 +162,9 @@ unsafe fn transfer(ia: DAT_IA_HANDLE, major: u32) -> Result<(), String> {
         }
 
         let segment = |start: *mut u8| {
-            let (virtual_address, lmr_context, length) = (start as u64, key, MESSAGE_BYTES as u32);
+            let virtual_address = start as u64;
+            let lmr_context = key;
+            let length = MESSAGE_BYTES as u32;
             match major {
                 1 => Segment {
                     v12: v12::DAT_LMR_TRIPLET { virtual_address, lmr_context, segment_length: length.into(), pad: 0 },
@@ -161,7 +172,8 @@ unsafe fn transfer(ia: DAT_IA_HANDLE, major: u32) -> Result<(), String> {
                 _ => Segment { v2: DAT_LMR_TRIPLET { virtual_address, lmr_context, segment_length: length } },
             }
         };
-        let (mut from, mut to) = (segment(memory), segment(memory.add(MESSAGE_BYTES)));
+        let mut from = segment(memory);
+        let mut to = segment(memory.add(MESSAGE_BYTES));
         call!(ep_post_recv_func(receiver, 1, (&raw mut to).cast(), DAT_CONTEXT::default(), 0))?;
         call!(ep_post_send_func(sender, 1, (&raw mut from).cast(), DAT_CONTEXT::default(), 0))?;
         for _ in endpoints {

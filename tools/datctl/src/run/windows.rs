@@ -54,7 +54,8 @@ pub fn turn_into(command: &mut Command) -> std::io::Error {
     let ended = command.spawn().and_then(|mut child| {
         // SAFETY: the record has the stated size, and the job's handle stays open until this process ends.
         unsafe {
-            let (job, size) = (CreateJobObjectW(null(), null()), size_of_val(&limits) as u32);
+            let job = CreateJobObjectW(null(), null());
+            let size = size_of_val(&limits) as u32;
             SetInformationJobObject(job, JobObjectExtendedLimitInformation, (&raw const limits).cast(), size);
             AssignProcessToJobObject(job, child.as_raw_handle());
             SetConsoleCtrlHandler(Some(leave_it_to_the_command), 1);

@@ -65,7 +65,8 @@ fn listing(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
 
 impl Survey {
     fn boards(&mut self, folder: &Path, user: u32) -> Vec<Board> {
-        let (spent, began) = (self.by_user.entry(user).or_default(), Instant::now());
+        let spent = self.by_user.entry(user).or_default();
+        let began = Instant::now();
         let mut seen = HashSet::new();
         let mut boards = Vec::new();
         for descriptor in listing(folder.join("fd")) {

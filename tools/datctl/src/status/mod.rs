@@ -53,15 +53,19 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         _ => table::render(&report, None),
     };
     show(json, &report, &text)?;
-    let unseen = options.pids.iter().filter(|pid| report.processes.iter().all(|it| it.pid != **pid));
-    Ok(unseen.inspect(|pid| eprintln!("datctl: {}", processes::why_unseen(**pid))).count() == 0)
+    let unseen: Vec<_> = options.pids.iter().filter(|pid| report.processes.iter().all(|it| it.pid != **pid)).collect();
+    for pid in &unseen {
+        eprintln!("datctl: {}", processes::why_unseen(**pid));
+    }
+    Ok(unseen.is_empty())
 }
 
 fn watch(options: &Options, json: bool) -> Result<bool> {
     const HOME_AND_CLEAR: &str = "\x1b[H\x1b[J";
     let mut earlier: Option<(Report, Instant)> = None;
     loop {
-        let (report, now) = (look(&options.pids), Instant::now());
+        let report = look(&options.pids);
+        let now = Instant::now();
         let text = table::render(&report, earlier.as_ref().map(|(report, then)| (report, now - *then)));
         let screen = terminal_size::terminal_size().filter(|_| std::io::stdout().is_terminal());
         let frame = match screen {

@@ -46,7 +46,9 @@ fn family<T>(prefix: &str, metrics: &[Metric<T>], subjects: &[(String, &T)]) -> 
 }
 
 pub fn render(report: &Report) -> String {
-    let (mut processes, mut connections, mut rails) = (Vec::new(), Vec::new(), Vec::new());
+    let mut processes = Vec::new();
+    let mut connections = Vec::new();
+    let mut rails = Vec::new();
     for process in &report.processes {
         let rank = process.rank.map(|rank| rank.to_string()).unwrap_or_default();
         let whose = [label("pid", &process.pid.to_string()), label("rank", &rank)].join(",");

@@ -136,7 +136,8 @@ fn state(record: &Record) -> &'static str {
 }
 
 fn rails(End { record, board, .. }: &End) -> Vec<Rail> {
-    let (names, bytes) = (board.header().device.get(), record.rail_bytes.each_ref().map(status::Word::get));
+    let names = board.header().device.get();
+    let bytes = record.rail_bytes.each_ref().map(status::Word::get);
     let total = bytes.into_iter().fold(0, u64::saturating_add).max(1);
     let rail = |(rail, (name, bytes)): (usize, (&str, u64))| Rail {
         name: name.into(),
@@ -150,7 +151,8 @@ fn rails(End { record, board, .. }: &End) -> Vec<Rail> {
 
 fn describe(end: &End, other: Option<&End>, (now, rate): (u64, f64)) -> Connection {
     // With several rails the processor sees every request, as on soft.
-    let (record, rails) = (end.record, rails(end));
+    let record = end.record;
+    let rails = rails(end);
     let is_rdma = record.path.get() == path::RDMA && rails.is_empty();
     // Each counter of operations is followed by that of their bytes.
     let totals = |offset: u32| {
@@ -166,8 +168,10 @@ fn describe(end: &End, other: Option<&End>, (now, rate): (u64, f64)) -> Connecti
             received.saturating_add(by_peer(&record.written_by_peer, DCNT_EP_POST_WRITE)),
         )
     };
-    let ((messages_sent, messages_received), (bytes_sent, bytes_received)) = (totals(0), totals(1));
-    let (datagrams, queued_requests) = (record.is_datagram.get() != 0, record.awaited());
+    let (messages_sent, messages_received) = totals(0);
+    let (bytes_sent, bytes_received) = totals(1);
+    let datagrams = record.is_datagram.get() != 0;
+    let queued_requests = record.awaited();
     let posted_receives = |it: &Record| (it.has_shared_receives.get() == 0).then(|| it.open_receives());
     // A device sends again unseen, but a send that finds no receive shows in the two ends' counts.
     let is_ahead = |other: &End| {
@@ -216,7 +220,8 @@ fn ends<'a>(process: &'a Found, sockets: &mut Sockets) -> Vec<End<'a>> {
 
 impl Report {
     pub fn of(found: Vec<Found>) -> Self {
-        let (clock, mut sockets) = (read_clock(), Sockets::default());
+        let clock = read_clock();
+        let mut sockets = Sockets::default();
         let ends: Vec<_> = found.iter().map(|process| ends(process, &mut sockets)).collect();
         let is_paired = |end: &&End| state(end.record) == "connected" && end.record.is_datagram.get() == 0;
         let by_names: HashMap<_, _> = ends.iter().flatten().filter(is_paired).map(|end| (end.names(), end)).collect();

@@ -28,8 +28,11 @@ fn queued(it: &Connection) -> String {
 /// A line for each rail, over all connections that use it.
 fn rails(process: &Process) -> String {
     let all = || process.connections.iter().flat_map(|it| it.rails.iter().map(move |rail| (it, rail)));
-    let (total, mut names) = (all().map(|(_, rail)| rail.bytes as f64).sum::<f64>().max(1.0), Vec::new());
-    all().for_each(|(_, rail)| names.extend(Some(&rail.name).filter(|name| !names.contains(name))));
+    let total = all().map(|(_, rail)| rail.bytes as f64).sum::<f64>().max(1.0);
+    let mut names = Vec::new();
+    for (_, rail) in all() {
+        names.extend(Some(&rail.name).filter(|name| !names.contains(name)));
+    }
     let line = |name: &String| {
         let its = || all().filter(|(_, rail)| rail.name == *name);
         let carried: f64 = its().map(|(_, rail)| rail.bytes as f64).sum();
@@ -72,9 +75,11 @@ fn section(process: &Process, earlier: Option<(&Process, f64)>, has_rates: bool)
         ];
         rows.push(row(cells, rates(it)));
     }
-    let (name, regions) = (process_name(process.pid, process.rank), counted(process.registered_regions, "region"));
-    let (command, entry, registered) =
-        (plain(&process.command), plain(&process.entry), bytes(process.registered_bytes as f64));
+    let name = process_name(process.pid, process.rank);
+    let regions = counted(process.registered_regions, "region");
+    let command = plain(&process.command);
+    let entry = plain(&process.entry);
+    let registered = bytes(process.registered_bytes as f64);
     let heading = format!("{HEADING}{name}{HEADING:#}: {command} on {entry}, {registered} registered in {regions}\n");
     heading + &if rows.len() > 1 { table(&rows) + &rails(process) } else { "  no connections\n".into() }
 }

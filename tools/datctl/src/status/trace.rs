@@ -61,7 +61,8 @@ fn set(pid: u32, bits: u32) -> Result<bool> {
 }
 
 pub fn run(&Options { bits, ref pids }: &Options, json: bool) -> Result<bool> {
-    let (mut text, mut processes) = (String::new(), Vec::new());
+    let mut text = String::new();
+    let mut processes = Vec::new();
     for pid in pids {
         let Ok(taken) = set(*pid, bits).inspect_err(|error| eprintln!("datctl: {error:#}")) else { continue };
         text += &match taken {

@@ -12,7 +12,8 @@ const MANY_RETRIES: u64 = 2;
 
 /// The words before and after the peer's name.
 fn judge(it: &Connection) -> Option<(&'static str, String)> {
-    let (is_long, time) = (it.idle_seconds >= LONG_SECONDS, duration(it.idle_seconds));
+    let is_long = it.idle_seconds >= LONG_SECONDS;
+    let time = duration(it.idle_seconds);
     Some(match it.state {
         "broken" => ("has lost its connection to", format!(": {}", it.last_error.as_ref()?)),
         "connecting" | "accepting" if is_long => ("has had no answer to its handshake from", format!(" for {time}")),

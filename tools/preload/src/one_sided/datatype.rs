@@ -75,7 +75,9 @@ pub fn zeros(mpi: &'static Mpi, bytes: i64) -> Option<Temporary> {
     let rounds = c_int::try_from(bytes / block).ok()?;
     // SAFETY: the place is valid to write.
     let whole = Temporary::make(mpi, |new| unsafe { (mpi.hvector)(rounds, block as c_int, 0, BYTE, new) })?;
-    let (lengths, offsets, kinds) = ([c_int::from(rounds > 0), (bytes % block) as c_int], [0; 2], [whole.kind, BYTE]);
+    let lengths = [c_int::from(rounds > 0), (bytes % block) as c_int];
+    let offsets = [0; 2];
+    let kinds = [whole.kind, BYTE];
     // SAFETY: each list has two members, and the place is valid to write.
     Temporary::make(mpi, |new| unsafe { (mpi.structure)(2, lengths.as_ptr(), offsets.as_ptr(), kinds.as_ptr(), new) })?
         .with_gap()
@@ -115,14 +117,16 @@ fn is_basic(made_by: c_int) -> bool {
 }
 
 fn basic_as_bytes(mpi: &'static Mpi, kind: Datatype) -> Option<Temporary> {
-    let (size, span) = (mpi.size_of(kind)? as c_int, mpi.span_of(kind)?);
+    let size = mpi.size_of(kind)? as c_int;
+    let span = mpi.span_of(kind)?;
     if span <= size as Aint {
         // SAFETY: the place is valid to write.
         return Temporary::make(mpi, |new| unsafe { (mpi.contiguous)(size, BYTE, new) });
     }
     // Only a pair such as `MPI_SHORT_INT` has a gap, before its `int`.
     let index = size_of::<c_int>() as c_int;
-    let (lengths, offsets) = ([size - index, index], [0, span - index as Aint]);
+    let lengths = [size - index, index];
+    let offsets = [0, span - index as Aint];
     // SAFETY: each list has two members, and the place is valid to write.
     Temporary::make(mpi, |new| unsafe { (mpi.hindexed)(2, lengths.as_ptr(), offsets.as_ptr(), BYTE, new) })
 }
@@ -139,7 +143,8 @@ unsafe fn construct(
     parts: &[Datatype],
 ) -> Option<Temporary> {
     let part = *parts.first()?;
-    let (number, from) = (|index: usize| integers[index], |index: usize| integers[index..].as_ptr());
+    let number = |index: usize| integers[index];
+    let from = |index: usize| integers[index..].as_ptr();
     // The first integer is the length of the lists that follow it, but in a darray, where the third is.
     let length = |index| number(index) as usize;
     // SAFETY: the caller's promise: each list that MPI is given is as long as the count beside it says.
@@ -166,7 +171,9 @@ unsafe fn construct(
             }
             combiner::DARRAY => {
                 let [sizes, ways, blocks, grid, order] = [0, 1, 2, 3, 4].map(|list| 3 + list * length(2));
-                let (ranks, rank, dimensions) = (number(0), number(1), number(2));
+                let ranks = number(0);
+                let rank = number(1);
+                let dimensions = number(2);
                 (mpi.darray)(
                     ranks,
                     rank,

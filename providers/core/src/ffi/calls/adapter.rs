@@ -33,7 +33,8 @@ pub fn dat_ia_open<P: Provider>(
     async_evd: Pointer<DAT_EVD_HANDLE>,
     ia: Pointer<DAT_IA_HANDLE>,
 ) -> Result<()> {
-    let (name, ia) = (name.text(1)?, ia.place(4)?);
+    let name = name.text(1)?;
+    let ia = ia.place(4)?;
     let length = u32::try_from(async_length).map_err(|_| Error::argument(2))?;
     let length = match *async_evd.get(3)? {
         DAT_HANDLE_NULL => Some(length),

@@ -108,7 +108,8 @@ pub fn dat_csp_create<T: Transport>(
 ) -> Result<()> {
     let adapter = Ia::<T>::adapter(ia)?;
     require(adapter.connector.socket_addresses, Error::NOT_SUPPORTED)?;
-    let (comm, address) = (*comm.get(2)?, address.address(3)?);
+    let comm = *comm.get(2)?;
+    let address = address.address(3)?;
     let stream = comm.type_ == adapter.comm().type_ && [0, adapter.comm().protocol].contains(&comm.protocol);
     require(stream && comm.domain == adapter.address.family(), Error::new(DAT_COMM_NOT_SUPPORTED, DAT_NO_SUBTYPE))?;
     let qualifier = Destination::common(address)?.qualifier;
@@ -185,7 +186,8 @@ pub fn dat_ep_dup_connect<T: Transport>(
     data: Pointer<c_void>,
     qos: DAT_QOS,
 ) -> Result<()> {
-    let (adapter, to) = (Endpoint::<T>::adapter_of(ep)?, Destination::of::<T>(model)?);
+    let adapter = Endpoint::<T>::adapter_of(ep)?;
+    let to = Destination::of::<T>(model)?;
     require(qos == DAT_QOS_BEST_EFFORT, Error::NOT_SUPPORTED)?;
     Control::of(&adapter).connect(ep, to, timeout, data.bytes(size, 5)?, 4)
 }

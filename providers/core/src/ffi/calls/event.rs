@@ -78,7 +78,8 @@ pub fn dat_evd_resize<T: Transport>(evd: Handle, length: DAT_COUNT) -> Result<()
 }
 
 pub fn dat_evd_post_se<T: Transport>(evd: Handle, event: Pointer<DAT_EVENT>) -> Result<()> {
-    let (mut evd, event) = (Evd::<T>::lock(evd)?, event.get(2)?);
+    let mut evd = Evd::<T>::lock(evd)?;
+    let event = event.get(2)?;
     require(event.event_number == DAT_SOFTWARE_EVENT, Error::argument(2))?;
     // SAFETY: the member is a plain pointer, which the event's number says is set.
     evd.post_software_event(unsafe { event.event_data.software_event_data.pointer })
@@ -109,16 +110,21 @@ pub fn dat_cno_query<T: Transport>(cno: Handle, _mask: u32, out: Pointer<DAT_CNO
     answer!(out, Cno::<T>::lock(cno)?.query())
 }
 
-/// One round of the wait. `deadline` is set after a sleep.
+/// A wait that has had its first round.
+pub struct CnoWait {
+    deadline: Option<Instant>,
+}
+
+/// One round of the wait.
 pub fn dat_cno_wait<T: Transport>(
-    deadline: &mut Option<Option<Instant>>,
+    begun: &mut Option<CnoWait>,
     cno: Handle,
     timeout: DAT_TIMEOUT,
     evd: Pointer<DAT_EVD_HANDLE>,
 ) -> Round {
-    let cno = if deadline.is_some() { Cno::<T>::lock_again(cno) } else { Cno::<T>::lock(cno) }?;
-    let deadline = *deadline.get_or_insert_with(|| wait::deadline(Instant::now(), timeout));
-    cno.wait(deadline, evd.place(3)?.write(DAT_HANDLE_NULL))
+    let cno = if begun.is_some() { Cno::<T>::lock_again(cno) } else { Cno::<T>::lock(cno) }?;
+    let wait = begun.get_or_insert_with(|| CnoWait { deadline: wait::deadline(Instant::now(), timeout) });
+    cno.wait(wait.deadline, evd.place(3)?.write(DAT_HANDLE_NULL))
 }
 
 /// A CNO keeps no record of its waiters.
@@ -127,7 +133,8 @@ pub fn abandon_cno_wait<T: Transport>(cno: Handle) -> Result<()> {
 }
 
 pub fn dat_cno_trigger<T: Transport>(cno: Handle, evd: Pointer<DAT_EVD_HANDLE>) -> Result<()> {
-    let (mut cno, evd) = (Cno::<T>::lock(cno)?, evd.place(2)?.write(DAT_HANDLE_NULL));
+    let mut cno = Cno::<T>::lock(cno)?;
+    let evd = evd.place(2)?.write(DAT_HANDLE_NULL);
     cno.triggering_evd().map(|found| *evd = found.raw())
 }
 

@@ -28,8 +28,8 @@ pub fn dat_handle_extendedop<P: Provider>(handle: Handle, op: DAT_EXTENDED_OP, l
 
 fn open_query<P: Provider>(name: &Pointer<c_char>, arguments: &mut Arguments) -> Result<()> {
     let out = arguments.pointer::<DAT_IA_HANDLE>().place(4)?;
-    let (ia_attributes, provider_attributes) =
-        ((arguments.word(), arguments.pointer()), (arguments.word(), arguments.pointer()));
+    let ia_attributes = (arguments.word(), arguments.pointer());
+    let provider_attributes = (arguments.word(), arguments.pointer());
     let adapter = open::<P>(name.text(3)?, Purpose::Query)?;
     describe_adapter::<P::Transport>(adapter.handle(), ia_attributes, provider_attributes)
         .inspect_err(|_| _ = Ia::<P::Transport>::close(adapter.handle(), false))?;
@@ -44,7 +44,8 @@ fn operate<T: Transport>(handle: Handle, op: DAT_EXTENDED_OP, arguments: &mut Ar
             atomic::<T>(handle, DAT_IB_DTO_FETCH_ADD, arguments, 4, |target| Operation::FetchAndAdd(target, addend))
         }
         DAT_IB_CMP_AND_SWAP_OP => {
-            let (compare, swap) = (arguments.word(), arguments.word());
+            let compare = arguments.word();
+            let swap = arguments.word();
             let operation = |target| Operation::CompareAndSwap { target, compare, swap };
             atomic::<T>(handle, DAT_IB_DTO_CMP_SWAP, arguments, 5, operation)
         }
@@ -60,7 +61,9 @@ fn operate<T: Transport>(handle: Handle, op: DAT_EXTENDED_OP, arguments: &mut Ar
             require(Endpoint::<T>::lock(handle)?.is_datagram(), Error::handle(DAT_INVALID_HANDLE_EP))
         }
         DAT_IB_QUERY_COUNTERS_OP => {
-            let (counter, out, reset) = (arguments.int(), arguments.pointer::<u64>(), arguments.int() != 0);
+            let counter = arguments.int();
+            let out = arguments.pointer::<u64>();
+            let reset = arguments.int() != 0;
             out.get(4)?;
             out.fill(&read_counters::<T>(handle, counter, reset)?.values, 4)
         }
@@ -87,8 +90,10 @@ fn atomic<T: Transport>(
     operation: impl FnOnce(Remote) -> Operation<'static, T>,
 ) -> Result<()> {
     const SIZE: u32 = size_of::<u64>() as u32;
-    let (local, cookie, target, flags) =
-        (arguments.pointer::<Segment>(), arguments.word(), arguments.pointer(), arguments.int());
+    let local = arguments.pointer::<Segment>();
+    let cookie = arguments.word();
+    let target = arguments.pointer();
+    let flags = arguments.int();
     let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.device().atomics, Error::NOT_SUPPORTED)?;
     let local = local.read(position)?;
@@ -100,8 +105,12 @@ fn atomic<T: Transport>(
 }
 
 fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
-    let (count, local, cookie) = (arguments.count(), arguments.pointer::<Segment>(), arguments.word());
-    let (target, immediate, flags) = (arguments.pointer(), arguments.int(), arguments.int());
+    let count = arguments.count();
+    let local = arguments.pointer::<Segment>();
+    let cookie = arguments.word();
+    let target = arguments.pointer();
+    let immediate = arguments.int();
+    let flags = arguments.int();
     let endpoint = Endpoint::<T>::lock(handle)?;
     require(endpoint.adapter.device().immediate_data, Error::NOT_SUPPORTED)?;
     let room = &mut None;
@@ -111,8 +120,11 @@ fn write_with_immediate<T: Transport>(handle: Handle, arguments: &mut Arguments)
 }
 
 fn send_datagram<T: Transport>(handle: Handle, arguments: &mut Arguments) -> Result<()> {
-    let (count, local) = (arguments.count(), arguments.pointer::<Segment>());
-    let (address, cookie, flags) = (arguments.pointer::<DAT_IB_ADDR_HANDLE>(), arguments.word(), arguments.int());
+    let count = arguments.count();
+    let local = arguments.pointer::<Segment>();
+    let address = arguments.pointer::<DAT_IB_ADDR_HANDLE>();
+    let cookie = arguments.word();
+    let flags = arguments.int();
     let route =
         address.get(5).and_then(|to| Route::<T>::lock(to.ah.into()).map(|it| (it.route.clone(), it.zone, to.qpn)));
     let endpoint = Endpoint::<T>::lock(handle)?;

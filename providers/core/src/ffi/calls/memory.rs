@@ -110,7 +110,8 @@ pub fn dat_rmr_bind<T: Transport>(
     context: Pointer<DAT_RMR_CONTEXT>,
 ) -> Result<()> {
     check_addressing(va_type, 5)?;
-    let (range, context) = (range.read(3)?, context.place(9)?);
+    let range = range.read(3)?;
+    let context = context.place(9)?;
     let work = Work::new(DAT_DTO_BIND_MW, cookie, flags, 8)?;
     context.write(Rmr::<T>::bind(rmr, lmr, range, privileges, endpoint, work)?);
     Ok(())

@@ -44,7 +44,8 @@ pub fn ia_query(
     provider_mask: u64,
     provider_attr: Pointer<v12::DAT_PROVIDER_ATTR>,
 ) -> Result<()> {
-    let (mut adapter, mut provider) = Default::default();
+    let mut adapter = Default::default();
+    let mut provider = Default::default();
     dat2!(ia_query_func(ia, evd, DAT_IA_FIELD_ALL, &mut adapter, DAT_PROVIDER_FIELD_ALL, &mut provider))?;
     if ia_mask != 0 {
         ia_attr.place(4)?.write(structures::ia_attr(&adapter));
@@ -80,7 +81,8 @@ pub fn cr_reject(cr: DAT_HANDLE) -> Result<()> {
 
 /// The place is checked first: an event that has been taken cannot be put back.
 pub fn evd_dequeue(evd: DAT_HANDLE, event: Pointer<v12::DAT_EVENT>) -> Result<()> {
-    let (place, mut taken) = (event.place(2)?, DAT_EVENT::default());
+    let place = event.place(2)?;
+    let mut taken = DAT_EVENT::default();
     dat2!(evd_dequeue_func(evd, &mut taken))?;
     place.write(structures::event(&taken));
     Ok(())
@@ -145,7 +147,8 @@ fn with_segments(
     local: &Local,
     post: impl FnOnce(i32, *mut DAT_LMR_TRIPLET) -> Result<()>,
 ) -> Result<()> {
-    let (given, mut converted) = (local.array(count, 3)?, [MaybeUninit::uninit(); MAX_SEGMENTS]);
+    let given = local.array(count, 3)?;
+    let mut converted = [MaybeUninit::uninit(); MAX_SEGMENTS];
     require(given.len() <= MAX_SEGMENTS, Error::argument(2))?;
     for (place, segment) in converted.iter_mut().zip(given) {
         place.write(structures::segment(segment)?);

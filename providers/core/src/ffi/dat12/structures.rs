@@ -97,7 +97,8 @@ pub fn ep_changes(old: &v12::DAT_EP_PARAM, mask: DAT_EP_PARAM_MASK) -> Result<DA
 
 pub fn ep_param(new: &DAT_EP_PARAM) -> v12::DAT_EP_PARAM {
     let attr = &new.ep_attr;
-    let (max_message_size, max_rdma_size) = (attr.max_message_size.into(), attr.max_rdma_size.into());
+    let max_message_size = attr.max_message_size.into();
+    let max_rdma_size = attr.max_rdma_size.into();
     copy_ep_param!(new => v12::DAT_EP_PARAM; ep_attr: copy_ep_attr!(attr => v12::DAT_EP_ATTR; max_message_size, max_rdma_size))
 }
 

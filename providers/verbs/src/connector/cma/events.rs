@@ -31,7 +31,9 @@ impl Ids {
         mut event: Event,
         reports: &mut Reports<Verbs>,
     ) -> io::Result<Option<End>> {
-        let (token, timed_out, has_heard) = (event.token, event.status == -libc::ETIMEDOUT, link.has_heard());
+        let token = event.token;
+        let timed_out = event.status == -libc::ETIMEDOUT;
+        let has_heard = link.has_heard();
         let established = |private_data| Report::Established { link: LinkId(token), private_data };
         match (&mut link.state, event.kind) {
             (State::Pausing(_), _) => {}
@@ -129,7 +131,9 @@ impl Ids {
         self.counters.count(DCNT_IA_CM_RTU_RX);
         link.state = State::Established;
         reports.push(Report::Established { link: LinkId(token), private_data: Vec::new() });
-        link.filter().inspect(|filter| filter.start(link.credit, false));
+        if let Some(filter) = link.filter() {
+            filter.start(link.credit, false);
+        }
     }
 
     fn nothing_listens(&mut self, token: u64, link: &mut Link, mut call: Call) -> Option<End> {

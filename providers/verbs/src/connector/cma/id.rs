@@ -60,7 +60,8 @@ impl EventChannel {
 
     /// The id must be dropped before the channel.
     pub fn new_id(&self, token: u64) -> io::Result<Id> {
-        let (library, mut raw) = (self.library, null_mut());
+        let library = self.library;
+        let mut raw = null_mut();
         require_room()?;
         // SAFETY: the channel is live. The token is only handed back.
         unsafe {
@@ -72,13 +73,15 @@ impl EventChannel {
     }
 
     pub fn next(&self) -> io::Result<Event> {
-        let (library, mut raw) = (self.library, null_mut());
+        let library = self.library;
+        let mut raw = null_mut();
         require_room()?;
         // SAFETY: the event, its id and its private data are live until it is acknowledged. A request's id is ours to
         // destroy, and starts with its listener's token.
         unsafe {
             status(without_fork(|| (library.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw)))?;
-            let (event, given) = (&*raw, (*raw).param.conn);
+            let event = &*raw;
+            let given = (*raw).param.conn;
             let data = NonNull::new(given.private_data.cast::<u8>().cast_mut());
             let request = (event.event == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| {
                 let id = Id { raw: Owned::new(event.id, destroy_id).ok()?, library };
@@ -182,7 +185,8 @@ impl Id {
     }
 
     pub fn resolve_address(&self, from: SocketAddr, to: SocketAddr, milliseconds: i32) -> io::Result<()> {
-        let (from, to) = (from.into(), to.into());
+        let from = from.into();
+        let to = to.into();
         // SAFETY: the id is live, and the addresses outlive the call.
         status(unsafe {
             (self.library.rdma_resolve_addr)(self.raw.raw(), as_sockaddr(&from), as_sockaddr(&to), milliseconds)
@@ -243,7 +247,8 @@ impl Id {
     /// What the kernel has agreed with the peer for this state.
     pub fn transition(&self, state: ibv_qp_state) -> io::Result<Transition> {
         let query = self.library.rdma_init_qp_attr.ok_or(io::ErrorKind::Unsupported)?;
-        let (mut attributes, mut mask) = (port::state(state), 0);
+        let mut attributes = port::state(state);
+        let mut mask = 0;
         // SAFETY: the id is live, and both places are valid.
         status(unsafe { query(self.raw.raw(), &mut attributes, &mut mask) })?;
         Ok((attributes, mask))

@@ -56,7 +56,9 @@ impl Link {
     }
 
     pub fn set_streams(&self, open: bool) {
-        self.filter().inspect(|filter| filter.set_open(open));
+        if let Some(filter) = self.filter() {
+            filter.set_open(open);
+        }
     }
 
     /// Whether the requester has sent first, if it is one that we wait for.

@@ -102,7 +102,8 @@ impl Ids {
         let credit = self.device.iwarp.then(|| trailer::take(&mut event.private_data)).flatten();
         self.links.insert(token, Link { id, state: State::Deciding(reads), peer, qualifier, queue_pair: None, credit });
         self.counters.count(DCNT_IA_CM_REQ_RX);
-        let (peer, private_data) = (with_port(peer, 0).into(), event.private_data);
+        let peer = with_port(peer, 0).into();
+        let private_data = event.private_data;
         reports.push(Report::Request {
             is_extended: false,
             link: LinkId(token),
@@ -212,7 +213,8 @@ impl Ids {
         self.counters.count(DCNT_IA_CM_ERR_REQ_RETRY);
         match (self.outgoing_id(token), &link.state) {
             (Ok(id), State::Pausing(call)) => {
-                (link.state, link.id) = (State::Resolving { tries: 1, call: call.clone() }, id);
+                link.state = State::Resolving { tries: 1, call: call.clone() };
+                link.id = id;
                 self.resolve(token, link, reports);
             }
             _ => reports.push(explain_end(token, End::Refused, link, false)),
@@ -236,7 +238,8 @@ impl Connector<Verbs> for Ids {
             trace!(trace::ERROR, "cma cannot listen for qualifier 0");
             return Err(BAD_QUALIFIER);
         }
-        let (token, address) = (self.next_token(), with_port(self.address, qualifier));
+        let token = self.next_token();
+        let address = with_port(self.address, qualifier);
         let id = self.listening_id(token, qualifier).map_err(|error| listen_failure(qualifier, address, &error))?;
         self.listeners.insert(token, (Some(id), qualifier));
         self.qualifiers.insert(qualifier, token);
@@ -259,7 +262,8 @@ impl Connector<Verbs> for Ids {
             trace!(trace::ERROR, "cannot connect to {adapter} from {}, which is of another family", self.address.ip());
             return Err(BAD_ADDRESS);
         };
-        let (token, peer) = (self.next_token(), with_port(peer, qualifier));
+        let token = self.next_token();
+        let peer = with_port(peer, qualifier);
         let id = self.outgoing_id(token).map_err(|error| {
             trace!(trace::ERROR, "cannot start a connection to {peer}: {}", os::explain(&error));
             Error::resources(DAT_RESOURCE_DEVICE)
@@ -313,7 +317,10 @@ impl Connector<Verbs> for Ids {
             State::Requested(_) | State::Replied if self.device.iwarp => {}
             _ if self.device.iwarp => {
                 link.set_streams(false);
-                return link.queue_pair.iter().for_each(|queue_pair| queue_pair.halt());
+                if let Some(queue_pair) = &link.queue_pair {
+                    queue_pair.halt();
+                }
+                return;
             }
             _ => return,
         }

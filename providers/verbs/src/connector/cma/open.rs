@@ -79,7 +79,8 @@ impl Cma {
 
 impl Connectors<Verbs> for Cma {
     fn make(&mut self, opening: Opening) -> Result<Box<dyn Connector<Verbs>>, OpenFailure> {
-        let (address, channel) = (self.local.address, self.channel.take());
+        let address = self.local.address;
+        let channel = self.channel.take();
         if opening.query_only {
             return Ok(Box::new(QueryOnly(info(address))));
         }

@@ -37,7 +37,8 @@ impl Ids {
 
     pub(super) fn request(&self, link: &Link, call: &Call) -> io::Result<()> {
         let number = link.queue_pair.as_ref().map_or(0, |queue_pair| queue_pair.number());
-        let (reads, retries) = (self.capped(call.reads), self.device.port().max_retries);
+        let reads = self.capped(call.reads);
+        let retries = self.device.port().max_retries;
         self.attach_queue_pair(link);
         link.id.connect(number, reads, retries, &link.with_trailer(&call.private_data))
     }
@@ -84,8 +85,10 @@ impl Ids {
     pub(super) fn reply(&self, link: &mut Link, queue_pair: Arc<QueuePair>, private_data: &[u8]) -> io::Result<()> {
         let State::Deciding(reads) = link.state else { return Err(io::ErrorKind::InvalidInput.into()) };
         self.check_device(&link.id)?;
-        let (number, granted) = (queue_pair.number(), self.capped(reads));
-        (link.state, link.queue_pair) = (State::Replied, Some(queue_pair));
+        let number = queue_pair.number();
+        let granted = self.capped(reads);
+        link.state = State::Replied;
+        link.queue_pair = Some(queue_pair);
         let data = if link.credit.is_some() { link.with_trailer(private_data) } else { private_data.to_vec() };
         self.counters.count(DCNT_IA_CM_REP_TX);
         if self.attach_queue_pair(link) {

@@ -2,19 +2,31 @@
 //! data, where another peer sees only padding.
 
 use dapl_core::transport::Remote;
+use zerocopy::network_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MARK: [u8; 8] = *b"\xd7udapl\x001";
 
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Trailer {
+    address: U64,
+    key: U32,
+    mark: [u8; 8],
+}
+
 pub fn append(private_data: &[u8], place: Remote) -> Vec<u8> {
-    [private_data, &place.address.to_be_bytes(), &place.key.to_be_bytes(), &MARK].concat()
+    let trailer = Trailer { address: place.address.into(), key: place.key.into(), mark: MARK };
+    [private_data, trailer.as_bytes()].concat()
 }
 
 pub fn take(private_data: &mut Vec<u8>) -> Option<Remote> {
-    let (rest, key) = private_data.strip_suffix(&MARK)?.split_last_chunk()?;
-    let (rest, address) = rest.split_last_chunk()?;
-    let place = Remote { address: u64::from_be_bytes(*address), key: u32::from_be_bytes(*key) };
+    let (rest, trailer) = Trailer::read_from_suffix(private_data).ok()?;
+    if trailer.mark != MARK {
+        return None;
+    }
     private_data.truncate(rest.len());
-    Some(place)
+    Some(Remote { address: trailer.address.get(), key: trailer.key.get() })
 }
 
 #[test]

@@ -40,7 +40,8 @@ impl Provider for Scm {
 
     fn open(params: &str, query_only: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
         let device = Device::from_params(params, DAT_INTERNAL_ERROR, query_only)?;
-        let (local, transport) = (LocalAddress::choose(None)?, Verbs::new(&device, INLINE_SIZE, query_only)?);
+        let local = LocalAddress::choose(None)?;
+        let transport = Verbs::new(&device, INLINE_SIZE, query_only)?;
         Ok(Opened { transport, connectors: Box::new(Self { local, device }) })
     }
 }
@@ -50,7 +51,8 @@ impl RailProvider for Scm {
     fn open_rail(rail: &str, _: &str, _: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
         let device = Device::from_params(rail, DAT_INTERNAL_ERROR, true)?;
         let own = device.port().routable_gid().and_then(|entry| entry.gid.to_ipv4_mapped());
-        let (local, transport) = (LocalAddress::choose(own)?, Verbs::for_rail(&device, INLINE_SIZE)?);
+        let local = LocalAddress::choose(own)?;
+        let transport = Verbs::for_rail(&device, INLINE_SIZE)?;
         Ok(Opened { transport, connectors: Box::new(Self { local, device }) })
     }
 }
@@ -102,7 +104,8 @@ struct Link {
 
 impl Link {
     fn new(socket: Stream, session: Session, peer: SocketAddrV4, qualifier: u64, handshake: Option<Handshake>) -> Self {
-        let (peer_adapter, redials) = (IpAddr::V4(*peer.ip()).into(), Redials::default());
+        let peer_adapter = IpAddr::V4(*peer.ip()).into();
+        let redials = Redials::default();
         Self {
             socket,
             session,
@@ -211,7 +214,9 @@ impl Sockets {
 
     fn report_silence(&mut self, link: &mut Link) {
         link.report_at = None;
-        let (host, port, seconds) = (link.peer.ip(), link.peer.port(), SILENCE.as_secs());
+        let host = link.peer.ip();
+        let port = link.peer.port();
+        let seconds = SILENCE.as_secs();
         trace!(
             if std::mem::replace(&mut self.warned_of_silence, true) { trace::CM_WARN } else { trace::ERROR },
             "{host} has not answered on TCP port {port} for {seconds} s: a firewall is in the way, or the host is down. \
@@ -368,7 +373,8 @@ impl Connector<Verbs> for Sockets {
             return Err(BAD_ADDRESS);
         };
         peer.set_port(tcp_port(qualifier));
-        let (port, handshake) = (self.device.port(), Handshake::new(local));
+        let port = self.device.port();
+        let handshake = Handshake::new(local);
         let gid = port.first_gid().ok_or(Error::resources(DAT_RESOURCE_DEVICE))?.gid;
         let terms = handshake.terms(&port, gid, port.routable_gid().map(|entry| entry.gid));
         let watched = socket::dial(peer)
@@ -439,7 +445,7 @@ impl Connector<Verbs> for Sockets {
                 }
             });
         }
-        self.acceptor.hear(ready, now);
+        self.acceptor.begin_turn(ready, now);
         while let Some(arrival) = self.acceptor.admit(now) {
             self.admit(arrival, reports);
         }

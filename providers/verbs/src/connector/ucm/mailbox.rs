@@ -187,7 +187,9 @@ impl Mailbox {
         while self.sends.poll().or_else(|| self.receives.poll()).is_some() {}
         self.done = self.posted;
         self.routes.clear();
-        (0..self.depth).filter(|_| restarted.is_ok()).for_each(|slot| _ = self.post_receive(slot));
+        for slot in (0..self.depth).filter(|_| restarted.is_ok()) {
+            _ = self.post_receive(slot);
+        }
     }
 
     /// Posts what there is room for. The last of a batch is signalled, so that every slot comes back.
@@ -203,10 +205,12 @@ impl Mailbox {
             && let Some((to, message)) = self.backlog.pop_front()
         {
             let Some(Ok(route)) = self.routes.get(&(to.lid, to.gid)) else { continue };
-            let (id, slot) = (self.posted + 1, self.depth + self.posted % self.depth);
+            let id = self.posted + 1;
+            let slot = self.depth + self.posted % self.depth;
             self.slots[slot as usize][..message.len()].copy_from_slice(&message);
-            let (send, segments) = (Operation::SendDatagram(route, to.queue_number), self.segment(slot, message.len()));
-            let signalled = self.backlog.is_empty() || id % self.burst == 0 || id - self.done == self.depth;
+            let send = Operation::SendDatagram(route, to.queue_number);
+            let segments = self.segment(slot, message.len());
+            let signalled = self.backlog.is_empty() || id.is_multiple_of(self.burst) || id - self.done == self.depth;
             // SAFETY: the segment is of our own slots.
             let request = Request::new(id, send, unsafe { Segments::new(&segments) }, message.len() as u32, signalled);
             self.posted += u64::from(self.queue_pair.post(&request).is_ok());

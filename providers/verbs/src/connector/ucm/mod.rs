@@ -51,7 +51,8 @@ impl RailProvider for Ucm {
 
 impl Connectors<Verbs> for Ucm {
     fn make(&mut self, opening: Opening) -> std::result::Result<Box<dyn Connector<Verbs>>, OpenFailure> {
-        let (device, port) = (self.device.clone(), self.device.port());
+        let device = self.device.clone();
+        let port = self.device.port();
         let gid = port.routable_gid().or(port.first_gid()).map_or(Gid::UNSPECIFIED, |entry| entry.gid);
         if opening.query_only {
             let address =
@@ -62,7 +63,8 @@ impl Connectors<Verbs> for Ucm {
         os::hide_devices_from_children();
         let settings = Settings::read();
         let mailbox = Mailbox::new(&device, &settings.sizes).map_err(|error| {
-            let (entries, why) = (settings.sizes.queue, explain_memory(&error));
+            let entries = settings.sizes.queue;
+            let why = explain_memory(&error);
             let cause = format!("cannot make ucm's queues of {entries} messages on {device}: {why}");
             fault(Error::resources(DAT_RESOURCE_MEMORY).status(), cause)
         })?;
@@ -140,8 +142,8 @@ impl Datagrams {
             match output {
                 Output::Send(to, message) => self.send(to, &message),
                 Output::Requested(id, request) => {
-                    let (peer, qualifier) =
-                        (protocol::sender_address(&request), self.qualifiers[&(request.destination_port as u16)]);
+                    let peer = protocol::sender_address(&request);
+                    let qualifier = self.qualifiers[&(request.destination_port as u16)];
                     self.links.insert(
                         id,
                         Link { peer, qualifier, request: Some(request.terms), handshake: None, warned: false },
@@ -295,14 +297,16 @@ impl Connector<Verbs> for Datagrams {
             );
             return Err(BAD_ADDRESS);
         };
-        let (bits, port) = (failure_bits(local.is_spare, trace::ERROR), self.device.port());
+        let bits = failure_bits(local.is_spare, trace::ERROR);
+        let port = self.device.port();
         let handshake = Handshake::new(local);
         let Some(path) = port.path(peer.lid, peer.gid) else {
             trace!(bits, "{}: cannot connect to {peer}: {}", self.device, handshake::no_path(peer.gid));
             return Err(Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE));
         };
         let route = self.mailbox.reach(Station::at(&peer));
-        let (now, terms) = (Instant::now(), handshake.terms(&port, path.source.gid, None));
+        let now = Instant::now();
+        let terms = handshake.terms(&port, path.source.gid, None);
         let id = self.manager.connect(&peer, qualifier as u32, terms, private_data, now).ok_or_else(|| {
             let limit = self.max_links;
             trace!(
@@ -320,7 +324,8 @@ impl Connector<Verbs> for Datagrams {
     }
 
     fn accept(&mut self, link: LinkId, local: LocalEnd<Verbs>, private_data: &[u8], reports: &mut Reports<Verbs>) {
-        let (id, now) = (protocol::LinkId(link.0), Instant::now());
+        let id = protocol::LinkId(link.0);
+        let now = Instant::now();
         let Some((request, link)) = self.links.get_mut(&id).and_then(|link| Some((link.request.take()?, link))) else {
             return reports.push(ended(id.0, Ending::AcceptFailed));
         };
@@ -341,7 +346,8 @@ impl Connector<Verbs> for Datagrams {
     }
 
     fn release(&mut self, link: LinkId) {
-        let (id, now) = (protocol::LinkId(link.0), Instant::now());
+        let id = protocol::LinkId(link.0);
+        let now = Instant::now();
         self.links.remove(&id);
         self.manager.release(id, now);
         // A release brings about sends, and never an event.

@@ -72,7 +72,8 @@ const MEMORY: &[Case] = &[
     }),
     ("two regions have two keys", |entry| {
         let zone = open(entry)?.zone()?;
-        let (first, second) = (zone.buffer(8)?, zone.buffer(8)?);
+        let first = zone.buffer(8)?;
+        let second = zone.buffer(8)?;
         holds(first.remote(0..8).rmr_context != second.remote(0..8).rmr_context)
     }),
 ];

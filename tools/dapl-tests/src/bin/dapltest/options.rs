@@ -179,7 +179,8 @@ impl Options {
 }
 
 fn parse_steps<'a>(words: impl Iterator<Item = &'a str>) -> Result<Vec<Step>> {
-    let (mut words, mut steps) = (words.peekable(), Vec::new());
+    let mut words = words.peekable();
+    let mut steps = Vec::new();
     while let Some(who) = words.next() {
         if !matches!(who, "client" | "server") {
             return Err(format!("a transfer starts with client or server, not {who:?}").into());

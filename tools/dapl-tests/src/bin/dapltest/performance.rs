@@ -49,9 +49,11 @@ struct Measurements {
 }
 
 fn measure(count: usize, depth: usize, post: impl Fn() -> Result, reap: impl Fn() -> Result) -> Result<Measurements> {
-    let (mut measured, mut under_way) = (Measurements::default(), VecDeque::with_capacity(depth));
+    let mut measured = Measurements::default();
+    let mut under_way = VecDeque::with_capacity(depth);
     let mut progress = Progress::new("transfers", count);
-    let (began, used) = (Instant::now(), processor_time());
+    let began = Instant::now();
+    let used = processor_time();
     for done in 0..count {
         while under_way.len() < depth.min(count - done) {
             let posted = Instant::now();
@@ -83,7 +85,8 @@ pub fn run(session: &mut Session, options: &Options) -> Result {
     session.join(&link, false, options.qos())?;
 
     if !session.is_server {
-        let (local, waiter) = (segments(step, &buffer), Waiter::polling(options.mode.as_deref() == Some("p")));
+        let local = segments(step, &buffer);
+        let waiter = Waiter::polling(options.mode.as_deref() == Some("p"));
         let post = || match step.transfer {
             Transfer::Read => Ok(link.endpoint.read(&local, &remote, 0, 0)?),
             _ => Ok(link.endpoint.write(&local, &remote, 0, 0)?),
@@ -100,7 +103,9 @@ pub fn run(session: &mut Session, options: &Options) -> Result {
 }
 
 fn report(options: &Options, depth: usize, measured: &Measurements) {
-    let (step, count, seconds) = (&options.steps[0], options.iterations, measured.time.as_secs_f64());
+    let step = &options.steps[0];
+    let count = options.iterations;
+    let seconds = measured.time.as_secs_f64();
     let operation = if step.transfer == Transfer::Read { "RR" } else { "RW" };
     let mebibytes = (count * step.bytes()) as f64 / f64::from(1 << 20);
     let load = 100.0 * measured.processor_time.as_secs_f64() / seconds;

@@ -78,7 +78,8 @@ impl<'a> Worker<'a> {
     fn initiate(&mut self, index: usize, round: usize) -> Result {
         let (step, validate) = (&self.steps[index], self.options.validate);
         for lane in &mut self.lanes {
-            let ((buffer, remote), endpoint) = (&lane.buffers[index], &lane.link.endpoint);
+            let (buffer, remote) = &lane.buffers[index];
+            let endpoint = &lane.link.endpoint;
             if validate {
                 // A read must replace this with the peer's pattern, which stays that of round 0.
                 buffer
@@ -143,7 +144,8 @@ pub fn run(session: &mut Session, options: &Options) -> Result {
     let mut workers = workers.collect::<Result<Vec<_>>>()?;
     session.channel.meet()?;
 
-    let (began, is_client) = (Instant::now(), !session.is_server);
+    let began = Instant::now();
+    let is_client = !session.is_server;
     in_threads(workers.iter_mut().enumerate().map(|(index, worker)| move || worker.run(is_client && index == 0)))?;
     let time = began.elapsed();
     workers.iter().flat_map(|worker| &worker.lanes).try_for_each(|lane| session.part(&lane.link))?;
@@ -155,7 +157,8 @@ pub fn run(session: &mut Session, options: &Options) -> Result {
 
 /// Counts the client's own work: its requests and its receives.
 fn report(options: &Options, steps: &[Step], time: Duration) {
-    let (rounds, seconds) = ((options.iterations * options.threads * options.width) as f64, time.as_secs_f64());
+    let rounds = (options.iterations * options.threads * options.width) as f64;
+    let seconds = time.as_secs_f64();
     let posts = steps.iter().filter(|step| !step.by_server || step.transfer == Transfer::Send).count();
     println!("----- Stats ---- : {} threads, {} EPs", options.threads, options.width);
     println!("Total WQE        : {:10.2} WQE/Sec", posts as f64 * rounds / seconds);
