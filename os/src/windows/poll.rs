@@ -58,7 +58,7 @@ struct Member {
 impl Member {
     fn withdraw(&mut self, port: &Port, socket: RawSocket) {
         if let Some(question) = self.question.take() {
-            port.withdraw(*question, socket);
+            port.withdraw(question, socket);
         }
     }
 
