@@ -232,6 +232,20 @@ fn a_refused_call_is_repeated_for_a_quarter_of_a_second_and_no_other() {
 }
 
 #[test]
+fn slow_refusals_are_not_waited_for_nine_times() {
+    let mut session = dial(Terms::default(), None);
+    let mut now = Instant::now();
+    let mut dials = 1;
+    while let Some(Action::Pause) = session.fail(io::Error::from(ErrorKind::ConnectionRefused).into(), now) {
+        now = session.deadline().unwrap();
+        assert!(matches!(session.expire(now), Some(Action::Dial)));
+        now += Duration::from_secs(3);
+        dials += 1;
+    }
+    assert!(session.is_closed() && dials == 2);
+}
+
+#[test]
 fn a_caller_that_is_evicted_calls_again_however_often_and_no_answer_has_a_deadline() {
     let now = Instant::now();
     let random = &mut Rng::with_seed(3);

@@ -21,6 +21,8 @@ use crate::SILENCE;
 /// Programs give out their address a moment before they listen, and OFED is slow enough to hide that. So a refused
 /// call is made again, after pauses that double from 1 ms: a quarter of a second in all.
 const REDIALS: u32 = 8;
+/// A firewall that rejects may take seconds over each refusal, since ICMP has a rate limit. No redial starts after this long.
+const REDIAL_TIME: Duration = Duration::from_secs(2);
 /// Before a call that the listener has asked for again.
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -133,13 +135,14 @@ pub struct Session {
     terms: Terms,
     key: Option<Key>,
     refusals: u32,
+    first_refusal: Option<Instant>,
     inbox: Vec<u8>,
 }
 
 impl Session {
     fn new(state: State, Listener { address, qualifier }: Listener, terms: Terms, key: Option<Key>) -> Self {
         let transcript = Transcript { listener: address, qualifier, caller_nonce: [0; _], listener_nonce: [0; _] };
-        Self { state, transcript, terms, key, refusals: 0, inbox: Vec::new() }
+        Self { state, transcript, terms, key, refusals: 0, first_refusal: None, inbox: Vec::new() }
     }
 
     /// For a stream that is being connected.
@@ -310,7 +313,7 @@ impl Session {
         // Until its request is out, a call can be made again and no consumer sees two.
         let is_unheard = matches!(self.state, Dialing { .. } | SentNonce | SentProof)
             && (refused || matches!(trouble, Trouble::Closed));
-        if is_unheard && self.refusals < REDIALS {
+        if is_unheard && self.refusals < REDIALS && now - *self.first_refusal.get_or_insert(now) < REDIAL_TIME {
             self.refusals += 1;
             return self.pause(now + Duration::from_millis(1 << (self.refusals - 1)));
         }
