@@ -63,36 +63,46 @@ impl<V> Lock<V> {
 trait Word {
     fn load(&self, order: Ordering) -> u32;
     fn store(&self, value: u32, order: Ordering);
-    fn fetch_or(&self, value: u32, order: Ordering) -> u32;
+    /// Returns whether it was 0.
+    fn try_set(&self, order: Ordering) -> bool;
 }
 
-macro_rules! is_word {
-    ($atomic:ty) => {
-        impl Word for $atomic {
-            #[inline(always)]
-            fn load(&self, order: Ordering) -> u32 {
-                self.load(order)
-            }
+impl Word for AtomicU32 {
+    #[inline(always)]
+    fn load(&self, order: Ordering) -> u32 {
+        self.load(order)
+    }
 
-            #[inline(always)]
-            fn store(&self, value: u32, order: Ordering) {
-                self.store(value, order)
-            }
+    #[inline(always)]
+    fn store(&self, value: u32, order: Ordering) {
+        self.store(value, order)
+    }
 
-            #[inline(always)]
-            fn fetch_or(&self, value: u32, order: Ordering) -> u32 {
-                self.fetch_or(value, order)
-            }
-        }
-    };
+    #[inline(always)]
+    fn try_set(&self, order: Ordering) -> bool {
+        self.fetch_or(1, order) & 1 == 0
+    }
 }
-is_word!(AtomicU32);
+
 #[cfg(all(test, unix))]
-is_word!(loom::sync::atomic::AtomicU32);
+impl Word for loom::sync::atomic::AtomicU32 {
+    fn load(&self, order: Ordering) -> u32 {
+        self.load(order)
+    }
+
+    fn store(&self, value: u32, order: Ordering) {
+        self.store(value, order)
+    }
+
+    /// A failed try writes nothing here. loom would let its 1 outlast the holder's store, which atomicity forbids.
+    fn try_set(&self, order: Ordering) -> bool {
+        self.compare_exchange(0, 1, order, Relaxed).is_ok()
+    }
+}
 
 #[inline(always)]
 fn take(held: &impl Word) -> bool {
-    held.fetch_or(1, Acquire) & 1 == 0
+    held.try_set(Acquire)
 }
 
 #[inline(always)]
