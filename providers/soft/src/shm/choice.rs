@@ -2,7 +2,8 @@
 //!
 //! Two copies through a cache that both cores share can be twice as quick as the kernel's one, which also pins each
 //! page. Between far cores, or with a sender that computes meanwhile, it is the other way round. So the receiver times
-//! each long message, and now and then asks for a few the other way.
+//! each long message, and now and then asks for a few the other way. That is a two-armed bandit, played by forced
+//! exploration at intervals that back off exponentially. docs/performance.md has what it gains over either fixed way.
 
 use std::time::Instant;
 
@@ -10,10 +11,13 @@ use dapl_emulation::frame::Header;
 
 /// Messages in a trial. The first may find the caches cold, so the quicker one counts.
 const TRIAL: u32 = 2;
-/// Messages between trials. There are more after each one that changes nothing.
+/// Messages between trials. The first interval is short, so that a job with few long messages gains too.
 const FIRST_INTERVAL: u32 = 8;
+/// It grows by this factor after each trial that changes nothing, so three such trials take it to its end.
+const BACKOFF: u32 = 4;
+/// With this interval, trials of a way that is twice as slow cost less than 1%.
 const LAST_INTERVAL: u32 = 256;
-/// A trial wins if it takes less than so many tenths of the time.
+/// A trial wins if it takes less than so many tenths of the time. A smaller lead is within the noise of two messages.
 const WINNING_TENTHS: u128 = 9;
 
 /// The long message that is arriving.
@@ -24,15 +28,34 @@ struct Timed {
     come: u32,
 }
 
+/// The messages that have come one way.
+#[derive(Default)]
+struct Samples {
+    /// Picoseconds for each byte of the latest two.
+    costs: [u128; 2],
+    /// Since the last trial ended.
+    count: u32,
+}
+
+impl Samples {
+    fn add(&mut self, cost: u128) {
+        self.costs = [self.costs[1], cost];
+        self.count = self.count.saturating_add(1);
+    }
+
+    fn cost(&self) -> u128 {
+        self.costs[0].min(self.costs[1])
+    }
+}
+
 #[derive(Default)]
 pub struct Choice {
     timed: Option<Timed>,
+    /// The usual way is the ring.
     by_ring: bool,
-    /// Picoseconds for each byte of the latest two messages that came that way, and that came the other.
-    costs: [[u128; 2]; 2],
+    usual: Samples,
+    other: Samples,
     interval: u32,
-    /// Since the last trial, and in this one.
-    counts: [u32; 2],
 }
 
 impl Choice {
@@ -57,25 +80,30 @@ impl Choice {
     }
 
     fn is_on_trial(&self) -> bool {
-        self.counts[0] >= self.interval.max(TRIAL)
+        self.usual.count >= self.interval.max(TRIAL)
     }
 
     /// Messages that were sent before the peer heard of our wish still come the old way.
     fn learn(&mut self, by_ring: bool, cost: u128) {
-        let is_other = by_ring != self.by_ring;
-        if is_other && !self.is_on_trial() {
-            return;
+        if by_ring == self.by_ring {
+            self.usual.add(cost);
+        } else if self.is_on_trial() {
+            self.other.add(cost);
         }
-        let way = usize::from(is_other);
-        self.costs[way] = [self.costs[way][1], cost];
-        self.counts[way] = self.counts[way].saturating_add(1);
-        if self.counts[1] == TRIAL {
-            let [usual, other] = self.costs.map(|[one, another]| one.min(another));
-            let wins = 10 * other < WINNING_TENTHS * usual;
-            self.interval = if wins { 0 } else { 4 * self.interval }.clamp(FIRST_INTERVAL, LAST_INTERVAL);
-            self.by_ring = self.by_ring != wins;
-            self.counts = [0; 2];
+        if self.other.count == TRIAL {
+            self.end_trial();
         }
+    }
+
+    fn end_trial(&mut self) {
+        if 10 * self.other.cost() < WINNING_TENTHS * self.usual.cost() {
+            self.by_ring = !self.by_ring;
+            self.interval = FIRST_INTERVAL;
+        } else {
+            self.interval = (BACKOFF * self.interval).clamp(FIRST_INTERVAL, LAST_INTERVAL);
+        }
+        self.usual.count = 0;
+        self.other.count = 0;
     }
 }
 
