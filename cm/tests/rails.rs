@@ -12,8 +12,41 @@ fn join(rail: usize, generation: u64, awaited: RailSet) -> Join {
     Join { ticket: 5, generation, rail, shared: BOTH, awaited }
 }
 
+const ALIVE: Protocol = Protocol { has_ended: false, peer: Peer::Alive, was_heard: true };
+const UNHEARD: Protocol = Protocol { peer: Peer::Unheard, ..ALIVE };
+
 fn actions(bundle: &mut Bundle, now: Instant) -> Vec<Action> {
-    std::iter::from_fn(|| bundle.poll(now, false, NONE)).collect()
+    actions_while(ALIVE, bundle, now)
+}
+
+fn actions_while(protocol: Protocol, bundle: &mut Bundle, now: Instant) -> Vec<Action> {
+    std::iter::from_fn(|| bundle.poll(now, protocol, NONE)).collect()
+}
+
+/// What it does in so many seconds from `start` on, each with its time in milliseconds. `react` follows each action.
+fn history(
+    protocol: Protocol,
+    bundle: &mut Bundle,
+    start: Instant,
+    seconds: u64,
+    mut react: impl FnMut(&mut Bundle, Action, Instant),
+) -> Vec<(u128, Action)> {
+    let mut history = Vec::new();
+    while let Some(now) = bundle.deadline().filter(|due| *due - start <= Duration::from_secs(seconds)) {
+        while let Some(action) = bundle.poll(now, protocol, NONE) {
+            history.push(((now - start).as_millis(), action));
+            react(bundle, action, now);
+        }
+    }
+    history
+}
+
+fn dial_times(history: &[(u128, Action)]) -> Vec<u128> {
+    history.iter().filter(|(_, action)| matches!(action, Dial(_))).map(|(time, _)| *time).collect()
+}
+
+fn news(history: &[(u128, Action)]) -> Vec<(u128, Action)> {
+    history.iter().copied().filter(|(_, action)| !matches!(action, Dial(_) | Close(_))).collect()
 }
 
 fn at_deadline(bundle: &mut Bundle) -> (Instant, Vec<Action>) {
@@ -29,19 +62,94 @@ fn established_caller(now: Instant) -> Bundle {
     assert_eq!(actions(&mut caller, now), []);
     caller.lane_up(0, now);
     assert_eq!((actions(&mut caller, now), caller.deadline()), (vec![Establish], None));
+    caller.assess(0, Condition::Well, now);
+    caller.assess(1, Condition::Well, now);
     caller
 }
 
+fn established_accepter(now: Instant) -> Bundle {
+    let mut accepter = Bundle::answer(&join(0, 1, BOTH), BOTH, TIMING);
+    accepter.accept();
+    for rail in 0..2 {
+        accepter.join(&join(rail, 1, BOTH), now);
+        accepter.lane_up(rail, now);
+        accepter.assess(rail, Condition::Well, now);
+    }
+    assert_eq!(actions(&mut accepter, now).last(), Some(&Establish));
+    accepter
+}
+
 #[test]
-fn a_lost_rail_is_missed_once_and_dialled_until_it_is_back() {
+fn a_lost_rail_is_missed_once_and_dialled_less_and_less_often_until_it_is_well() {
     let start = Instant::now();
     let mut caller = established_caller(start);
     caller.lane_down(1, Loss::Failed, start);
-    assert_eq!(at_deadline(&mut caller), (start + TIMING.grace, vec![Miss(1), Close(1), Dial(join(1, 2, NONE))]));
-    let (now, again) = at_deadline(&mut caller);
-    assert_eq!((now - start, again), (TIMING.grace + TIMING.patience, vec![Close(1), Dial(join(1, 3, NONE))]));
+    let seen = history(ALIVE, &mut caller, start, 47, |_, _, _| {});
+    assert_eq!(dial_times(&seen), [250, 2500, 6500, 14_500, 30_500, 46_500]);
+    assert_eq!((news(&seen), caller.working()), (vec![(2250, Miss(1, Ailment::Silent))], RailSet(0b01)));
+    let now = start + Duration::from_secs(47);
     caller.lane_up(1, now);
-    assert_eq!((actions(&mut caller, now), caller.deadline(), caller.missed()), (vec![Regain(1)], None, NONE));
+    assert_eq!((actions(&mut caller, now), caller.deadline()), (vec![], None));
+    caller.assess(1, Condition::Well, now);
+    assert_eq!((actions(&mut caller, now), caller.working()), (vec![Regain(1)], BOTH));
+}
+
+#[test]
+fn a_rail_whose_lanes_connect_and_carry_nothing_is_never_regained() {
+    let start = Instant::now();
+    let mut caller = established_caller(start);
+    caller.lane_down(1, Loss::Failed, start);
+    let seen = history(ALIVE, &mut caller, start, 60, |caller, action, now| {
+        if matches!(action, Dial(_)) {
+            caller.lane_up(1, now);
+            caller.lane_down(1, Loss::Failed, now);
+            caller.assess(1, Condition::Ill(Ailment::DropsLongPackets), now);
+        }
+    });
+    assert_eq!((news(&seen), dial_times(&seen).len()), (vec![(250, Miss(1, Ailment::DropsLongPackets))], 7));
+}
+
+#[test]
+fn a_rail_that_is_well_again_at_the_first_try_is_not_missed() {
+    let start = Instant::now();
+    let mut caller = established_caller(start);
+    caller.lane_down(1, Loss::Failed, start);
+    let seen = history(ALIVE, &mut caller, start, 60, |caller, _, now| caller.lane_up(1, now));
+    assert_eq!(seen, [(250, Dial(join(1, 2, NONE)))]);
+}
+
+#[test]
+fn a_hang_up_on_one_rail_is_the_peers_death_only_if_it_is_heard_on_none() {
+    let start = Instant::now();
+    let refuse = |bundle: &mut Bundle, _, now| bundle.lane_down(1, Loss::Refused, now);
+    for (make, time) in [(established_caller as fn(Instant) -> Bundle, 500), (established_accepter, 2500)] {
+        let mut bundle = make(start);
+        bundle.lane_down(1, Loss::Closed, start);
+        let seen = history(UNHEARD, &mut bundle, start, 60, refuse);
+        assert_eq!(news(&seen), [(time, End { rail: 1, loss: Loss::Closed })]);
+
+        let mut bundle = make(start);
+        bundle.lane_down(1, Loss::Closed, start);
+        let seen = history(ALIVE, &mut bundle, start, 60, refuse);
+        assert!(matches!(news(&seen)[..], [(_, Miss(1, Ailment::Silent))]), "{seen:?}");
+    }
+}
+
+#[test]
+fn a_peer_that_is_stopped_keeps_its_connection_and_gets_no_rail_blamed() {
+    let start = Instant::now();
+    for (mut bundle, loss) in [(established_caller(start), Loss::Closed), (established_accepter(start), Loss::Failed)] {
+        bundle.lane_down(1, loss, start);
+        assert_eq!(news(&history(UNHEARD, &mut bundle, start, 600, |_, _, _| {})), []);
+    }
+}
+
+#[test]
+fn no_lane_is_dialled_while_none_has_been_heard() {
+    let start = Instant::now();
+    let mut caller = established_caller(start);
+    caller.lane_down(1, Loss::Failed, start);
+    assert_eq!(history(Protocol { was_heard: false, ..UNHEARD }, &mut caller, start, 60, |_, _, _| {}), []);
 }
 
 #[test]
@@ -65,7 +173,7 @@ fn a_silent_rail_holds_a_new_connection_up_only_if_nobody_misses_it_yet() {
         if at_once.is_empty() {
             assert_eq!(at_deadline(&mut caller), (now + Duration::from_millis(250), vec![Establish]));
         }
-        assert_eq!(at_deadline(&mut caller).1[0], Miss(1));
+        assert_eq!(at_deadline(&mut caller).1, [Close(1), Miss(1, Ailment::Silent)]);
     }
 }
 
@@ -98,8 +206,11 @@ fn lanes_wait_for_the_consumer_and_only_a_later_generation_replaces_one() {
     called.lane_down(0, Loss::Failed, now);
     called.join(&later, now);
     called.lane_down(1, Loss::Failed, now);
-    assert_eq!(actions(&mut called, now), [Miss(0), Accept { rail: 0, generation: 1 << 32 }]);
-    assert_eq!(called.poll(now, true, NONE), Some(End { rail: 1, loss: Loss::Failed }));
+    assert_eq!(actions(&mut called, now), [Accept { rail: 0, generation: 1 << 32 }]);
+    assert_eq!(
+        called.poll(now, Protocol { has_ended: true, ..ALIVE }, NONE),
+        Some(End { rail: 1, loss: Loss::Failed })
+    );
 }
 
 #[test]

@@ -5,10 +5,11 @@
  * It obeys lines on standard input, answers each with one number, and ends when they do:
  *
  *   set LOSS DELAY REORDER   percent of frames to lose, milliseconds to hold each, percent that overtake a held one
+ *   limit KBIT NEAR FAR      its rate, or 0 for any; the longest frame that it carries from each interface
  *   mend                     carry every frame at once, as at the start
  *   count                    only answers
  *
- * The answer is how many frames it has lost or reordered since the last `set`, or, with no REORDER, delayed. */
+ * The answer is how many frames it has lost, reordered or queued since the last `set` or `limit`, or, with no REORDER, delayed. */
 #include "dice.h"
 #include <fcntl.h>
 #include <linux/if_tun.h>
@@ -21,12 +22,14 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LONGEST_FRAME = 9100, DEPTH = 1024 };
+enum { LONGEST_FRAME = 9100, DEPTH = 1024, LONGEST_QUEUE_MS = 200 };
 
 /* The frames that are on their way from one interface, oldest first. */
 static struct way {
 	int tap;
-	unsigned first, count;
+	unsigned first, count, longest;
+	/* When a cable with a rate has carried all that it has taken. */
+	int64_t free_at;
 	struct frame {
 		int64_t due;
 		ssize_t length;
@@ -34,7 +37,7 @@ static struct way {
 	} frames[DEPTH];
 } ways[2];
 
-static unsigned loss, delay, reorder;
+static unsigned loss, delay, reorder, kbit;
 static unsigned long spoiled;
 static uint64_t seed, throws;
 
@@ -73,11 +76,16 @@ static void take(struct way *way)
 		struct frame *frame = frame_at(way, way->count);
 		if ((frame->length = read(way->tap, frame->bytes, sizeof frame->bytes)) <= 0)
 			return;
-		if (chance(loss)) {
+		if (chance(loss) || frame->length > way->longest || (kbit && way->free_at > milliseconds() + LONGEST_QUEUE_MS)) {
 			spoiled++;
 			continue;
 		}
 		frame->due = milliseconds() + delay;
+		if (kbit) {
+			way->free_at = (way->free_at > frame->due ? way->free_at : frame->due) + 8 * frame->length / kbit;
+			spoiled += way->free_at > frame->due;
+			frame->due = way->free_at;
+		}
 		if (way->count && chance(reorder)) {
 			struct frame *before = frame_at(way, way->count - 1), overtaken = *before;
 			*before = *frame;
@@ -98,15 +106,22 @@ static int deliver(struct way *way, int tap)
 	return way->count != 0;
 }
 
+static void mend(void)
+{
+	loss = delay = reorder = kbit = 0;
+	ways[0].longest = ways[1].longest = LONGEST_FRAME;
+}
+
 static void obey(void)
 {
 	char line[80];
 	if (!fgets(line, sizeof line, stdin))
 		exit(0);
-	if (sscanf(line, "set %u %u %u", &loss, &delay, &reorder) == 3) {
+	if (sscanf(line, "set %u %u %u", &loss, &delay, &reorder) == 3 ||
+	    sscanf(line, "limit %u %u %u", &kbit, &ways[0].longest, &ways[1].longest) == 3) {
 		spoiled = 0;
 	} else if (!strcmp(line, "mend\n")) {
-		loss = delay = reorder = 0;
+		mend();
 	} else if (strcmp(line, "count\n")) {
 		fprintf(stderr, "cable: no such order: %s", line);
 		exit(2);
@@ -122,6 +137,7 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	seed = strtoull(argv[3], NULL, 10);
+	mend();
 	for (int i = 0; i < 2; i++)
 		ways[i].tap = make_tap(argv[1 + i]);
 	for (;;) {

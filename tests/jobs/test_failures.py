@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from lab import BIN, LAUNCHER, firewall
+from lab import BIN, LAUNCHER, firewall, on_both, shell
 
 DEMANDED = "I_MPI_FABRICS=shm:dapl "
 
@@ -63,3 +63,18 @@ def test_at_the_hard_limit_on_descriptors_the_job_fails_with_that_cause(cluster,
     job = cluster.run("ulimit -n 200; " + script)
     assert job.status != 0
     assert "the hard limit (`ulimit -Hn`) is 200" in job.output
+
+
+def test_a_job_whose_starter_has_lost_its_rail_ends_once_there_is_another_route(cluster):
+    job = cluster.start("DAPL_RAIL_TIMEOUT_MS=400 $MPIEXEC -n 2 $APP until done", under=f"{LAUNCHER} --rails")
+    job.wait_for("mpi_job: waiting")
+    on_both("""nft 'table inet test { chain input { type filter hook input priority 0;
+        iifname { "eno1", "enp9s0" } drop; }; }'""")
+    job.wait_for("rail 10.77.0.0/24 is lost")
+    (cluster.folder / "done").touch()
+    routes = "ip route {0} 10.77.0.2 via 10.77.1.2; ip -n far route {0} 10.77.0.1 via 10.77.1.1"
+    shell(routes.format("add"))
+    try:
+        assert job.finish().passed
+    finally:
+        shell(routes.format("del"))

@@ -1,10 +1,13 @@
 """Entries with several rails, on the software provider."""
 
+import os
+import signal
+
 import pytest
 from commands import ALONE, BIN, Process, cases, conformance, entry, eventually, expect, prints, says, slow, warns
 from mpi import MODES, QUICK_CHECK, checked_job, each_way, passes
 from status import counts_a_job, processes, soon_says
-from traffic import Traffic, connects_without, outlives_rails, shares_the_load
+from traffic import Traffic, connects_without, outlives_rails, rail_news, shares_the_load
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +38,7 @@ def test_conformance(name):
 
 
 def test_an_mpi_job_shares_its_load(traffic):
-    shares_the_load(traffic, "rails")
+    shares_the_load(traffic, "rails", 200)
 
 
 @pytest.mark.parametrize("turns", [4, slow(20)])
@@ -47,6 +50,46 @@ def test_jobs_outlive_each_rail(traffic, turns):
 @pytest.mark.parametrize("rail", [0, 1])
 def test_connecting_without_a_rail(traffic, rail, fault):
     connects_without(traffic, "rails", rail, fault)
+
+
+@cases(
+    "fault, amount, advice",
+    [
+        ("lossy", "lose", 20, "often lost or late|passes short packets|check its link"),
+        ("slow", "slow", 2000, "often lost or late"),
+        ("short of MTU", "mtu", 1000, "passes short packets but not long ones"),
+        ("short of jumbo frames", "mtu", 8800, "passes short packets but not long ones"),
+        ("one way", "one-way", 0, "check its link"),
+    ],
+)
+def test_a_sick_rail_is_left_and_named_once_and_then_regained(traffic, fault, amount, advice):
+    job = traffic.start_dat("rails", settings="DAPL_RAIL_TIMEOUT_MS=1000")
+    rail = traffic.hosts.rails[0]
+    traffic.await_traffic()
+    rail.spoil(fault, amount)
+    traffic.await_rail(0, False, [job])
+    traffic.await_round(job.ranks[0], job.ranks[0].look().rounds + 50)
+    assert rail.has_bitten()
+    rail.mend()
+    traffic.await_rail(0, True, [job])
+    traffic.finish()
+    [lost], [regained] = rail_news(job)
+    expect(lost, f"rail {rail.subnet} is lost on the way to .*({advice})")
+    expect(regained, f"rail {rail.subnet} is regained")
+
+
+@pytest.mark.parametrize("survivor", [0, 1])
+def test_a_death_is_seen_while_a_rail_is_silent(traffic, survivor):
+    job = traffic.start_dat("rails")
+    traffic.await_traffic()
+    traffic.idle()
+    traffic.hosts.rails[0].spoil("cut")
+    os.kill(job.ranks[1 - survivor].look().pid, signal.SIGKILL)
+    traffic.wake()
+    # The silent rail's own timeout is two minutes, and more than this wait.
+    job.processes[survivor].wait_for("connection event 0x400[56]", seconds=60)
+    assert traffic.hosts.rails[0].has_bitten()
+    assert "is lost" not in job.processes[survivor].output
 
 
 def test_the_last_rail_ends_the_connection(traffic):

@@ -112,6 +112,21 @@ class Chaos:
         self.traffic.wait(f"a packet had met the fault ({fault})", self.link.has_bitten)
         self.link.mend()
 
+    def sick_spell(self, fault, amount):
+        """The first rail, which only the jobs on rails use, is sick while they go on and some ranks are stopped."""
+        rail = self.traffic.hosts.rails[0]
+        chosen = self.choose("one")
+        seconds = self.length(self.limits.longest_stop)
+        self.say(f"{fault} {amount} on the first rail; stop one for {seconds} s")
+        rail.spoil(fault, amount)
+        self.traffic.wait(f"a packet had met the fault ({fault})", rail.has_bitten)
+        self.traffic.await_traffic()
+        self.traffic.stop(chosen)
+        time.sleep(seconds)
+        self.traffic.resume(chosen)
+        self.traffic.await_traffic()
+        rail.mend()
+
     def strike_with_each(self):
         """Each link fault and each kind of stop, paired by chance."""
         faults = self.traffic.hosts.faults
@@ -124,6 +139,9 @@ class Chaos:
             else:
                 longest = self.limits.longest_lossy_stop if fault == "lose" else self.limits.longest_stop
                 self.bad_spell(fault, self.dice.randint(2, self.limits.worst_share), next(who), self.length(longest))
+        sicknesses = self.traffic.hosts.sicknesses
+        for fault, least, most in self.dice.sample(sicknesses, len(sicknesses)):
+            self.sick_spell(fault, self.dice.randint(least, most))
         self.say("cut the first rail until it is given up")
         self.traffic.lose_rail(0, "cut", [job for job in self.traffic.jobs if job.name.endswith("rails")])
 

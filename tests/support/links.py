@@ -2,6 +2,7 @@
 
 Odd ranks run on the far host. A fault is `cut`, which loses every packet and tells nobody; `down`, of which the near host
 knows; `lose` or `reorder`, in percent; or `delay`, in milliseconds. Of two rails, the second is the link that misbehaves.
+A rail can also be `slow`, in kbit/s; short of `mtu`, in bytes; or `one-way`, when it loses all that the near host sends.
 """
 
 import os
@@ -57,8 +58,17 @@ class Cable:
         return answer
 
     def spoil(self, fault, amount=0):
-        shapes = {"cut": "100 0 0", "down": "0 0 0", "lose": f"{amount} 0 0", "delay": f"0 {amount} 0"}
-        self.order(f"set {shapes.get(fault, f'0 2 {amount}')}")
+        orders = {
+            "cut": "set 100 0 0",
+            "down": "set 0 0 0",
+            "lose": f"set {amount} 0 0",
+            "delay": f"set 0 {amount} 0",
+            "reorder": f"set 0 2 {amount}",
+            "slow": f"limit {amount} 10000 10000",
+            "mtu": f"limit 0 {amount} {amount}",
+            "one-way": "limit 0 0 10000",
+        }
+        self.order(orders[fault])
         if fault == "down":
             run(f"ip link set {self.device} down")
 
@@ -76,6 +86,8 @@ class Namespaces(OneHost):
 
     far = "ip netns exec far"
     faults = ("cut", "down", "lose", "delay", "reorder")
+    # What the first rail may suffer, with the range of each amount.
+    sicknesses = (("lose", 1, 50), ("slow", 100, 10_000), ("mtu", 200, 8000), ("one-way", 0, 0))
 
     def __init__(self, folder, seed=1):
         super().__init__(folder)
@@ -112,11 +124,20 @@ class GuestRail:
         self.device = device
         self.shape = shape
 
-    def spoil(self, fault):
-        if fault == "cut":
-            self.shape("loss 100%")
-        else:
+    def count(self):
+        """The packets that netem has dropped or, on a slow link, sent."""
+        return sum(map(int, re.findall(self.counter, ask(f"tc -s qdisc show dev {self.device}"))))
+
+    def spoil(self, fault, amount=0):
+        self.counter = r"(\d+) pkt" if fault == "slow" else r"dropped (\d+)"
+        if fault == "down":
             run(f"ip link set {self.device} down")
+        else:
+            self.shape({"cut": "loss 100%", "lose": f"loss {amount}%", "slow": f"rate {amount}kbit"}[fault])
+        self.count_before = self.count()
+
+    def has_bitten(self):
+        return self.count() > self.count_before
 
     def mend(self):
         run(f"ip link set {self.device} up")
@@ -168,6 +189,7 @@ class Guests(OneHost):
     pause = 0.25
     # `down` would end Soft-RoCE's connection manager for good.
     faults = ("cut", "lose", "delay", "reorder")
+    sicknesses = (("lose", 1, 20), ("slow", 100, 2000))
 
     def __init__(self):
         super().__init__(Path(tempfile.mkdtemp(dir="/run/job")))
@@ -190,8 +212,12 @@ class Guests(OneHost):
         )
         run("tc qdisc add dev rdma0 root netem limit 100000")
         self.link = GuestLink(self.on_both)
+        # netem keeps its last rate unless it is given another.
+        plain = "tc qdisc change dev rdma0 root netem limit 100000"
         self.rails = [
-            GuestRail("rdma0", lambda options: run(f"tc qdisc change dev rdma0 root netem limit 100000 {options}")),
+            GuestRail(
+                "rdma0", lambda options: run(f"{plain} {options if 'rate' in options else f'rate 100gbit {options}'}")
+            ),
             GuestRail("rdma1", lambda options: run(shaping(options))),
         ]
 

@@ -94,10 +94,12 @@ class Traffic:
         job.processes = [Process(f"{settings} I_MPI_DAPL_PROVIDER={entry} nice {launch} {BIN}/mpi_traffic {arguments}")]
         return job
 
-    def start_dat(self, entry, across=True, settings=""):
+    def start_dat(self, entry, across=True, settings="", wrapper=""):
         job, arguments = self.new_job(f"dat-{entry}", 2)
         for rank, host in enumerate(["", self.hosts.far if across else ""]):
-            job.processes.append(Process(f"{settings} {host} nice {BIN}/dat_traffic {arguments} {entry} {rank}"))
+            job.processes.append(
+                Process(f"{settings} {host} nice {wrapper} {BIN}/dat_traffic {arguments} {entry} {rank}")
+            )
         return job
 
     def wait(self, what, condition):
@@ -188,29 +190,33 @@ def carried(rail):
     return int(counts[0]) + int(counts[8])
 
 
-def shares_the_load(traffic, entry):
+def shares_the_load(traffic, entry, rounds):
     """Each rail carries more than a third of an MPI job's bytes."""
     before = [carried(rail) for rail in traffic.hosts.rails]
-    traffic.await_round(traffic.start_mpi(entry).ranks[0], 30)
+    traffic.await_round(traffic.start_mpi(entry).ranks[0], rounds)
     traffic.finish()
     first, second = (carried(rail) - count for rail, count in zip(traffic.hosts.rails, before, strict=True))
     assert 2 * first > second and 2 * second > first, f"the rails carried {first} and {second} bytes"
 
 
+def rail_news(job):
+    """The lines of its first rank about a loss, and about a return. It has printed nothing else."""
+    lines = job.processes[0].output.splitlines()
+    news = [[line for line in lines if re.search(f"rail .* is {word}", line)] for word in ("lost", "regained")]
+    assert sum(map(len, news)) == len(lines), "the job printed something else too"
+    return news
+
+
 def outlives_rails(traffic, entry, turns, faults):
-    """The rails fail and return in turn, and each time one line says so."""
+    """The rails fail and return in turn. Each time one line says so, until a rail has failed four times."""
     jobs = [traffic.start_mpi(entry), traffic.start_dat(entry)]
     traffic.await_traffic()
     for turn in range(turns):
         traffic.lose_rail(turn % 2, faults[turn // 2 % len(faults)], jobs)
     traffic.await_traffic()
     traffic.finish()
-    lines = jobs[1].processes[0].output.splitlines()
-    lost, regained = (
-        [line for line in lines if re.search(f"rail .* is {news}", line)] for news in ("lost", "regained")
-    )
-    assert len(lost) >= turns and len(regained) >= turns, "a loss or a return was not told"
-    assert len(lost) + len(regained) == len(lines), "the job printed something else too"
+    lost, regained = rail_news(jobs[1])
+    assert min(turns, 8) <= len(lost) <= 8 and min(turns, 6) <= len(regained) <= 6
 
 
 def connects_without(traffic, entry, cable, fault, rail=None):

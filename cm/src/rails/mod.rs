@@ -6,10 +6,12 @@
 
 mod bundle;
 mod call;
+mod health;
 mod message;
 
 pub use bundle::{Action, Bundle, Loss, Timing};
 pub use call::{Attempt, Call};
+pub use health::{Ailment, Condition, Peer, Protocol};
 pub use message::{Directory, Join, REFUSAL, RawAddress};
 
 pub const MAX_RAILS: usize = 4;

@@ -57,7 +57,7 @@ settings! {
     }
     "DAPL_" "Entries with several rails" {
         RAIL_TIMEOUT_MS: number(200..=HOUR_MS, 2000),
-            "The longest that traffic waits for a silent rail while another works, and the pause between tries to regain one.";
+            "The longest that traffic waits for a silent rail while another works, and the first pause between tries to regain one.";
     }
     "DAPL_" "scm, ucm and cma" {
         MAX_INLINE: varying(0..=65536, 64, "200 on scm, else 64"),

@@ -13,9 +13,10 @@ use dat_api::*;
 
 use crate::channel::Channel;
 use crate::fabric::{Fabric, Part, PerRail, Shape, Tag, each};
+use crate::wire::tick_length;
 use crate::wires::{Channels, RailQueue, Watched};
 
-/// How long a halt waits for a device to have sent the goodbye.
+/// How long a device gets to send a connection's last news.
 const PARTING: Duration = Duration::from_millis(100);
 
 /// Only the event thread uses it.
@@ -113,12 +114,14 @@ impl<T: Transport> Adapter<T> {
         self.engine.before_sleep();
     }
 
-    /// What the consumer posted last, and our last acknowledgement, must leave before the lanes stop.
+    /// What the consumer posted last, and our last acknowledgement, must leave before the lanes stop. The time for that counts
+    /// from when they were made, so the waits of many connections to silent hosts all end together.
     pub fn halt(&self, channel: &Channel<T>) {
         self.catch_up_all();
-        channel.say_goodbye();
-        if !each(&self.fabric().rails).all(|(_, on)| on.transport.info().sends_after_halt) {
-            let give_up = Instant::now() + PARTING;
+        if let Some(last_news) = channel.say_goodbye()
+            && !each(&self.fabric().rails).all(|(_, on)| on.transport.info().sends_after_halt)
+        {
+            let give_up = last_news + PARTING;
             let mut backoff = Backoff::default();
             while !channel.has_parted() && Instant::now() < give_up {
                 backoff.pause();
@@ -200,6 +203,6 @@ impl<T: Transport> Adapter<T> {
                 channel.tick();
             }
         }
-        fabric.wants_ticks.load(SeqCst).then(|| *next.get_or_insert(now + fabric.tick()) - now)
+        fabric.wants_ticks.load(SeqCst).then(|| *next.get_or_insert(now + tick_length(fabric.timeout)) - now)
     }
 }

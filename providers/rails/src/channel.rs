@@ -4,7 +4,9 @@
 //! each input ends in [`Channel::settle`].
 
 use std::sync::Arc;
+use std::time::Instant;
 
+use dapl_cm::rails::{Condition, MAX_RAILS, Protocol, RailSet};
 use dapl_core::transport::*;
 use dapl_core::{Error, Result, Status};
 use dapl_emulation::drain::drain;
@@ -20,7 +22,7 @@ use crate::lane::{Lane, Stage};
 use crate::memory::Registered;
 use crate::plain::Plain;
 use crate::striped::Striped;
-use crate::wire::Packets;
+use crate::wire::{Packets, Terms};
 
 enum Mode<T: Transport> {
     Unconnected,
@@ -50,7 +52,8 @@ pub struct Channel<T: Transport> {
 #[derive(Default)]
 pub struct Survey {
     pub stages: PerRail<Stage>,
-    pub has_ended: bool,
+    pub conditions: [Condition; MAX_RAILS],
+    pub protocol: Protocol,
 }
 
 impl<T: Transport> Channel<T> {
@@ -88,7 +91,8 @@ impl<T: Transport> Channel<T> {
     /// Tells the event thread of what it has to do for the connection.
     fn pass_on_news(&self, striped: &mut Striped<T>) {
         let has_just_ended = striped.end.is_some() && !striped.is_end_reported;
-        if has_just_ended || striped.wire.queue_pairs.has_cut {
+        if has_just_ended || striped.wire.queue_pairs.has_cut || striped.wire.has_findings {
+            striped.wire.has_findings = false;
             striped.is_end_reported |= has_just_ended;
             striped.wire.queue_pairs.has_cut = false;
             self.fabric.tell_connector(self.number);
@@ -109,7 +113,6 @@ impl<T: Transport> Channel<T> {
         let mut state = self.state.lock();
         let State { mode: Mode::Striped(striped), connection, .. } = &mut *state else { return None };
         let outcome = change(striped, connection);
-        self.status.working_rails.set(striped.wire.rails().0.into());
         self.settle(&mut state, false);
         Some(outcome)
     }
@@ -208,7 +211,9 @@ impl<T: Transport> Channel<T> {
     }
 
     pub fn tick(&self) {
-        self.change(|it, _| it.wire.tick());
+        if self.inspect(|it, _| it.wire.is_busy()) == Some(true) {
+            self.change(|it, _| it.wire.tick());
+        }
     }
 
     pub fn peer_may_run(&self) -> bool {
@@ -221,9 +226,14 @@ impl<T: Transport> Channel<T> {
         if let Mode::Plain(plain) = &self.state.lock().mode { Some(plain.part.pair.clone()) } else { None }
     }
 
-    /// The first half of a halt.
-    pub fn say_goodbye(&self) {
-        self.change(|it, connection| it.stop(connection, Fault::Closed));
+    /// The first half of a halt. Gives when we last had something that the peer must hear.
+    pub fn say_goodbye(&self) -> Option<Instant> {
+        // An acknowledgement that waited for a reply goes now.
+        self.turn(false);
+        self.change(|it, connection| {
+            it.stop(connection, Fault::Closed);
+            it.wire.last_news()
+        })
     }
 
     pub fn has_parted(&self) -> bool {
@@ -256,9 +266,9 @@ impl<T: Transport> Channel<T> {
         Ok(())
     }
 
-    pub fn become_striped(&self, max_inline: u32) -> Result<Packets> {
+    pub fn become_striped(&self, terms: Terms, max_inline: u32) -> Result<Packets> {
         let requests = SendQueue::new(self.shape.requests, self.shape.request_segments, max_inline)?;
-        let striped = Box::new(Striped::new(self.status.clone())?);
+        let striped = Box::new(Striped::new(terms, self.status.clone())?);
         let packets = striped.wire.packets().clone();
         let mut state = self.state.lock();
         state.connection.set_send_queue(requests);
@@ -300,11 +310,14 @@ impl<T: Transport> Channel<T> {
         self.change(|it, _| it.wire.probe(rail));
     }
 
-    pub fn survey(&self) -> Survey {
+    /// From now on the connector hears when one of the `doubted` rails is well.
+    pub fn survey(&self, doubted: RailSet) -> Survey {
         let survey = |it: &mut Striped<T>, _: &mut Connection| {
-            self.status.working_rails.set(it.wire.rails().0.into());
+            it.wire.doubted = doubted;
             let stages = it.wire.queue_pairs.lanes.each_ref().map(|lane| lane.as_ref().map(|lane| lane.stage));
-            Survey { stages, has_ended: it.end.is_some() }
+            let protocol =
+                Protocol { has_ended: it.end.is_some(), peer: it.wire.peer(), was_heard: !it.wire.heard().is_empty() };
+            Survey { stages, conditions: it.wire.conditions(), protocol }
         };
         self.inspect(survey).unwrap_or_default()
     }

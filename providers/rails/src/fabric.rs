@@ -11,8 +11,6 @@ use dapl_emulation::notices::Notices;
 use dapl_os::Lock;
 use dat_api::settings;
 
-use crate::wire::TICKS_TO_LOSE;
-
 const _: () = assert!(MAX_RAILS == dat_api::status::MAX_RAILS);
 
 /// Something for each rail that has it.
@@ -69,10 +67,6 @@ impl<T: Transport> Fabric<T> {
 
     pub fn working(&self) -> impl Iterator<Item = (usize, &T)> {
         each(&self.rails).filter(|(_, it)| !it.has_failed.load(Relaxed)).map(|(rail, it)| (rail, &it.transport))
-    }
-
-    pub fn tick(&self) -> Duration {
-        self.timeout / TICKS_TO_LOSE
     }
 
     pub fn ask_for_ticks(&self) {

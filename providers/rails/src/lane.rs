@@ -14,8 +14,8 @@ use crate::buffer::Buffer;
 use crate::fabric::{Part, PerRail, Shape};
 use crate::wire::{DEPTH, Direction, PACKET, Packets, Post, QueuePairs, State, WINDOW};
 
-/// A whole window, and a few states.
-const RECEIVES: usize = WINDOW + 4;
+/// A whole window, a few states, a probe and an echo.
+const RECEIVES: usize = WINDOW + 6;
 /// In a lane's memory the receives come first, and then a state for each post.
 const STATES: usize = RECEIVES * PACKET;
 const MEMORY: usize = STATES + DEPTH as usize * size_of::<State>();

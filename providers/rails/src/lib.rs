@@ -20,3 +20,5 @@ mod wire;
 mod wires;
 
 pub use open::{RailProvider, Rails};
+#[cfg(feature = "harness")]
+pub use wire::harness;

@@ -8,7 +8,7 @@ use dat_api::*;
 
 use crate::fabric::{Posted, Tag};
 use crate::lane::{Lane, Lanes, Stage};
-use crate::wire::RailWire;
+use crate::wire::{RailWire, Terms};
 
 pub struct Striped<T: Transport> {
     pub wire: RailWire<Lanes<T>>,
@@ -19,8 +19,8 @@ pub struct Striped<T: Transport> {
 }
 
 impl<T: Transport> Striped<T> {
-    pub fn new(status: Status) -> Result<Self> {
-        Ok(Self { wire: RailWire::new(Lanes::new(), status, 0)?, end: None, is_end_reported: false })
+    pub fn new(terms: Terms, status: Status) -> Result<Self> {
+        Ok(Self { wire: RailWire::new(Lanes::new(), terms, status, 0)?, end: None, is_end_reported: false })
     }
 
     pub fn lane(&mut self, rail: usize) -> Option<&mut Lane<T>> {
@@ -98,7 +98,7 @@ impl<T: Transport> Striped<T> {
         if self.end.is_none()
             && let Some(done) = self.wire.close()
         {
-            // The count is the peer's, and if it is wrong those requests are flushed instead.
+            // The count may be older than the last frame's. If it is wrong, those requests are flushed instead.
             let _ = connection.acknowledge(done);
         }
         *self.end.get_or_insert(fault)

@@ -80,13 +80,18 @@ impl Device {
             return Err(absent(missing, format!("there is no RDMA device {name}; this node has {others}")));
         }
         let verbs = sys::ibverbs().map_err(|why| fault(missing, format!("{why}; install rdma-core's libibverbs")))?;
-        let mut device = Self::new(verbs, open_by_name(verbs, name, missing)?, port, missing, Tuning::from_settings())?;
+        let device = Self::new(verbs, open_by_name(verbs, name, missing)?, port, missing, Tuning::from_settings())?;
         if device.iwarp {
             return Err(fault(missing, format!("{name} is an iWARP device, which only cma (libdaplofa.so.2) can use")));
         }
-        device.choose_partition()?;
         if !may_be_down {
             device.check_usable()?;
+        }
+        // The subnet manager fills the table of keys as it brings the port up.
+        if let Err(failure) = device.choose_partition()
+            && device.port_attributes.state >= IBV_PORT_ACTIVE
+        {
+            return Err(failure);
         }
         Ok(Arc::new(device))
     }
@@ -138,7 +143,7 @@ impl Device {
             lid: port_attributes.lid,
             active_mtu: Mtu::from_code(port_attributes.active_mtu).unwrap_or(Mtu::ASSUMED),
             gids: GidReader { verbs, context: &context, name, number }.read(&port_attributes),
-            pkey_index: 0,
+            pkey_index: Some(0),
             ack_delay: attributes.local_ca_ack_delay,
             max_retries: if SOFTWARE_VENDORS.contains(&attributes.vendor_id) { 6 } else { 7 },
             tuning,
@@ -157,7 +162,7 @@ impl Device {
         })
     }
 
-    fn choose_partition(&mut self) -> Result<(), OpenFailure> {
+    fn choose_partition(&self) -> Result<(), OpenFailure> {
         let Some(wanted) = settings::IB_PKEY.given().filter(|key| *key != 0) else { return Ok(()) };
         let number = self.port().number;
         let read = |index: u16| {
@@ -167,12 +172,12 @@ impl Device {
             u16::from_be(key)
         };
         let table: Vec<u16> = (0..self.port_attributes.pkey_tbl_len).map(read).collect();
-        let index = port::pkey_index(wanted as u16, &table).map_err(|keys| {
+        let index = port::pkey_index(wanted as u16, &table);
+        self.change_port(|port| port.pkey_index = index.as_ref().ok().copied());
+        index.map(drop).map_err(|keys| {
             let cause = format!("DAPL_IB_PKEY is {wanted:#06x}, but {self} has only these partition keys: {keys}");
             fault(DAT_CLASS_ERROR | DAT_INVALID_PARAMETER, cause)
-        })?;
-        self.change_port(|port| port.pkey_index = index);
-        Ok(())
+        })
     }
 
     /// A port that can reach nobody fails the open, so that MPI goes on to the next entry.
@@ -237,7 +242,7 @@ impl Device {
         let _freed_after_the_lock = std::mem::replace(&mut *self.port.lock(), port);
     }
 
-    /// Reads the port's addresses again, after the device said that they changed.
+    /// Reads the port's addresses and partition keys again, after the device said that they changed.
     pub fn refresh_port(&self) {
         let number = self.port().number;
         let mut attributes = ibv_port_attr::default();
@@ -246,6 +251,11 @@ impl Device {
             let gids =
                 GidReader { verbs: self.verbs, context: &self.context, name: &self.name, number }.read(&attributes);
             self.change_port(|port| (port.lid, port.gids) = (attributes.lid, gids));
+        }
+        if let Err(OpenFailure { cause, .. }) = self.choose_partition()
+            && attributes.state >= IBV_PORT_ACTIVE
+        {
+            trace!(trace::WARN, "{cause}");
         }
     }
 

@@ -50,13 +50,21 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ib
 	return REAL(ibv_query_gid)(context, port, index, gid);
 }
 
+/* Only the subnet manager gives a port further keys. */
+static bool is_active(struct ibv_context *context, uint8_t port)
+{
+	struct ibv_port_attr attributes = { 0 };
+	REAL(ibv_query_port)(context, port, (struct _compat_ibv_port_attr *)&attributes);
+	return attributes.state == IBV_PORT_ACTIVE;
+}
+
 int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *key)
 {
 	if (!is_infiniband())
 		return REAL(ibv_query_pkey)(context, port, index, key);
 	if (index < 0 || index >= PKEYS)
 		return errno = EINVAL, -1;
-	*key = htobe16(pkey(index));
+	*key = htobe16(index == 0 || is_active(context, port) ? pkey(index) : 0);
 	return 0;
 }
 

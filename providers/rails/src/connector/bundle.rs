@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dapl_cm::rails::{self, Action, Directory, Join, Loss, MAX_RAILS, REFUSAL, RailSet};
+use dapl_cm::rails::{self, Action, Directory, Join, Loss, MAX_RAILS, Protocol, REFUSAL, RailSet};
 use dapl_core::connector::*;
 use dapl_core::token::Token;
 use dapl_core::transport::Transport;
@@ -16,7 +16,7 @@ use super::hub::{Hub, local_end};
 use crate::channel::Channel;
 use crate::fabric::{PerRail, each};
 use crate::lane::{self, Lane, Stage};
-use crate::wire::Packets;
+use crate::wire::{Packets, Terms};
 
 /// The most that any provider inlines unless it is told to.
 const USUAL_INLINE: u64 = 200;
@@ -70,7 +70,7 @@ impl<T: Transport> Bundle<T> {
         let machine = rails::Bundle::dial(directory.ticket, shared, hub.resting(), hub.missed(), hub.timing());
         let places = directory.places.map(|place| place.map(|(address, qualifier)| (Address(address), qualifier)));
         let mut bundle = Self { peer_token, places, ..Self::new(machine, id, peer) };
-        bundle.attach(channel)?;
+        bundle.attach(channel, hub)?;
         Ok(bundle)
     }
 
@@ -82,9 +82,11 @@ impl<T: Transport> Bundle<T> {
         self.attached.as_ref().map(|it| &it.0)
     }
 
-    fn attach(&mut self, channel: Arc<Channel<T>>) -> Result<()> {
+    fn attach(&mut self, channel: Arc<Channel<T>>, hub: &Hub<T>) -> Result<()> {
         let max_inline = settings::MAX_INLINE.given().unwrap_or(USUAL_INLINE).min(MOST_INLINE as u64);
-        let packets = channel.become_striped(max_inline as u32)?;
+        let terms =
+            Terms { is_caller: self.machine.is_caller(), timeout: hub.fabric().timeout, doubtful: hub.missed() };
+        let packets = channel.become_striped(terms, max_inline as u32)?;
         // By these `datctl status` finds the other end, if that is on this node.
         let end = |is_caller: bool| self.machine.ticket << 33 >> 1 | u64::from(is_caller);
         channel.status.shared_rails.set(self.machine.shared.0.into());
@@ -117,9 +119,18 @@ impl<T: Transport> Bundle<T> {
         match self.make_lane(rail, generation, hub) {
             Ok(local) => hub.accept(rail, link, local, &self.reply),
             Err(_) => {
-                hub.reject(rail, link, Rejection::Provider, &[]);
+                self.decline(rail, link, hub);
                 self.lose_lane(rail, Loss::Failed, hub);
             }
+        }
+    }
+
+    /// Once the connection is made, the caller must be able to tell this from the refusal of a process that has ended.
+    fn decline(&self, rail: usize, link: LinkId, hub: &mut Hub<T>) {
+        if self.machine.is_established() {
+            hub.reject(rail, link, Rejection::Consumer, REFUSAL);
+        } else {
+            hub.reject(rail, link, Rejection::Provider, &[]);
         }
     }
 
@@ -127,7 +138,7 @@ impl<T: Transport> Bundle<T> {
     pub fn admit(&mut self, link: LinkId, join: &Join, hub: &mut Hub<T>) {
         let rail = join.rail;
         if !self.machine.admits(join, hub.resting()) {
-            return hub.reject(rail, link, Rejection::Provider, &[]);
+            return self.decline(rail, link, hub);
         }
         if self.links[rail].is_some() {
             self.lose_lane(rail, Loss::Failed, hub);
@@ -137,9 +148,9 @@ impl<T: Transport> Bundle<T> {
         self.machine.join(join, Instant::now());
     }
 
-    pub fn accept(&mut self, channel: Arc<Channel<T>>, private_data: &[u8]) -> Result<()> {
+    pub fn accept(&mut self, channel: Arc<Channel<T>>, private_data: &[u8], hub: &Hub<T>) -> Result<()> {
         self.reply = private_data.into();
-        self.attach(channel)?;
+        self.attach(channel, hub)?;
         self.machine.accept();
         Ok(())
     }
@@ -195,10 +206,12 @@ impl<T: Transport> Bundle<T> {
         None
     }
 
-    /// Tells the machine what has become of the lanes outside the connector. Returns whether the protocol has ended.
-    fn survey(&mut self, hub: &mut Hub<T>) -> bool {
-        let Some(survey) = self.channel().filter(|_| !self.machine.is_over()).map(|it| it.survey()) else {
-            return false;
+    /// Tells the machine what has become of the lanes outside the connector.
+    fn survey(&mut self, hub: &mut Hub<T>) -> Protocol {
+        let Some(survey) =
+            self.channel().filter(|_| !self.machine.is_over()).map(|it| it.survey(self.machine.doubted()))
+        else {
+            return Protocol::default();
         };
         for (rail, stage) in each(&survey.stages) {
             match stage {
@@ -208,14 +221,21 @@ impl<T: Transport> Bundle<T> {
                 Stage::Up | Stage::Connecting => {}
             }
         }
-        survey.has_ended
+        for (rail, condition) in survey.conditions.into_iter().enumerate() {
+            self.machine.assess(rail, condition, Instant::now());
+        }
+        survey.protocol
     }
 
     /// Follows every input, and the time. Call it until it gives nothing.
     pub fn run(&mut self, hub: &mut Hub<T>) -> Option<Outcome> {
         loop {
-            let has_ended = self.survey(hub);
-            match self.machine.poll(Instant::now(), has_ended, hub.resting())? {
+            let protocol = self.survey(hub);
+            let action = self.machine.poll(Instant::now(), protocol, hub.resting());
+            if let Some(channel) = self.channel() {
+                channel.status.working_rails.set(self.machine.working().0.into());
+            }
+            match action? {
                 Action::Dial(join) => {
                     if self.dial_lane(&join, hub).is_err() {
                         self.lose_lane(join.rail, Loss::Failed, hub);
@@ -226,7 +246,7 @@ impl<T: Transport> Bundle<T> {
                     hub.adapter.catch_up(rail);
                     self.close_lane(rail, hub);
                 }
-                Action::Miss(rail) => hub.miss(rail, &self.peer),
+                Action::Miss(rail, ailment) => hub.miss(rail, ailment, &self.peer),
                 Action::Regain(rail) => hub.stop_missing(rail, true),
                 Action::Establish => {
                     return Some(Outcome::Established(if self.machine.is_caller() {

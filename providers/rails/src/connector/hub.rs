@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dapl_cm::rails::{RailSet, Timing};
+use dapl_cm::rails::{Ailment, RailSet, Timing};
 use dapl_core::connector::*;
 use dapl_core::token::Token;
 use dapl_core::transport::{Service, Transport};
@@ -13,6 +13,7 @@ use dapl_core::{Address, Result};
 use dapl_os::{Ready, Watcher};
 use dat_api::*;
 
+use super::bulletin::Bulletin;
 use crate::adapter::Adapter;
 use crate::fabric::{Fabric, PerRail, each};
 
@@ -26,8 +27,7 @@ struct Port<T: Transport> {
     address: Address,
     lane_qualifier: Option<u16>,
     rests_until: Option<Instant>,
-    /// Connections that are without this rail, and whose user has been told.
-    missing: u32,
+    bulletin: Bulletin,
 }
 
 pub struct Hub<T: Transport> {
@@ -42,7 +42,7 @@ impl<T: Transport> Hub<T> {
     pub fn new(connectors: PerRail<Box<dyn Connector<T>>>, adapter: Arc<Adapter<T>>) -> Self {
         let port = |connector: Box<dyn Connector<T>>| {
             let address = connector.info().address;
-            Port { connector, address, lane_qualifier: None, rests_until: None, missing: 0 }
+            Port { connector, address, lane_qualifier: None, rests_until: None, bulletin: Bulletin::default() }
         };
         Self { ports: connectors.map(|it| it.map(port)), owners: BTreeMap::new(), inbox: VecDeque::new(), adapter }
     }
@@ -70,11 +70,11 @@ impl<T: Transport> Hub<T> {
 
     /// Those that some connection is without.
     pub fn missed(&self) -> RailSet {
-        self.rails_where(|port| port.missing > 0)
+        self.rails_where(|port| port.bulletin.is_missed())
     }
 
     pub fn timing(&self) -> Timing {
-        Timing { patience: self.fabric().timeout, grace: self.fabric().tick() }
+        Timing::from_timeout(self.fabric().timeout)
     }
 
     pub fn home_info(&mut self) -> ConnectorInfo {
@@ -211,22 +211,16 @@ impl<T: Transport> Hub<T> {
         self.ports.iter().flatten().filter_map(|port| port.connector.deadline()).min()
     }
 
-    /// Only the first connection to miss a rail says so.
-    pub fn miss(&mut self, rail: usize, peer: &Address) {
-        self.port(rail).missing += 1;
-        if self.port(rail).missing == 1 {
+    pub fn miss(&mut self, rail: usize, ailment: Ailment, peer: &Address) {
+        if let Some(advice) = self.port(rail).bulletin.miss(ailment, Instant::now()) {
             let name = &self.fabric().names[rail];
-            trace!(
-                trace::WARN,
-                "rail {name} is lost on the way to {peer}, and the others carry its traffic; check its link"
-            );
+            trace!(trace::WARN, "rail {name} is lost on the way to {peer}, and the others carry its traffic; {advice}");
         }
     }
 
-    /// A connection has the rail again, or has ended. Only the last to regain it says so.
+    /// A connection has the rail again, or has ended.
     pub fn stop_missing(&mut self, rail: usize, is_regained: bool) {
-        self.port(rail).missing -= 1;
-        if self.port(rail).missing == 0 && is_regained {
+        if self.port(rail).bulletin.stop_missing(Instant::now()) && is_regained {
             trace!(trace::WARN, "rail {} is regained", self.fabric().names[rail]);
         }
     }

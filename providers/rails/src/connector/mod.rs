@@ -4,6 +4,7 @@
 //! of lanes. The [`hub`] has the rails' own connectors.
 
 mod address;
+mod bulletin;
 mod bundle;
 mod call;
 mod hub;

@@ -373,7 +373,7 @@ impl<T: Transport> Connector<Device<T>> for RailsConnector<T> {
             Some(Session::Plain(link)) => {
                 self.plain_end(&local).map(|local| self.hub.accept(self.hub.fabric().home, *link, local, private_data))
             }
-            Some(Session::Bundle(bundle)) => bundle.accept(channel, private_data),
+            Some(Session::Bundle(bundle)) => bundle.accept(channel, private_data, &self.hub),
             _ => Err(Error::NOT_SUPPORTED),
         };
         if let Some(session) = session {

@@ -1,23 +1,24 @@
 //! A connection's lanes. Each is a reliable queue pair on one rail, and the next on that rail is a new generation.
 //!
-//! This keeps the account of each lane's posts, and judges its health. Counts are too wide to wrap.
+//! This keeps the account of each lane: its posts and their completions, its messages and how many of them the peer has
+//! said that it received, and what is to go out on it. A completion means only that the peer's device has acknowledged a
+//! post. Its data is in the peer's memory once the peer has received a later message on that lane.
+//!
+//! Counts are too wide to wrap. Only their low bits travel.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dapl_cm::rails::{MAX_RAILS, RailSet};
 use dapl_core::transport::{Remote, Segment};
+use dapl_emulation::wire::{Outcome, expect};
 use dapl_os::Source;
 
-use super::packet::{Fences, State};
+use super::packet::{Arrivals, Fences, State, is_after};
 
 /// The most posts that a lane holds.
 pub const DEPTH: u16 = 128;
 /// A completion frees the posts before it.
 const SIGNAL_EVERY: u16 = 32;
-/// A lane is given up when it has been silent for so many ticks in which another was not.
-const STRIKES: u8 = 6;
-/// One more tick passes before the stall shows, and one before the first strike.
-pub const TICKS_TO_LOSE: u32 = STRIKES as u32 + 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Post {
@@ -49,13 +50,33 @@ pub trait QueuePairs {
     fn now(&self) -> Instant;
 }
 
-/// The state that is to go out on a lane.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Owed {
-    #[default]
-    Nothing,
-    Plain,
-    Urgent,
+/// What a post carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Load {
+    Packet,
+    /// A state, a probe or an echo.
+    Control,
+    /// Part of a transfer by RDMA.
+    Piece,
+}
+
+/// A message of the wire's own. A lane that owes several sends them in this order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Control {
+    /// A state that asks for the peer's.
+    Question,
+    State,
+    Echo,
+    Probe,
+}
+
+const CONTROLS: [Control; 4] = [Control::Question, Control::State, Control::Echo, Control::Probe];
+
+/// All that a lane had posted at some moment.
+#[derive(Clone, Copy, Default)]
+pub struct Milestone {
+    last_signalled: u64,
+    sent: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,33 +84,68 @@ struct Lane {
     generation: u64,
     posted: u64,
     done: u64,
-    unsignalled: u16,
-    /// The peer's process has sent something here since the last tick.
-    has_received: bool,
-    /// That, or at least its device has completed a post.
-    was_alive: bool,
-    /// An urgent state awaits its answer. One is enough, and more would use up a stopped peer's receives.
-    is_asked: bool,
-    strikes: u8,
-    owed: Owed,
+    last_signalled: u64,
+    /// Our messages, those of them that have arrived, and the peer's that have.
+    sent: u64,
+    arrived: u64,
+    received: u64,
+    /// The message that awaits an answer, and when it left. More would use up a stopped peer's receives.
+    question: Option<(u64, Instant)>,
+    /// The message that awaits an echo.
+    probe: Option<u64>,
+    /// A bit for each [`Control`].
+    owed: u8,
+    /// It has had a packet or a piece.
+    has_carried: bool,
 }
 
 #[derive(Default)]
 pub struct Lanes {
     lanes: [Option<Lane>; MAX_RAILS],
     fences: [u64; MAX_RAILS],
-    /// A new lane counts its posts from here.
-    first_post: u64,
+    /// Those that take packets and pieces, and the one of them for what is too short to be worth spreading.
+    usable: RailSet,
+    favourite: usize,
+    /// A new lane counts from here.
+    first: u64,
 }
 
 impl Lanes {
-    pub fn starting_at(first_post: u64) -> Self {
-        Self { first_post, ..Self::default() }
+    pub fn starting_at(first: u64) -> Self {
+        Self { first, ..Self::default() }
+    }
+
+    fn rails_where(&self, holds: impl Fn(&Lane) -> bool) -> RailSet {
+        RailSet::matching(|rail| self.lanes[rail].as_ref().is_some_and(&holds))
     }
 
     /// Those that have a lane.
     pub fn rails(&self) -> RailSet {
-        RailSet::matching(|rail| self.lanes[rail].is_some())
+        self.rails_where(|_| true)
+    }
+
+    /// Those on which the peer has been heard.
+    pub fn heard(&self) -> RailSet {
+        self.rails_where(|lane| lane.received > self.first)
+    }
+
+    /// Those on which messages have also gone the other way.
+    pub fn heard_both_ways(&self) -> RailSet {
+        self.heard().and(self.rails_where(|lane| lane.arrived > self.first))
+    }
+
+    pub fn have_carried(&self) -> RailSet {
+        self.rails_where(|lane| lane.has_carried)
+    }
+
+    /// Those that await an answer.
+    pub fn asking(&self) -> RailSet {
+        self.rails_where(|lane| lane.question.is_some() || lane.owes(Control::Question))
+    }
+
+    /// Those that await an echo.
+    pub fn probing(&self) -> RailSet {
+        self.rails_where(|lane| lane.probe.is_some() || lane.owes(Control::Probe))
     }
 
     fn all(&self) -> impl Iterator<Item = &Lane> {
@@ -108,11 +164,23 @@ impl Lanes {
         generation <= self.fences[rail]
     }
 
-    /// Whatever was to be said while there was no lane is said on this one.
+    /// Whether a peer with this fence speaks of the rail's present lane.
+    pub fn is_current(&self, rail: usize, fence: u64) -> bool {
+        fence == self.fences[rail]
+    }
+
     pub fn join(&mut self, rail: usize, generation: u64) {
-        let owed = if self.fences.iter().any(|fence| *fence > 0) { Owed::Urgent } else { Owed::Nothing };
-        let first = self.first_post;
-        self.lanes[rail] = Some(Lane { generation, owed, posted: first, done: first, ..Lane::default() });
+        let first = self.first;
+        let lane = Lane {
+            generation,
+            posted: first,
+            done: first,
+            sent: first,
+            arrived: first,
+            received: first,
+            ..Lane::default()
+        };
+        self.lanes[rail] = Some(lane);
     }
 
     /// Returns whether that takes a lane away.
@@ -126,17 +194,29 @@ impl Lanes {
         self.lanes[rail].as_ref().is_some_and(|lane| lane.posted - lane.done < u64::from(DEPTH - 1))
     }
 
-    /// The lane for what is too short to be worth spreading.
-    pub fn favourite(&self) -> Option<usize> {
-        let strikes = |rail: &usize| self.lanes[*rail].as_ref().map(|lane| lane.strikes);
-        (0..MAX_RAILS).filter(|rail| self.has_room(*rail)).min_by_key(strikes)
+    pub fn usable(&self) -> RailSet {
+        self.usable
     }
 
-    pub fn post(&mut self, rail: usize, signalled: bool) -> Post {
-        let lane = self.lanes[rail].as_mut().expect("only a lane that is up is chosen");
-        let signalled = signalled || lane.unsignalled + 1 == SIGNAL_EVERY;
-        lane.unsignalled = if signalled { 0 } else { lane.unsignalled + 1 };
+    pub fn set_usable(&mut self, usable: RailSet, favourite: usize) {
+        self.usable = usable;
+        self.favourite = favourite;
+    }
+
+    /// The favourite or, if that is full, another that is usable.
+    pub fn for_short_message(&self) -> Option<usize> {
+        std::iter::once(self.favourite).chain(self.usable.iter()).find(|rail| self.has_room(*rail))
+    }
+
+    pub fn post(&mut self, rail: usize, load: Load, signalled: bool) -> Post {
+        let lane = self.lanes[rail].as_mut().expect("only a rail with a lane is chosen");
         lane.posted += 1;
+        lane.sent += u64::from(load != Load::Piece);
+        lane.has_carried |= load != Load::Control;
+        let signalled = signalled || lane.posted.is_multiple_of(SIGNAL_EVERY.into());
+        if signalled {
+            lane.last_signalled = lane.posted;
+        }
         Post { rail, number: lane.posted, signalled }
     }
 
@@ -144,7 +224,6 @@ impl Lanes {
     pub fn complete(&mut self, rail: usize, low_bits: u16) {
         if let Some(lane) = &mut self.lanes[rail] {
             lane.done += u64::from(low_bits.wrapping_sub(lane.done as u16));
-            lane.was_alive = true;
         }
     }
 
@@ -158,64 +237,101 @@ impl Lanes {
 
     pub fn note_receive(&mut self, rail: usize) {
         if let Some(lane) = &mut self.lanes[rail] {
-            lane.has_received = true;
-            lane.was_alive = true;
-            lane.is_asked = false;
+            lane.received += 1;
         }
     }
 
-    pub fn owe_state(&mut self, rail: usize) {
+    pub fn arrivals(&self) -> Arrivals {
+        self.lanes.each_ref().map(|lane| (lane.as_ref().map_or(self.first, |lane| lane.received) as u32).into())
+    }
+
+    /// The peer has received so many of our messages on the rail's present lane.
+    pub fn note_arrivals(&mut self, rail: usize, low_bits: u32) -> Outcome {
+        let Some(lane) = self.lanes[rail].as_mut().filter(|lane| is_after(low_bits, lane.arrived as u32)) else {
+            return Ok(());
+        };
+        let arrived = lane.arrived + u64::from(low_bits.wrapping_sub(lane.arrived as u32));
+        expect(arrived <= lane.sent, "it received a message that we never sent")?;
+        lane.arrived = arrived;
+        Ok(())
+    }
+
+    /// Has a question follow all that the lane has posted. Gives the number for [`Self::has_arrived`].
+    pub fn mark(&mut self, rail: usize) -> u64 {
+        self.owe(rail, Control::Question);
+        self.lanes[rail].as_ref().map_or(0, |lane| lane.sent + 1)
+    }
+
+    pub fn has_arrived(&self, rail: usize, message: u64) -> bool {
+        self.lanes[rail].as_ref().is_some_and(|lane| lane.arrived >= message)
+    }
+
+    /// A state has come on this lane. Gives the time of the round trip, if that state answers the lane's question.
+    pub fn take_answer(&mut self, rail: usize, now: impl FnOnce() -> Instant) -> Option<Duration> {
+        let lane = self.lanes[rail].as_mut()?;
+        let (_, asked) = lane.question.take_if(|(message, _)| *message <= lane.arrived)?;
+        Some(now() - asked)
+    }
+
+    /// Returns whether the lane awaited an echo.
+    pub fn take_echo(&mut self, rail: usize) -> bool {
+        self.lanes[rail].as_mut().is_some_and(|lane| lane.probe.take().is_some())
+    }
+
+    pub fn owe(&mut self, rail: usize, control: Control) {
         if let Some(lane) = &mut self.lanes[rail] {
-            lane.owed = lane.owed.max(Owed::Plain);
+            lane.owed |= 1 << control as u8;
         }
     }
 
-    pub fn owes_state(&self) -> bool {
-        self.all().any(|lane| lane.owed != Owed::Nothing)
+    pub fn ask(&mut self, rails: RailSet) {
+        for rail in rails.iter() {
+            self.owe(rail, Control::Question);
+        }
     }
 
-    /// The state to send on this lane now.
-    pub fn take_owed(&mut self, rail: usize) -> Owed {
+    pub fn owes_control(&self) -> bool {
+        self.all().any(|lane| lane.owed != 0)
+    }
+
+    /// The next message that the lane owes and has room for, with its post.
+    pub fn post_control(&mut self, rail: usize, now: impl FnOnce() -> Instant) -> Option<(Control, Post)> {
         let has_room = self.has_room(rail);
-        match &mut self.lanes[rail] {
-            Some(lane) if has_room => std::mem::take(&mut lane.owed),
-            _ => Owed::Nothing,
+        let lane = self.lanes[rail].as_mut().filter(|_| has_room)?;
+        let control = CONTROLS.into_iter().find(|control| lane.owes(*control))?;
+        lane.owed &= !(1 << control as u8);
+        match control {
+            Control::Question => {
+                // A question is a state too.
+                lane.owed &= !(1 << Control::State as u8);
+                lane.question = Some((lane.sent + 1, now()));
+            }
+            Control::Probe => lane.probe = Some(lane.sent + 1),
+            Control::State | Control::Echo => {}
         }
+        Some((control, self.post(rail, Load::Control, false)))
     }
 
-    /// Has each lane ask for the peer's state, unless it waits for that already.
-    pub fn ask(&mut self) {
-        for lane in self.lanes.iter_mut().flatten().filter(|lane| !lane.is_asked) {
-            lane.is_asked = true;
-            lane.owed = Owed::Urgent;
-        }
+    pub fn milestone(&self, rail: usize) -> Milestone {
+        let of = |lane: &Lane| Milestone { last_signalled: lane.last_signalled, sent: lane.sent };
+        self.lanes[rail].as_ref().map(of).unwrap_or_default()
     }
 
-    /// The same on every lane, for news that must reach the peer.
-    pub fn ask_anew(&mut self) {
-        for lane in self.lanes.iter_mut().flatten() {
-            lane.is_asked = false;
-        }
-        self.ask();
+    /// Whether all of that has completed, and arrived.
+    pub fn has_reached(&self, rail: usize, milestone: Milestone) -> bool {
+        let has = |lane: &Lane| lane.done >= milestone.last_signalled && lane.arrived >= milestone.sent;
+        self.lanes[rail].as_ref().is_none_or(has)
     }
 
-    pub fn is_asking(&self) -> bool {
-        self.all().any(|lane| lane.is_asked)
+    /// The message whose echo or answer is due.
+    pub fn awaited_reply(&self, rail: usize) -> Option<u64> {
+        let lane = self.lanes[rail].as_ref()?;
+        lane.probe.or(lane.question.map(|(message, _)| message))
     }
+}
 
-    pub fn was_alive(&self, rail: usize) -> bool {
-        self.lanes[rail].as_ref().is_some_and(|lane| lane.was_alive)
-    }
-
-    /// Gives the rails whose lane is to be given up. Silence counts only while the peer is heard on another lane, so
-    /// neither a stop nor the loss of all rails is judged here.
-    pub fn tick(&mut self) -> RailSet {
-        let has_witness = self.all().any(|lane| lane.has_received);
-        for lane in self.lanes.iter_mut().flatten() {
-            lane.strikes = if lane.was_alive { 0 } else { lane.strikes + u8::from(lane.is_asked && has_witness) };
-            lane.has_received = false;
-            lane.was_alive = false;
-        }
-        RailSet::matching(|rail| self.lanes[rail].as_ref().is_some_and(|lane| lane.strikes >= STRIKES))
+impl Lane {
+    fn owes(&self, control: Control) -> bool {
+        self.owed & 1 << control as u8 != 0
     }
 }

@@ -8,19 +8,23 @@ use dapl_cm::rails::MAX_RAILS;
 use dapl_core::Status;
 use dapl_emulation::frame::Header;
 use dapl_emulation::wire::{Outcome, Registered, expect};
-use dapl_os::Target;
+use dapl_os::{Source, Target};
 use zerocopy::IntoBytes;
 
-use super::lanes::{Lanes, Post, QueuePairs};
-use super::packet::{OVERHEAD, PACKET, Prefix, WINDOW, is_after};
+use super::lanes::{Lanes, Load, Post, QueuePairs};
+use super::packet::{ECHO, OVERHEAD, PACKET, PROBE, Prefix, WINDOW, is_after};
 use super::speeds::Speeds;
 use crate::buffer::Buffer;
 
 /// Shorter packets all take one lane, which the peer then polls most.
 const LEAST_TO_SPREAD: usize = 4 << 10;
 
+/// Behind the slots lie a probe and an echo. Only their prefixes matter, so they overlap.
+const PROBE_START: usize = WINDOW * PACKET;
+const ECHO_START: usize = PROBE_START + size_of::<Prefix>();
+
 /// The memory of all slots. Each lane registers it.
-pub type Packets = Arc<Buffer<{ WINDOW * PACKET }>>;
+pub type Packets = Arc<Buffer<{ ECHO_START + PACKET }>>;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -47,8 +51,20 @@ fn index(number: u32) -> usize {
 
 impl Outbox {
     pub fn starting_at(number: u32) -> std::io::Result<Self> {
-        let memory = Arc::new(Buffer::new()?);
+        let memory: Packets = Arc::new(Buffer::new()?);
+        for (start, flags) in [(PROBE_START, PROBE), (ECHO_START, ECHO)] {
+            let prefix = Prefix { flags: flags.into(), ..Prefix::default() };
+            memory.part(start, size_of::<Prefix>()).copy_from(prefix.as_bytes().into());
+        }
         Ok(Self { slots: Default::default(), made: number, acknowledged: number, has_unsent: false, memory })
+    }
+
+    pub fn probe(&self) -> Source<'_> {
+        self.memory.part(PROBE_START, PACKET).source()
+    }
+
+    pub fn echo(&self) -> Source<'_> {
+        self.memory.part(ECHO_START, PACKET).source()
     }
 
     fn outstanding(&self) -> impl Iterator<Item = usize> + use<> {
@@ -86,15 +102,15 @@ impl Outbox {
         self.has_unsent = true;
     }
 
-    /// The peer has consumed so many. Returns whether that is news.
-    pub fn acknowledge(&mut self, consumed: u32) -> Outcome<bool> {
+    /// The peer has consumed so many.
+    pub fn acknowledge(&mut self, consumed: u32) -> Outcome {
         if !is_after(consumed, self.acknowledged) {
-            return Ok(false);
+            return Ok(());
         }
         let is_made = consumed.wrapping_sub(self.acknowledged) <= self.made.wrapping_sub(self.acknowledged);
         expect(is_made, "it consumed a packet that it never got")?;
         self.acknowledged = consumed;
-        Ok(true)
+        Ok(())
     }
 
     /// The source of the write that this packet offers, if the packet is still outstanding.
@@ -114,23 +130,30 @@ impl Outbox {
     }
 
     /// Posts each packet that is to be sent, as far as the lanes have room.
-    pub fn send(&mut self, lanes: &mut Lanes, speeds: &Speeds, status: &Status, queue_pairs: &mut impl QueuePairs) {
+    ///
+    /// Long packets are spread only once they queue. Those are timed, so a slow lane soon gets fewer.
+    pub fn send(&mut self, lanes: &mut Lanes, speeds: &mut Speeds, status: &Status, queue_pairs: &mut impl QueuePairs) {
         if !self.has_unsent {
             return;
         }
+        let has_choice = lanes.usable().iter().count() > 1;
         let mut backlog = [0; MAX_RAILS];
-        for index in self.outstanding() {
+        for (ahead, index) in self.outstanding().enumerate() {
             let slot = &mut self.slots[index];
             if let Some(post) = slot.post {
                 backlog[post.rail] += slot.length;
                 continue;
             }
-            let chosen = match slot.length {
-                ..LEAST_TO_SPREAD => lanes.favourite(),
-                length => speeds.quickest(lanes, backlog.map(|bytes| bytes + length)),
+            let is_spread = has_choice && slot.length >= LEAST_TO_SPREAD && ahead >= WINDOW / 2;
+            let chosen = match is_spread {
+                true => speeds.quickest(lanes, backlog.map(|bytes| bytes + slot.length)),
+                false => lanes.for_short_message(),
             };
             let Some(rail) = chosen else { return };
-            let post = lanes.post(rail, slot.is_repeat);
+            let post = lanes.post(rail, Load::Packet, slot.is_repeat || is_spread);
+            if is_spread {
+                speeds.time(post, slot.length as u32, || queue_pairs.now());
+            }
             slot.post = Some(post);
             backlog[rail] += slot.length;
             queue_pairs.send(post, self.memory.part(index * PACKET, slot.length).source());

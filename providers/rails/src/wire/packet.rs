@@ -1,4 +1,4 @@
-//! What a lane carries: numbered packets with a frame in each, and reports of the sender's state.
+//! What a lane carries: numbered packets with a frame in each, reports of the sender's state, and probes.
 
 use dapl_cm::rails::MAX_RAILS;
 use dapl_emulation::frame::HEADER;
@@ -6,8 +6,8 @@ use dapl_emulation::wire::Registered;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// Intel MPI's writes of up to 8,384 bytes fit, and so land whole.
-pub const PACKET: usize = 8448;
+/// Intel MPI's writes of up to 8,384 bytes fit, and so land whole. A probe of this length fills a jumbo frame.
+pub const PACKET: usize = 9216;
 /// What comes before a frame's payload.
 pub const OVERHEAD: usize = size_of::<Prefix>() + HEADER;
 /// The most packets that await their acknowledgement.
@@ -19,9 +19,15 @@ pub const STATE: u32 = 1;
 pub const URGENT: u32 = 2;
 /// The state's sender has hung up.
 pub const CLOSED: u32 = 4;
+/// It is as long as a message can be, means nothing, and asks for an echo by the same lane.
+pub const PROBE: u32 = 8;
+/// It is as long as the probe that it answers.
+pub const ECHO: u32 = 16;
 
 /// For each rail, the latest generation of lane that the sender has given up.
 pub type Fences = [U64; MAX_RAILS];
+/// For each rail, how many messages the sender has received on the lane that follows the fence.
+pub type Arrivals = [U32; MAX_RAILS];
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -69,6 +75,9 @@ pub struct State {
     /// For how many of the receiver's grants the sender has written all the data.
     pub pushes: U32,
     pub fences: Fences,
+    pub arrivals: Arrivals,
+    /// A bit for each rail whose lane the sender asks the receiver to give up.
+    pub complaints: U32,
 }
 
 /// For counts that wrap.

@@ -2,10 +2,12 @@
 //! just the memory that it named. So a peer learns no key that it did not have.
 //!
 //! - A **write** is offered in a frame. When the target comes to that frame it gives a *grant*, and waits until the requester
-//!   has *pushed* the data. Both go in states, since the frames behind the offer wait for them.
+//!   has *pushed* the data, which it says only once all of that is in place. Both go in states, since the frames behind the offer wait for them.
 //! - The offer of a **read's response** has the keys, and the requester pulls the data.
 //!
 //! Every request is fenced, so a requester has at most one transfer at a time.
+
+use std::time::Instant;
 
 use dapl_emulation::wire::{Fetch, Registered};
 use dat_api::DAT_DTO_COMPLETION_STATUS;
@@ -45,12 +47,11 @@ impl Mover {
         local: Registered,
         remote: Place,
         lanes: &Lanes,
-        speeds: &mut Speeds,
+        now: Instant,
     ) {
-        let mut rails = lanes.rails().iter();
+        let mut rails = lanes.usable().iter();
         self.first_rail = rails.clone().find(|rail| *rail > self.first_rail).or(rails.next()).unwrap_or(0);
-        speeds.start_transfer(lanes);
-        let stripes = Stripes::new(direction, local, remote, self.first_rail);
+        let stripes = Stripes::new(direction, local, remote, self.first_rail, now);
         self.transfer = Some(Transfer { stripes, request, failure: None });
     }
 
@@ -59,14 +60,17 @@ impl Mover {
     }
 
     /// Ends the transfer if it goes this way and is done. Returns whether it did.
-    pub fn finish(&mut self, direction: Direction) -> bool {
-        let is_done = |it: &mut Transfer| it.stripes.direction == direction && it.stripes.unfinished() == 0;
-        self.transfer.take_if(is_done).is_some()
+    pub fn finish(&mut self, direction: Direction, lanes: &Lanes, speeds: &mut Speeds) -> bool {
+        let is_done = |it: &mut Transfer| it.stripes.direction == direction && it.stripes.is_done();
+        let Some(Transfer { stripes, .. }) = self.transfer.take_if(is_done) else { return false };
+        speeds.note_transfer(stripes.began, stripes.local.segment.segment_length, lanes.usable());
+        true
     }
 
+    /// A write whose markers are still on their way counts as one more.
     pub fn unpushed_bytes(&self) -> u64 {
         let push = self.transfer.as_ref().filter(|it| it.stripes.direction == Direction::Write);
-        push.map_or(0, |it| it.stripes.unfinished().into())
+        push.map_or(0, |it| u64::from(it.stripes.unfinished()) + 1)
     }
 }
 

@@ -1,7 +1,6 @@
 //! The protocol's promises, on the simulated rails.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use dapl_core::transport::Received;
 use dapl_emulation::frame::{ACK_WANTED, Header, kind};
@@ -11,7 +10,7 @@ use dat_api::*;
 use zerocopy::IntoBytes;
 
 use super::packet::Prefix;
-use super::simulation::{FIRST_COUNT, World};
+use super::simulation::{FIRST_COUNT, TIMEOUT, World};
 use super::*;
 
 /// What a consumer has put in memory that is its own again.
@@ -271,6 +270,24 @@ fn rails_fail_and_return_in_any_order() {
     }
 }
 
+#[test]
+fn a_write_is_whole_when_its_last_byte_shows_although_devices_acknowledge_before_they_place() {
+    for seed in 0..100 {
+        Run::new(2 + seed as usize % 3, seed, &[(kind::WRITE, LONGEST); 3]).finish();
+    }
+}
+
+/// With that fault a marker proves no more than a completion does, so this is what would happen without markers.
+#[test]
+#[should_panic(expected = "has wrong data")]
+fn that_check_fails_if_a_marker_can_pass_the_pieces() {
+    for seed in 0..5 {
+        let mut run = Run::new(2, seed, &[(kind::WRITE, LONGEST); 3]);
+        run.world.messages_overtake = true;
+        run.finish();
+    }
+}
+
 fn write(world: &mut World, length: usize, (address, key): (u64, u32)) {
     let header = Header { flags: ACK_WANTED, total: length as u32, address, key, ..Header::control(kind::WRITE, 0) };
     world.post(0, 0, header, 0);
@@ -317,9 +334,9 @@ fn a_goodbye_completes_what_was_done_although_the_acknowledgement_was_yet_to_go(
     }
     world.sides[1].wire.close();
     world.faults[1] = Some(Fault::Closed);
-    for _ in 0..=TICKS_TO_LOSE + 1 {
+    for _ in 0..2 {
         while world.step() {}
-        world.tick();
+        world.tick_at(world.now() + TIMEOUT);
     }
     assert_eq!(
         (world.faults[0], drained(&mut world.sides[0].requests)),
@@ -334,7 +351,8 @@ fn a_silent_rail_is_left_in_the_stated_time_and_only_if_another_answers() {
         world.dark[..2].copy_from_slice(&dark);
         let target = world.sides[1].target(0);
         write(&mut world, 8, target);
-        for _ in 0..if left.len() == 1 { TICKS_TO_LOSE } else { 1000 } {
+        let end = world.now() + if left.len() == 1 { TIMEOUT } else { 100 * TIMEOUT };
+        while world.now() < end {
             assert!(world.sides[0].wire.is_busy() || world.sides[0].requests.is_occupied());
             world.tick();
             while world.step() {}
@@ -345,23 +363,21 @@ fn a_silent_rail_is_left_in_the_stated_time_and_only_if_another_answers() {
 }
 
 #[test]
-fn each_rail_carries_by_its_speed() {
-    const SIZE: usize = 4 << 20;
-    // Nanoseconds for a byte, and the most time in terms of what both rails could do together.
-    for (paces, slack) in [([20, 20], 1.03), ([20, 80], 1.1), ([80, 20], 1.1), ([1, 100], 1.3)] {
-        let mut world = World::new(2, SIZE, 1);
-        world.paces = Some(paces.map(Duration::from_nanos));
-        let mut time = || {
-            let began = world.now();
-            let target = world.sides[1].target(0);
-            write(&mut world, SIZE, target);
-            while world.step() {}
-            (world.now() - began).as_nanos() as f64
-        };
-        let ideal = SIZE as f64 / paces.map(|pace| 1.0 / pace as f64).iter().sum::<f64>();
-        let ratio = [(); 6].map(|()| time() / ideal)[3..].iter().sum::<f64>() / 3.0;
-        assert!((1.0..slack).contains(&ratio), "{paces:?}: {ratio}");
+fn the_time_for_a_goodbye_counts_from_the_last_news() {
+    let mut world = World::new(2, 8, 1);
+    world.tick();
+    let target = world.sides[1].target(0);
+    let posted = world.now();
+    write(&mut world, 8, target);
+    while world.step() {}
+    let done = world.sides[1].wire.last_news();
+    world.tick_at(posted + TIMEOUT);
+    while world.step() {}
+    for end in &mut world.sides {
+        end.wire.close();
     }
+    assert_eq!(world.sides[1].wire.last_news(), done);
+    assert!(posted < done && (posted..posted + TIMEOUT / 2).contains(&world.sides[0].wire.last_news()));
 }
 
 #[test]

@@ -85,7 +85,8 @@ pub struct Port {
     pub active_mtu: Mtu,
     /// In the table's order.
     pub gids: Vec<GidEntry>,
-    pub pkey_index: u16,
+    /// It is `None` while the port lacks the key that the user has asked for.
+    pub pkey_index: Option<u16>,
     /// The device's own, below which the transport timeout never goes.
     pub ack_delay: u8,
     /// Soft-RoCE takes 7 transport retries to mean for ever, and would never give up on a dead link.
@@ -176,8 +177,8 @@ impl Port {
     }
 
     /// Takes a new queue pair to where it accepts receives, and a datagram one all the way.
-    pub fn starting(&self, service: Service, atomics: bool) -> Vec<Transition> {
-        let init = ibv_qp_attr { pkey_index: self.pkey_index, port_num: self.number, ..state(IBV_QPS_INIT) };
+    pub fn starting(&self, service: Service, atomics: bool, pkey_index: u16) -> Vec<Transition> {
+        let init = ibv_qp_attr { pkey_index, port_num: self.number, ..state(IBV_QPS_INIT) };
         let mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
         if service == Service::Datagram {
             return vec![

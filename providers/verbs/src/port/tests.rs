@@ -32,7 +32,7 @@ fn infiniband(tuning: Tuning) -> Port {
         lid: 7,
         active_mtu,
         gids,
-        pkey_index: 3,
+        pkey_index: Some(3),
         ack_delay: 16,
         max_retries: 7,
         tuning,
@@ -106,9 +106,9 @@ fn every_path_setting_reaches_verbs() {
 #[test]
 fn both_services_start_on_the_partition() {
     let port = infiniband(DEFAULTS);
-    let [(connected, _)] = port.starting(Service::Connected, true)[..] else { panic!() };
+    let [(connected, _)] = port.starting(Service::Connected, true, 3)[..] else { panic!() };
     assert_eq!((connected.pkey_index, connected.port_num, connected.qp_access_flags), (3, 2, 0xf));
-    let [(datagram, _), _, (last, _)] = port.starting(Service::Datagram, true)[..] else { panic!() };
+    let [(datagram, _), _, (last, _)] = port.starting(Service::Datagram, true, 3)[..] else { panic!() };
     assert_eq!((datagram.pkey_index, datagram.qkey, last.qp_state), (3, 0x7865_4321, IBV_QPS_RTS));
 }
 

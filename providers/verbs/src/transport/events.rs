@@ -83,7 +83,7 @@ fn next_event(device: &Device) -> io::Result<Option<Notice>> {
         IBV_EVENT_SRQ_LIMIT_REACHED => Some(Notice::SharedQueueLow(owner)),
         IBV_EVENT_DEVICE_FATAL => Some(Notice::DeviceFailed),
         IBV_EVENT_PORT_ERR if our_port => Some(Notice::PortDown),
-        IBV_EVENT_PORT_ACTIVE | IBV_EVENT_LID_CHANGE | IBV_EVENT_GID_CHANGE if our_port => {
+        IBV_EVENT_PORT_ACTIVE | IBV_EVENT_LID_CHANGE | IBV_EVENT_GID_CHANGE | IBV_EVENT_PKEY_CHANGE if our_port => {
             device.refresh_port();
             None
         }

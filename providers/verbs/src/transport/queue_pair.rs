@@ -135,10 +135,10 @@ impl QueuePair {
 
     fn start(&self, service: Service, is_mailbox: bool) -> io::Result<()> {
         let device = &self.domain.device;
-        let mut steps = device.port().starting(service, device.attributes.atomic_cap != IBV_ATOMIC_NONE);
-        if is_mailbox && settings::UCM_FIRST_PKEY.value() != 0 {
-            steps[0].0.pkey_index = 0;
-        }
+        let port = device.port();
+        let own = port.pkey_index.ok_or_else(|| io::Error::other("the port lacks the key that DAPL_IB_PKEY names"))?;
+        let pkey_index = if is_mailbox && settings::UCM_FIRST_PKEY.value() != 0 { 0 } else { own };
+        let steps = port.starting(service, device.attributes.atomic_cap != IBV_ATOMIC_NONE, pkey_index);
         steps.into_iter().try_for_each(|step| self.modify(step))
     }
 

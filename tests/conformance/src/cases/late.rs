@@ -7,6 +7,18 @@ cases![receives_keep_messages_at_their_sender, shared_receives_do_so_too];
 const SIZE: usize = 2000;
 const DEPTH: usize = 64;
 
+/// A new connection may first try its paths.
+#[cfg(unix)]
+fn wire_bytes_at_rest() -> u64 {
+    loop {
+        let count = wire_bytes();
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        if wire_bytes() == count {
+            return count;
+        }
+    }
+}
+
 /// Each sender posts all of its messages. Receives then come a few at a time, each batch when the last is used up.
 fn assert_frugal(senders: usize, shared: bool) -> Outcome {
     need(SENDS_WAIT);
@@ -30,7 +42,7 @@ fn assert_frugal(senders: usize, shared: bool) -> Outcome {
         ends.push((sender, receiver, 0));
     }
     #[cfg(unix)]
-    let before = wire_bytes();
+    let before = wire_bytes_at_rest();
     for ((sender, ..), number) in ends.iter().flat_map(|end| (0..DEPTH).map(move |number| (end, number))) {
         sender.endpoint.send(&[sender.buffer.segment(number..number + SIZE)], 0, 0)?;
     }

@@ -45,6 +45,10 @@ impl Provider for Ucm {
 impl RailProvider for Ucm {
     fn open_rail(rail: &str, _: &str, _: bool) -> std::result::Result<Opened<Verbs>, OpenFailure> {
         let device = Device::from_params(rail, DAT_PROVIDER_NOT_FOUND, true)?;
+        // Its own queue pair cannot wait for the partition key.
+        if device.port().pkey_index.is_none() {
+            device.check_usable()?;
+        }
         Ok(Opened { transport: Verbs::for_rail(&device, INLINE_SIZE)?, connectors: Box::new(Self { device }) })
     }
 }
