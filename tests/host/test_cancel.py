@@ -1,10 +1,10 @@
 """Threads that are cancelled inside DAT calls, on the software provider."""
 
 import pytest
-from commands import BIN, prints
+from commands import BIN, prints, slow
 
 
-@pytest.mark.parametrize("entry", ["soft", "soft-tcp", "soft-rails"])
+@pytest.mark.parametrize("entry", ["soft", slow("soft-tcp"), "soft-rails"])
 def test_dat_2(entry):
     prints(f"{BIN}/cancel-dat2 {entry} 200", "passed")
 

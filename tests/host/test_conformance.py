@@ -16,6 +16,7 @@ def test_the_suite(entry):
     whole_suite(entry)
 
 
+@pytest.mark.slow
 def test_with_cross_memory_calls_refused():
     conformance("soft", NO_CROSS_MEMORY)
 

@@ -18,6 +18,7 @@ def test_random_one_sided_calls_give_checked_data(cluster, seed, mode):
     assert job.passed and job.fabrics == {"dapl"}
 
 
+@pytest.mark.slow
 def test_the_same_calls_crash_on_dapl_without_the_cure(cluster):
     """If this passes one day, the test above has stopped making calls that queue."""
     script = "DAPL_LAB_NO_PINNING=1 LD_LIBRARY_PATH=$TREE/lib LD_PRELOAD=$BIN/mpi_profiler.so I_MPI_FABRICS=shm:dapl"

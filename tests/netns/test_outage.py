@@ -3,12 +3,13 @@
 import time
 
 import pytest
+from commands import slow
 from traffic import survives_outage, survives_stops
 
 busy_or_idle = pytest.mark.parametrize("is_idle", [False, True], ids=["busy", "idle"])
 
 
-@pytest.mark.parametrize("entry", ["soft", "soft-tcp"])
+@pytest.mark.parametrize("entry", ["soft", slow("soft-tcp")])
 def test_an_mpi_job_survives_stops(hosts, entry):
     survives_stops(hosts, entry)
 
