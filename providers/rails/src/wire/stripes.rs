@@ -61,7 +61,7 @@ pub struct Stripes {
     remote: Place,
     /// How much of the memory has been divided into pieces.
     divided: u32,
-    pieces: [Option<Piece>; PIECES * MAX_RAILS],
+    pieces: [[Option<Piece>; PIECES]; MAX_RAILS],
     unplaced: [Unplaced; MAX_RAILS],
     first_rail: usize,
 }
@@ -78,7 +78,7 @@ impl Stripes {
 
     /// The bytes that have yet to complete.
     pub fn unfinished(&self) -> u32 {
-        self.undivided() + self.pieces.iter().flatten().map(|piece| piece.length).sum::<u32>()
+        self.undivided() + (0..MAX_RAILS).map(|rail| self.in_flight(rail)).sum::<u32>()
     }
 
     /// Whether all the bytes are in place.
@@ -87,7 +87,11 @@ impl Stripes {
     }
 
     fn on(&self, rail: usize) -> impl Iterator<Item = &Piece> {
-        self.pieces.iter().flatten().filter(move |piece| piece.post.rail == rail)
+        self.pieces[rail].iter().flatten()
+    }
+
+    fn in_flight(&self, rail: usize) -> u32 {
+        self.on(rail).map(|piece| piece.length).sum()
     }
 
     pub fn uses(&self, rail: usize) -> bool {
@@ -115,7 +119,7 @@ impl Stripes {
             return None;
         }
         let share = (u64::from(self.unfinished()) * shares[rail]).div_ceil(WHOLE) as u32;
-        let due = share.checked_sub(self.on(rail).map(|piece| piece.length).sum())?;
+        let due = share.checked_sub(self.in_flight(rail))?;
         let is_quickest = shares.iter().all(|other| *other <= shares[rail]);
         let least = if is_quickest { 1 } else { LEAST_PIECE };
         (due >= least).then(|| due.clamp(LEAST_PIECE, size).min(self.undivided()))
@@ -123,8 +127,7 @@ impl Stripes {
 
     fn post_piece(&mut self, piece: Piece, queue_pairs: &mut impl QueuePairs) {
         let rail = piece.post.rail;
-        let vacancy =
-            self.pieces.iter_mut().find(|place| place.is_none()).expect("each lane has its own number of them");
+        let vacancy = self.pieces[rail].iter_mut().find(|place| place.is_none()).expect("a full lane is due no piece");
         *vacancy = Some(piece);
         self.divided += piece.length;
         if self.direction == Direction::Write {
@@ -153,8 +156,8 @@ impl Stripes {
 
     /// Forgets the pieces of this rail that have completed.
     pub fn complete(&mut self, rail: usize, lanes: &Lanes, status: &Status) {
-        let is_done = |piece: &mut Piece| piece.post.rail == rail && lanes.is_done(piece.post);
-        for piece in self.pieces.iter_mut().filter_map(|piece| piece.take_if(is_done)) {
+        let is_done = |piece: &mut Piece| lanes.is_done(piece.post);
+        for piece in self.pieces[rail].iter_mut().filter_map(|piece| piece.take_if(is_done)) {
             status.rail_bytes[rail].add(piece.length.into());
         }
     }
@@ -162,7 +165,7 @@ impl Stripes {
     /// The rail's lane is lost.
     pub fn take_back(&mut self, rail: usize) {
         let unplaced = std::mem::take(&mut self.unplaced[rail]).lowest();
-        let in_flight = self.pieces.iter_mut().filter_map(|piece| piece.take_if(|piece| piece.post.rail == rail));
+        let in_flight = std::mem::take(&mut self.pieces[rail]).into_iter().flatten();
         self.divided = in_flight.map(|piece| piece.offset).chain(unplaced).fold(self.divided, u32::min);
     }
 }
