@@ -270,7 +270,7 @@ def test_the_launcher_gets_past_a_dll_that_hides_ours(hiding_dll):
 def test_the_launcher_prints_a_batch_file(put):
     odd = shlex.quote(str(shutil.copytree(TREE / "bin", C / "a&b %PATH% (c)")))
     run(f"WINEPATH= win run {odd}/datctl.exe run --print >{C}/settings.cmd")
-    put("script.cmd", saved([r"@call C:\settings.cmd", "@datctl doctor"]))
+    put("script.cmd", saved([r"@call C:\settings.cmd", "@set I_MPI_FABRICS=shm:dapl", "@datctl doctor"]))
     shown = r"a&b %PATH% \(c\).dat2.dll.*DAT_STAND_IN=auto.*I_MPI_DAPL_BUFFER_SIZE=33000"
     says(r"WINEPATH= win run cmd /c 'C:\script.cmd' | cat", shown)
 

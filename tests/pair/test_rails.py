@@ -4,7 +4,7 @@ import re
 import time
 
 import pytest
-from commands import IN_FULL, VERBS_CONF, expect, slow
+from commands import IN_FULL, VERBS_CONF, expect, says, slow
 from traffic import Traffic, connects_without, outlives_rails, rail_news, shares_the_load
 
 ENTRIES = ["soft-net-rails", "scm-rails", "ucm-rails"]
@@ -52,18 +52,17 @@ def test_connecting_without_the_first_rail(env, new_devices, traffic, shared, en
 
 @pytest.mark.slow
 def test_a_rail_that_connects_and_carries_nothing_is_lost_once_and_never_regained(env, traffic):
-    """scm's TCP takes the first cable. The second one's port stays active, while all that this guest sends there is lost."""
+    """scm's TCP takes the first cable. The second one's port stays active, and its neighbours answer."""
     env["DAPL_SCM_NETDEV"] = "rdma0"
-    rail = traffic.hosts.rails[1]
-    rail.spoil("cut")
+    traffic.hosts.block_roce()
     jobs = [traffic.start_mpi("scm-rails"), traffic.start_dat("scm-rails")]
     traffic.await_traffic()
     traffic.await_rail(1, False, jobs)
-    # That is three more tries.
+    # The rail gets two more lanes meanwhile.
     time.sleep(12)
     traffic.await_traffic()
     traffic.finish()
-    assert rail.has_bitten()
+    says("tc -s qdisc show dev rdma1 parent 1:2", "dropped [1-9]")
     [lost], regained = rail_news(jobs[1])
     expect(lost, "rail rxe1 1 is lost .* check its link")
     assert not regained

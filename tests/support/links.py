@@ -221,6 +221,15 @@ class Guests(OneHost):
             GuestRail("rdma1", lambda options: run(shaping(options))),
         ]
 
+    def block_roce(self):
+        """This guest's RoCE packets on the second cable are lost from now on, and all others pass."""
+        run(
+            tc(
+                "filter add dev rdma1 parent 1: protocol ip u32 match ip dport 4791 0xffff flowid 1:2",
+                "qdisc change dev rdma1 parent 1:2 netem limit 100000 loss 100%",
+            )
+        )
+
     def there(self, command):
         print(f"{{ {command}; }} &>/dev/null; echo $?", file=self.lab2, flush=True)
         return self.lab2.readline() == "0\n"
