@@ -3,7 +3,7 @@
 //! Two copies through a cache that both cores share can be twice as quick as the kernel's one, which also pins each
 //! page. Between far cores, or with a sender that computes meanwhile, it is the other way round. So the receiver times
 //! each long message, and now and then asks for a few the other way. That is a two-armed bandit, played by forced
-//! exploration at intervals that back off exponentially. docs/performance.md has what it gains over either fixed way.
+//! exploration at intervals that back off exponentially. docs/performance.md compares it with either fixed way.
 
 use std::time::Instant;
 
