@@ -1,5 +1,4 @@
 //! Each lane's share of the traffic: in proportion to an exponentially weighted moving average of its throughput.
-//! docs/performance.md compares that with equal shares.
 //!
 //! Whether a lane is worth a share at all is decided by Page's cumulative sum, over how much sooner each transfer would
 //! have ended without it. There is no floating point here, since a program may have turned its traps on.
