@@ -13,6 +13,7 @@ START = f"{MPIEXEC} -bootstrap rsh -bootstrap-exec {ROOT}/tests/lab/impi -genv I
 TWO = "-hosts lab1,lab2 -ppn 1 -n 2"
 NO_ADAPTER = """unshare --mount sh -c 'mount -t tmpfs none /sys/class/infiniband && exec "$@"' -"""
 DATAGRAMS = "I_MPI_DAPL_UD=1"
+NAMED = "I_MPI_DAPL_PROVIDER=ofa-v2-auto I_MPI_DAPL_UD_PROVIDER=ofa-v2-auto"
 CABLES = "rdma0 rdma1"
 
 
@@ -83,7 +84,7 @@ def test_healthy_hosts_use_rdma_alone(traffic):
 def test_a_port_that_leads_nowhere_costs_a_probe_and_a_line(block, mode):
     block.start()
     four = "-hosts lab1,lab2 -ppn 2 -n 4"
-    output = says(f"{mode} DAPL_DBG_TYPE=0xb datctl run {START} {four} {BIN}/mpi_job", "mpi_job: passed")
+    output = says(f"{NAMED} {mode} DAPL_DBG_TYPE=0xb datctl run {START} {four} {BIN}/mpi_job", "mpi_job: passed")
     expect(output, "dapl(_ud)? data transfer mode")
     probers = re.findall(r"(?m)^(\w+:AUTO:\w+):.*the probe of .*Err", output)
     lines = re.findall(r"(?m)^(\w+):.*the connections with lab\d .* take TCP, since RDMA packets do not", output)
@@ -91,11 +92,46 @@ def test_a_port_that_leads_nowhere_costs_a_probe_and_a_line(block, mode):
     assert lines and len(lines) == len(set(lines))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", ["", DATAGRAMS])
-def test_a_checked_job_passes_with_roce_blocked(block, mode):
+def test_a_job_that_rdma_joins_nowhere_takes_soft_with_its_tuning(block):
     block.start()
-    says(f"{mode} datctl run {START} {TWO} {QUICK_CHECK}", "take TCP.*mpi_check: passed", seconds=300)
+    job = f"datctl run {START} -hosts lab1,lab2 -ppn 2 -n 4 {BIN}/mpi_job show I_MPI_DAPL_BUFFER_SIZE"
+    output = says(job, "settings: 132000\n.*mpi_job: passed")
+    [line] = re.findall(r"(?m)^DAT: .*", output)
+    expect(line, r"takes soft and no RDMA, because on lab1 the connections with lab2 .* RDMA packets do not get there")
+    expect(output, "DAPL provider ofa-v2-soft-auto\n")
+
+
+@pytest.fixture
+def firewall():
+    """lab2 takes no call on the TCP ports of ranks."""
+    rule = "u32 match ip protocol 6 0xff match ip dport 32768 0x8000 match u8 0x02 0x12 at 33 action drop"
+    run("on-lab2 tc qdisc add dev rdma0 ingress")
+    run(f"on-lab2 tc filter add dev rdma0 ingress protocol ip {rule}")
+    yield
+    counts = run("on-lab2 tc -s qdisc show dev rdma0 ingress")
+    run("on-lab2 tc qdisc del dev rdma0 ingress")
+    expect(counts, "dropped [1-9]")
+
+
+@pytest.mark.parametrize("mode", ["", slow(DATAGRAMS)])
+def test_behind_a_firewall_a_job_takes_ucm(firewall, mode):
+    job = f"{mode} I_MPI_PORT_RANGE=40000:50000 datctl run {START} -hosts lab1,lab2 -ppn 2 -n 4"
+    output = says(f"{job} {BIN}/mpi_job", "mpi_job: passed")
+    [line] = re.findall(r"(?m)^DAT: .*", output)
+    expect(line, "takes ucm in place of auto, because on lab1 a call to TCP port 40000 of lab2 does not get through")
+
+
+@pytest.mark.slow
+def test_the_doctor_foresees_that(firewall):
+    says(f"I_MPI_PORT_RANGE=40000:50000 datctl run {START} {TWO} datctl doctor --ranks", "takes ucm in place of auto")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", ["", NAMED], ids=["unnamed", "named"])
+@pytest.mark.parametrize("mode", ["", DATAGRAMS])
+def test_a_checked_job_passes_with_roce_blocked(block, mode, entry):
+    block.start()
+    says(f"{entry} {mode} datctl run {START} {TWO} {QUICK_CHECK}", "take TCP.*mpi_check: passed", seconds=300)
 
 
 @pytest.mark.slow

@@ -100,6 +100,11 @@ impl<S: Read + Write> Pmi<S> {
     }
 }
 
+/// As JSON that can be a value in the store. Compact JSON has these two characters only inside its strings.
+pub fn as_word(data: &impl serde::Serialize) -> String {
+    serde_json::to_string(data).expect("it is plain data").replace(' ', "\\u0020").replace('=', "\\u003d")
+}
+
 fn field<'a>(answer: &'a str, name: &str) -> Option<&'a str> {
     answer.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }

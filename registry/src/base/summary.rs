@@ -19,6 +19,7 @@ fn reason(decision: &Decision, variables: &Variables) -> String {
         Some(rails::NAME) if entry.rails().is_empty() => "the nodes have no two rails in common".into(),
         Some(rails::NAME) => "--rails asks for all ports".into(),
         Some(wanted) if wanted != AUTOMATIC => format!("{} is {wanted}", DAT_STAND_IN.name),
+        _ if let Some(detour) = &decision.detour => format!("it takes {detour}"),
         _ if entry.is_soft() && decision.without_rdma.is_none() => "there is no RDMA entry for this node".into(),
         _ => "it is the best that works on all ranks".to_owned(),
     };

@@ -16,6 +16,8 @@ mod key;
 mod list;
 mod ping;
 mod probe;
+#[cfg(unix)]
+mod rehearse;
 mod run;
 mod selftest;
 mod status;
@@ -80,6 +82,10 @@ enum Command {
     /// For a rank that is deciding: try the entry on this line of dat.conf
     #[command(hide = true, name = dat_conf::decision::trial::COMMAND)]
     TryEntry { line: String },
+    /// For the same rank: connect to the job's next host on that entry
+    #[cfg(unix)]
+    #[command(hide = true, name = dat_conf::decision::rehearsal::COMMAND)]
+    Rehearse { line: String },
     #[command(hide = true)]
     CheckAgent,
     #[command(hide = true)]
@@ -137,6 +143,8 @@ fn main() -> ExitCode {
         Command::Selftest(options) => selftest::run(&options, json),
         Command::Probe(request) => probe::answer(&request).map(|()| true),
         Command::TryEntry { line } => probe::try_for_rank(&line),
+        #[cfg(unix)]
+        Command::Rehearse { line } => rehearse::run(&line).map(|()| true),
         Command::Generate { share } => generate(&share).map(|()| true),
     };
     match all_is_well {

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `I_MPI_PMI_LIBRARY` | greet `mpiexec`, and pass a barrier | propose our terms to the other ranks |
 //! | `I_MPI_FALLBACK` | choose its fabrics | know that it is Intel MPI that asks from now on |
-//! | any setting of DAPL's | start DAPL | read the other ranks' terms, and decide |
+//! | any setting of DAPL's | start DAPL | read the other ranks' terms, rehearse, and decide |
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -89,10 +89,10 @@ fn load_registry(situation: &Situation) -> bool {
 }
 
 fn make_proposal(variables: Variables, vote: Option<Vote>) -> Proposal {
-    let tries_entries = vote.is_none() || Vote::tries_entries(&variables);
     let reach = if one_sided::can_be_cured() { Reach::Whole } else { Reach::Settings };
     let is_self_contained = vote.is_some() && imports::keeps_to_its_job();
     let situation = Situation { is_self_contained, ..Situation::observe(Client::Intel(reach), variables) };
+    let tries_entries = vote.is_none() || situation.is_first_on_node();
     let is_ours = matches!(situation.job().fabric, Fabric::Other(_)) || load_registry(&situation);
     let terms =
         is_ours.then(|| propose(&situation, |entry, test| !tries_entries || trial::passes(&situation, entry, test)));
@@ -120,7 +120,7 @@ fn conclude() -> Vec<(&'static str, CString)> {
         one_sided::start_curing();
     }
     let Some(own_terms) = terms else { return Vec::new() };
-    let terms = vote.and_then(|mut vote| vote.count().ok().flatten()).unwrap_or(own_terms);
+    let terms = vote.and_then(|mut vote| vote.count(&situation).ok().flatten()).unwrap_or(own_terms);
     let decision = decide(&situation, &terms);
 
     trace::configure_registry();

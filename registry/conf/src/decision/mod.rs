@@ -5,14 +5,19 @@
 //!
 //! 1. [`propose`] gives the [`Terms`] on which this rank can run on DAPL.
 //! 2. [`Terms::settle`] joins those of all ranks. A process that cannot ask the others keeps its own.
-//! 3. [`decide`] gives the [`Decision`] on those terms.
+//! 3. If they agree on auto, a rehearsal shows what joins their hosts, and the terms may take a [`Detour`].
+//! 4. [`decide`] gives the [`Decision`] on those terms.
 //!
-//! All three are pure. Only `observe`, `trial` and `vote` look at the machine.
+//! The rules are pure. Only `observe`, `trial`, `vote` and `rehearsal` look at the machine.
 
 mod causes;
+#[cfg_attr(windows, allow(dead_code))]
+mod detour;
 mod observe;
 mod offers;
 mod outcome;
+#[cfg(unix)]
+pub mod rehearsal;
 mod rules;
 mod serve;
 mod situation;
@@ -24,6 +29,7 @@ mod tuning;
 #[cfg(unix)]
 pub mod vote;
 
+pub use detour::{Detour, Link};
 pub use observe::{for_this_process, terms_from_preload};
 pub use offers::{Test, propose};
 pub use outcome::{Decision, Refusal};

@@ -32,6 +32,7 @@ impl Situation {
             file: Conf::load(|| node.clone()),
             node,
             may_pin: dapl_os::lockable_bytes().is_none_or(|bytes| bytes >= LEAST_LOCKED_BYTES),
+            pins_freely: dapl_os::lockable_bytes().is_none(),
             subnets: if wants_rails { rails::subnets() } else { Vec::new() },
             library_is_absent: variables.get(intel::LIBRARY).is_some_and(is_absent),
             is_self_contained: false,

@@ -33,6 +33,11 @@ pub(super) struct Candidate {
     pub kind: String,
 }
 
+/// The provider of an offer that is not for rails.
+pub(super) fn kind_of(offer: &str) -> Option<Provider> {
+    Provider::named(offer.split(['-', '.']).next()?)
+}
+
 /// dat.conf as this job is to see it: with soft on the job's network, and under a stand-in with all that the node has.
 pub(super) fn entries(situation: &Situation, job: &Job) -> Conf {
     let Situation { file, node, .. } = situation;
@@ -236,7 +241,9 @@ pub fn propose(situation: &Situation, mut passes: impl FnMut(&Entry, Test) -> bo
     let mut has_passed = false;
     let mut wants_auto = false;
     let mut named_offer = None;
-    for Candidate { entry, kind } in candidates(situation, &job, &conf) {
+    let candidates = candidates(situation, &job, &conf);
+    let auto = candidates.iter().find(|it| kind_of(&it.kind) == Some(Provider::Auto)).map(|it| it.entry.clone());
+    for Candidate { entry, kind } in candidates {
         let is_own = own == Some(&entry);
         // A trial takes time, so there is one only where the job has somewhere else to go.
         let has_alternative = !job.demands_dapl || (is_automatic && !is_own);
@@ -259,6 +266,7 @@ pub fn propose(situation: &Situation, mut passes: impl FnMut(&Entry, Test) -> bo
     let is_tuned = situation.is_launched() && reach != Reach::Nothing;
     // Without us such a job listens on ports that the kernel chooses, so a firewall that it passes has those open.
     let usual_ports = situation.node.ephemeral_ports.filter(|_| !job.demands_dapl && reach != Reach::Nothing);
+    let has_port = auto.as_ref().is_some_and(|entry| !entry.is_without_rdma());
     Terms {
         rank: situation.rank(),
         reach,
@@ -266,6 +274,11 @@ pub fn propose(situation: &Situation, mut passes: impl FnMut(&Entry, Test) -> bo
         offers: if has_passed { offers } else { Vec::new() },
         named_offer,
         wants_auto,
+        may_leave_auto: is_automatic && auto.is_some_and(|it| it.line == 0 && own != Some(&it)),
+        needs_tcp: !has_port,
+        pins_freely: !has_port || situation.pins_freely,
+        rehearses: has_port && situation.is_launched() && situation.is_first_on_node(),
+        detour: None,
         settings: shared_settings(&situation.variables),
         chosen_ports: job.ports.map(Ports::ends),
         usual_ports: usual_ports.map(Ports::ends),

@@ -29,6 +29,8 @@ pub struct Decision {
     pub notices: Vec<String>,
     /// Why a job that names no entry takes soft on a node that has RDMA.
     pub without_rdma: Option<String>,
+    /// What it takes after its rehearsal, and why.
+    pub detour: Option<String>,
     /// Why a job that demands DAPL is likely to fail, though this rank has an entry.
     pub doubt: Option<String>,
 }

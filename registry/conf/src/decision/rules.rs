@@ -69,6 +69,7 @@ fn without_entry(conf: Conf, refusal: Refusal) -> Decision {
         waives_limit: false,
         notices: Vec::new(),
         without_rdma: None,
+        detour: None,
         doubt: None,
     }
 }
@@ -130,6 +131,7 @@ fn as_without_us(situation: &Situation, job: &Job, terms: &Terms, cause: String)
         waives_limit: false,
         notices: Vec::new(),
         without_rdma: None,
+        detour: None,
         doubt: None,
     }
 }

@@ -4,6 +4,7 @@ use dapl_os::ports::{PORTS_WORD, Ports};
 use dat_api::settings::ADMIT;
 
 use super::causes::why_not_rdma;
+use super::detour::Detour;
 use super::offers;
 use super::outcome::Decision;
 use super::situation::{Client, Situation};
@@ -31,11 +32,15 @@ pub(super) fn serve(
     if is_agreed && (terms.further_names != further.len() || !passed_over.is_empty()) {
         further.clear();
     }
-    let without_rdma =
-        why_not_rdma(situation, job, &conf, passed_over).filter(|_| entry.is_without_rdma() && own_choice.is_none());
+    let detour = terms.detour.as_ref().map(Detour::to_string);
+    let is_unexplained = entry.is_without_rdma() && own_choice.is_none() && detour.is_none();
+    let without_rdma = why_not_rdma(situation, job, &conf, passed_over).filter(|_| is_unexplained);
 
     let mut answers = Vec::new();
     let mut notices = Vec::new();
+    if let Some(detour) = detour.as_ref().filter(|_| terms.rank == situation.rank()) {
+        notices.push(format!("DAT: this job takes {detour}"));
+    }
     if let Some(wanted) = situation.wanted_stand_in() {
         admit_stand_in(wanted, situation, job, &mut conf, &entry, own_choice.as_ref());
         let names: Vec<&str> = job.names.iter().take(1).map(String::as_str).chain(further.iter().copied()).collect();
@@ -68,6 +73,8 @@ pub(super) fn serve(
     }
     if is_agreed && entry.is_soft() {
         answers.extend(Tuning::new(&entry, job, &situation.variables, terms.tunable, terms.shape).answers);
+    } else if terms.agrees_on_auto() && terms.needs_tcp {
+        answers.extend(Tuning::beside_rdma(job, &situation.variables, terms).answers);
     }
     if is_agreed {
         // Its own check compares the entries' names, which differ between nodes whose devices' names do.
@@ -80,7 +87,7 @@ pub(super) fn serve(
     let key = Key::usual(job.names.first().unwrap_or(&entry.key.name), entry.key.major);
     let taken = conf.matching(&key).next().cloned().or_else(|| conf.stand_in_for(&key)).unwrap_or(entry);
     let waives_limit = is_intel && taken.is_without_rdma();
-    Decision { conf, entry: Ok(taken), answers, waives_limit, notices, without_rdma, doubt: None }
+    Decision { conf, entry: Ok(taken), answers, waives_limit, notices, without_rdma, detour, doubt: None }
 }
 
 fn admit_stand_in(

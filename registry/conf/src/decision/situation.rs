@@ -37,6 +37,8 @@ pub struct Situation {
     pub node: Node,
     /// The locked-memory limit is one that Intel MPI accepts.
     pub may_pin: bool,
+    /// There is no such limit.
+    pub pins_freely: bool,
     /// The networks that could be rails, if rails are wanted.
     pub subnets: Vec<String>,
     /// `I_MPI_DAT_LIBRARY` is a path at which there is no file.
@@ -79,6 +81,11 @@ impl Situation {
 
     pub fn rank(&self) -> u32 {
         self.variables.number("PMI_RANK").unwrap_or(0)
+    }
+
+    /// That rank tries its node's entries. The others only pass on what they see.
+    pub fn is_first_on_node(&self) -> bool {
+        self.variables.number("MPI_LOCALRANKID").is_none_or(|rank| rank == 0)
     }
 
     /// Whether Hydra has started ranks on other hosts, which reach this one by a name that is not loopback's.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::detour::Detour;
 use super::situation::Reach;
 use super::tuning::Shape;
 use crate::intel;
@@ -63,6 +64,15 @@ pub struct Terms {
     pub named_offer: Option<String>,
     /// A rank would take auto for its own sake, as one with RDMA does.
     pub wants_auto: bool,
+    /// It is the launcher's choice on all ranks, and not the user's or the site's.
+    pub may_leave_auto: bool,
+    /// On auto, some connections would take TCP.
+    pub needs_tcp: bool,
+    /// No rank that would pin memory on auto has a limit to it.
+    pub pins_freely: bool,
+    /// This rank stands for its node in a rehearsal. It means nothing once the terms are settled.
+    pub rehearses: bool,
+    pub detour: Option<Detour>,
     /// By row of [`SHARED_SETTINGS`].
     pub settings: BTreeMap<usize, String>,
     /// soft's first and last TCP port, as the user chose them, and else as the job would have them without us.
@@ -114,6 +124,9 @@ impl Terms {
             settled.chosen_ports = settled.chosen_ports.or(terms.chosen_ports);
             settled.named_offer = settled.named_offer.or(terms.named_offer.clone());
             settled.wants_auto |= terms.wants_auto;
+            settled.may_leave_auto &= terms.may_leave_auto;
+            settled.needs_tcp |= terms.needs_tcp;
+            settled.pins_freely &= terms.pins_freely;
             settled.tunable &= terms.tunable;
             settled.shape = settled.shape.zip(terms.shape).map(|(ours, theirs)| ours.join(theirs));
         }
@@ -130,7 +143,7 @@ impl Terms {
 
     /// One word, as PMI needs it.
     pub fn encode(&self) -> String {
-        serde_json::to_string(self).expect("the terms are plain data")
+        crate::pmi::as_word(self)
     }
 
     pub fn decode(text: &str) -> Option<Terms> {

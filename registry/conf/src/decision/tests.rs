@@ -44,13 +44,19 @@ fn rank(node: Node, settings: &[(&str, &str)]) -> Situation {
         file: Conf::discovered(&node),
         node,
         may_pin: true,
+        pins_freely: true,
         subnets: Vec::new(),
         library_is_absent: false,
         is_self_contained: true,
     }
 }
 
-fn job<const RANKS: usize>(mut ranks: [Situation; RANKS]) -> [Decision; RANKS] {
+fn job<const RANKS: usize>(ranks: [Situation; RANKS]) -> [Decision; RANKS] {
+    rehearsed_job(ranks, &[])
+}
+
+/// `rounds` has the links that each rehearsal shows, and all of them must be held.
+fn rehearsed_job<const RANKS: usize>(mut ranks: [Situation; RANKS], rounds: &[&[Option<Link>]]) -> [Decision; RANKS] {
     let mut proposals = Vec::new();
     for (number, situation) in (0..).zip(&mut ranks) {
         situation.variables.set("PMI_RANK", Some(&number.to_string()));
@@ -58,7 +64,13 @@ fn job<const RANKS: usize>(mut ranks: [Situation; RANKS]) -> [Decision; RANKS] {
         let terms = propose(situation, |entry, _| entry.is_soft() || !is_broken);
         proposals.push((number, Terms::decode(&terms.encode())));
     }
-    let terms = Terms::settle(&proposals).unwrap();
+    let mut terms = Terms::settle(&proposals).unwrap();
+    if !rounds.is_empty() {
+        let mut rounds = rounds.iter();
+        terms = terms.after(ranks[0].job().datagrams, |_| rounds.next().map(|it| it.to_vec()).ok_or(())).unwrap();
+        assert_eq!(rounds.next(), None);
+    }
+    let terms = Terms::decode(&terms.encode()).unwrap();
     ranks.map(|situation| decide(&situation, &terms))
 }
 
@@ -86,8 +98,71 @@ fn one_rank_that_cannot_use_rdma_leaves_it_to_the_others() {
         let decisions = job([odd, rank(with_adapter("mlx5_0"), &[])]);
         let taken = decisions.each_ref().map(|it| (provider(it), &*it.entry.as_ref().unwrap().params, it.waives_limit));
         assert_eq!(taken, [("auto", "no-rdma", true), ("auto", "mlx5_0 1", false)]);
-        assert!(decisions.iter().all(|it| answer(it, "I_MPI_DAPL_BUFFER_SIZE").is_none()));
+        assert!(decisions.iter().all(|it| answer(it, "I_MPI_DAPL_DIRECT_COPY_THRESHOLD").is_some()));
     }
+}
+
+/// Three hosts with adapters, which `change` may alter.
+fn rehearsed(change: impl Fn(&mut Situation), rounds: &[&[Option<Link>]]) -> [Decision; 3] {
+    let mut ranks = [(); 3].map(|()| rank(with_adapter("mlx5_0"), &[("PMI_SIZE", "3")]));
+    ranks.iter_mut().for_each(change);
+    rehearsed_job(ranks, rounds)
+}
+
+const RDMA: Option<Link> = Some(Link::Rdma);
+
+fn tcp() -> Option<Link> {
+    Some(Link::Tcp("packets are = lost".into()))
+}
+
+fn broken() -> Option<Link> {
+    Some(Link::Broken("of a firewall".into()))
+}
+
+/// The provider, the size of a buffer, and whether registrations are cached.
+fn outcome(decisions: [Decision; 3]) -> (&'static str, Option<u32>, bool) {
+    let [first, rest @ ..] = decisions.each_ref().map(|it| {
+        let size = answer(it, "I_MPI_DAPL_BUFFER_SIZE").map(|size| size.parse().unwrap());
+        (provider(it), size, answer(it, "I_MPI_DAPL_TRANSLATION_CACHE").is_some())
+    });
+    assert_eq!(rest, [first; 2]);
+    first
+}
+
+#[test]
+fn a_job_is_tuned_for_tcp_as_far_as_its_rehearsal_has_found_that() {
+    let after = |links: [_; 3]| outcome(rehearsed(|_| (), &[&links]));
+    assert_eq!(after([RDMA, RDMA, RDMA]), ("auto", None, false));
+    assert_eq!(after([RDMA, None, RDMA]), ("auto", None, false));
+    assert_eq!(after([RDMA, tcp(), tcp()]), ("auto", Some(132_000), false));
+    assert_eq!(after([None, tcp(), tcp()]), ("auto", Some(132_000), false));
+    assert_eq!(after([tcp(), tcp(), tcp()]), ("soft", Some(132_000), true));
+    let notices = rehearsed(|_| (), &[&[tcp(), tcp(), tcp()]]).map(|it| it.notices.concat());
+    assert_eq!(notices, ["DAT: this job takes soft and no RDMA, because packets are = lost", "", ""]);
+}
+
+#[test]
+fn tuning_beside_rdma_pins_nothing_beyond_a_limit_and_keeps_jobs_able_to_meet() {
+    let links = [RDMA, tcp(), tcp()];
+    assert_eq!(outcome(rehearsed(|it| it.pins_freely = false, &[&links])), ("auto", None, false));
+    let may_meet = |it: &mut Situation| it.is_self_contained = false;
+    assert_eq!(outcome(rehearsed(may_meet, &[&[tcp(), tcp(), tcp()]])), ("auto", None, false));
+    assert_eq!(outcome(rehearsed(|it| it.variables.set("I_MPI_DAPL_UD", Some("1")), &[&links])).0, "soft");
+}
+
+#[test]
+fn a_job_that_cannot_connect_on_auto_takes_ucm_only_if_that_joins_all_hosts() {
+    let first = [RDMA, broken(), RDMA];
+    assert_eq!(outcome(rehearsed(|_| (), &[&first, &[RDMA, RDMA, RDMA]])), ("ucm", None, false));
+    assert_eq!(outcome(rehearsed(|_| (), &[&first, &[RDMA, broken(), RDMA]])).0, "auto");
+    assert_eq!(outcome(rehearsed(|_| (), &[&first, &[RDMA, None, RDMA]])).0, "auto");
+}
+
+#[test]
+fn a_job_that_names_auto_keeps_it_whatever_its_rehearsal_shows() {
+    let names_it = |it: &mut Situation| it.variables.set("I_MPI_DAPL_PROVIDER", Some("ofa-v2-auto"));
+    assert_eq!(outcome(rehearsed(names_it, &[&[tcp(), tcp(), tcp()]])), ("auto", Some(132_000), false));
+    assert_eq!(outcome(rehearsed(names_it, &[&[RDMA, broken(), RDMA]])).0, "auto");
 }
 
 #[test]

@@ -13,14 +13,21 @@ use crate::entry::Entry;
 pub const COMMAND: &str = "try-entry";
 pub const WORKS: &str = "works";
 
+/// The launcher's own `datctl`, with one of its commands for an entry.
+pub(super) fn datctl(situation: &Situation, action: &str, entry: &Entry) -> Option<Command> {
+    let path = situation.variables.text(DAT_RUN.name).map(Path::new);
+    let mut command = Command::new(path.filter(|path| path.is_absolute() && !dapl_os::is_privileged())?);
+    // The program's own preloads, such as a profiler, are not meant for it.
+    command.args([action, "--", &entry.to_string()]).env_remove("LD_PRELOAD");
+    Some(command)
+}
+
 /// An entry that cannot be tried gets the benefit of the doubt.
 pub fn passes(situation: &Situation, entry: &Entry, test: Test) -> bool {
-    let datctl = situation.variables.text(DAT_RUN.name).map(Path::new).filter(|path| path.is_absolute());
-    let Some(datctl) = datctl.filter(|_| test == Test::MovesData && !dapl_os::is_privileged()) else { return true };
-    let mut command = Command::new(datctl);
-    command.args([COMMAND, "--", &entry.to_string()]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    // The program's own preloads, such as a profiler, are not meant for it.
-    let Ok(mut child) = command.env_remove("LD_PRELOAD").spawn() else { return true };
+    let Some(mut command) = datctl(situation, COMMAND, entry).filter(|_| test == Test::MovesData) else { return true };
+    let Ok(mut child) = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn() else {
+        return true;
+    };
     let answer = child.stdout.take().map(std::io::read_to_string);
     // This fails if the program reaps all of its children, so the answer is not in the exit status.
     let _ = child.wait();

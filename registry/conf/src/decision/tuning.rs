@@ -5,6 +5,7 @@ use dapl_os::place::names_rails;
 use dat_api::settings::DAT_RUN_TUNE;
 use serde::{Deserialize, Serialize};
 
+use super::terms::Terms;
 use crate::entry::Entry;
 use crate::intel::{Job, LEAST_RANKS_ON_DEMAND};
 use crate::variables::Variables;
@@ -163,14 +164,39 @@ impl Tuning {
         } else {
             tuning.for_connections(shape);
         }
+        tuning.for_tcp(job, variables, shape);
+        tuning
+    }
+
+    /// For a job on auto that has TCP among its paths, and goes at the pace of that.
+    pub fn beside_rdma(job: &Job, variables: &Variables, terms: &Terms) -> Self {
+        let mut tuning = Self { tunable: terms.tunable, answers: Vec::new() };
+        // With a device, a cached registration can outlive its pages.
+        tuning.leave_alone(Knob::Cache);
+        // Rings are pinned, and must be those of any other job that this one meets.
+        if !terms.pins_freely || terms.shape.is_none() {
+            tuning.leave_alone(Knob::Rings);
+            tuning.leave_alone(Knob::Immediate);
+        }
+        if !job.datagrams {
+            tuning.for_connections(terms.shape);
+            tuning.for_tcp(job, variables, terms.shape);
+        }
+        tuning
+    }
+
+    fn for_tcp(&mut self, job: &Job, variables: &Variables, shape: Option<Shape>) {
         if job.waits {
-            tuning.for_waiting(variables);
+            self.for_waiting(variables);
         }
         if shape.is_some_and(|shape| shape.is_spread) {
             // Recursive doubling, for communicators of two ranks.
-            tuning.set(Knob::Allreduce, "I_MPI_ADJUST_ALLREDUCE", "1:0-2097152@0-2");
+            self.set(Knob::Allreduce, "I_MPI_ADJUST_ALLREDUCE", "1:0-2097152@0-2");
         }
-        tuning
+    }
+
+    fn leave_alone(&mut self, knob: Knob) {
+        self.tunable &= !(1 << knob as u32);
     }
 
     fn is_free(&self, knob: Knob) -> bool {

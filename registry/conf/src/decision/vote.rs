@@ -1,11 +1,14 @@
 //! How the ranks of a job learn each other's terms: through Hydra's key-value store.
 //!
 //! A rank puts its terms there just before Intel MPI's own first barrier, and reads the others' when Intel MPI comes to
-//! DAPL. It adds no barrier of its own, so a rank that runs without us holds nobody up: it has simply put nothing.
+//! DAPL. So a rank that runs without us holds nobody up: it has simply put nothing. Only the rehearsal has barriers of its
+//! own, and it is held only if all ranks have voted.
 
 use std::io;
 
-use super::situation::has_other_hosts;
+use super::rehearsal;
+use super::rules::decide;
+use super::situation::{Situation, has_other_hosts};
 use super::terms::Terms;
 use crate::intel::{Fabric, Job};
 use crate::pmi::Pmi;
@@ -37,18 +40,13 @@ impl Vote {
         Ok(Pmi::connect(variables)?.map(Vote))
     }
 
-    /// Whether this rank tries its node's entries. The others only pass on what they see.
-    pub fn tries_entries(variables: &Variables) -> bool {
-        variables.number("MPI_LOCALRANKID").is_none_or(|rank| rank == 0)
-    }
-
     /// A rank that runs on another registry has no terms.
     pub fn cast(&mut self, terms: Option<&Terms>) -> io::Result<()> {
         self.0.put(&key(self.0.rank), &terms.map_or("none".into(), Terms::encode))
     }
 
     /// A barrier must have passed since [`Vote::cast`].
-    pub fn count(&mut self) -> io::Result<Option<Terms>> {
+    pub fn count(&mut self, situation: &Situation) -> io::Result<Option<Terms>> {
         let size = self.0.size;
         let mapping = if size > MOST_RANKS_ASKED { self.0.get("PMI_process_mapping")? } else { None };
         let asked = mapping.and_then(|mapping| first_ranks(&mapping, size)).unwrap_or_else(|| (0..size).collect());
@@ -56,16 +54,28 @@ impl Vote {
         for rank in asked {
             proposals.push((rank, self.0.get(&key(rank))?.as_deref().and_then(Terms::decode)));
         }
-        Ok(Terms::settle(&proposals))
+        let Some(terms) = Terms::settle(&proposals) else { return Ok(None) };
+        let rehearses = |(_, terms): &&(u32, Option<Terms>)| terms.as_ref().is_some_and(|terms| terms.rehearses);
+        let callers: Vec<u32> = proposals.iter().filter(rehearses).map(|(rank, _)| *rank).collect();
+        if !terms.agrees_on_auto() || callers.len() < 2 {
+            return Ok(Some(terms));
+        }
+        let mut round = 0;
+        let rehearse = |terms: &Terms| {
+            round += 1;
+            let entry = callers.contains(&self.0.rank).then(|| decide(situation, terms).entry.ok()).flatten();
+            rehearsal::hold(&mut self.0, situation, entry.as_ref(), &callers, round)
+        };
+        terms.after(situation.job().datagrams, rehearse).map(Some)
     }
 
     /// For a program that has no MPI to pass the barrier and take its leave.
-    pub fn hold(mut self, terms: Option<&Terms>) -> io::Result<Option<Terms>> {
+    pub fn hold(mut self, situation: &Situation, terms: Option<&Terms>) -> io::Result<Option<Terms>> {
         let mut settled = None;
         if !self.0.caches_all() {
             self.cast(terms)?;
             self.0.barrier()?;
-            settled = self.count()?;
+            settled = self.count(situation)?;
         }
         // Hydra ends the job as soon as one rank exits with an error.
         self.0.barrier()?;

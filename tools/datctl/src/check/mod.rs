@@ -7,7 +7,7 @@ mod heat_map;
 mod networks;
 mod odd_links;
 mod odd_nodes;
-mod path;
+pub mod path;
 mod results;
 mod rounds;
 pub mod step;

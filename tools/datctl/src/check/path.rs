@@ -61,6 +61,17 @@ fn listen(address: SocketAddr) -> io::Result<Socket> {
 impl Listeners {
     /// `None` unless the entry connects over TCP on one network. Ports that are in use are left out.
     pub fn open(entry: &Entry, address: Option<IpAddr>) -> Option<Self> {
+        Self::on(entry, address, |range| spread(range, std::process::id()))
+    }
+
+    /// The same on the first and the last port alone. A firewall that opens one range lets both pass only if that
+    /// covers the entry's.
+    #[cfg(unix)]
+    pub fn at_ends(entry: &Entry, address: Option<IpAddr>) -> Option<Self> {
+        Self::on(entry, address, |range| <[u16; 2]>::from(range.ends()).into())
+    }
+
+    fn on(entry: &Entry, address: Option<IpAddr>, choose: impl FnOnce(Ports) -> BTreeSet<u16>) -> Option<Self> {
         let range = match entry.provider().filter(|_| entry.rails().is_empty())? {
             Provider::Soft | Provider::Auto => ports_option(&entry.params).map_or(Some(Ports::USUAL), Ports::parse)?,
             Provider::Scm => Ports::new(1024, u16::MAX)?,
@@ -68,7 +79,7 @@ impl Listeners {
         };
         let address = address?;
         let open = |port| Some((port, listen((address, port).into()).ok()?));
-        let (ports, sockets): (Vec<_>, _) = spread(range, std::process::id()).into_iter().filter_map(open).unzip();
+        let (ports, sockets): (Vec<_>, _) = choose(range).into_iter().filter_map(open).unzip();
         let sample = Sample { address, range: range.ends(), ports };
         (!sample.ports.is_empty()).then_some(Self { sample, _sockets: sockets })
     }
@@ -96,9 +107,9 @@ fn is_answered(socket: &Socket, deadline: Instant) -> bool {
 }
 
 /// Calls all of these ports at once. An error is this process's own lack of something.
-fn call(address: IpAddr, ports: &[u16]) -> io::Result<Vec<Call>> {
+fn call(address: IpAddr, ports: &[u16], times: u32) -> io::Result<Vec<Call>> {
     let mut calls: Vec<Call> = ports.iter().map(|_| Call::Unanswered).collect();
-    for _ in 0..CALLS {
+    for _ in 0..times {
         let mut under_way = Vec::new();
         for (index, call) in calls.iter_mut().enumerate().filter(|(_, call)| matches!(call, Call::Unanswered)) {
             let peer = SocketAddr::new(address, ports[index]);
@@ -158,7 +169,7 @@ fn explain_calls(Sample { address, range: (first, last), ports }: &Sample, calls
 
 /// Sends one packet on each of several connections, and sees which the peer's kernel acknowledges.
 fn try_packets(address: IpAddr, port: u16) -> io::Result<Option<Failure>> {
-    let calls = call(address, &[port; FULL_PACKETS + USUAL_MTUS.len()])?;
+    let calls = call(address, &[port; FULL_PACKETS + USUAL_MTUS.len()], CALLS)?;
     let answered = |call| if let Call::Answered(socket) = call { Some(socket) } else { None };
     let sockets: Vec<Socket> = calls.into_iter().filter_map(answered).collect();
     let Some((headers, full)) = sockets.first().and_then(|socket| packet_sizes(socket, address)) else {
@@ -195,10 +206,18 @@ fn try_packets(address: IpAddr, port: u16) -> io::Result<Option<Failure>> {
 
 /// What would keep a rank from reaching one on the server's node.
 pub fn find_obstacle(sample: &Sample) -> io::Result<Option<Failure>> {
-    match (explain_calls(sample, &call(sample.address, &sample.ports)?), sample.ports.first()) {
+    match (explain_calls(sample, &call(sample.address, &sample.ports, CALLS)?), sample.ports.first()) {
         (None, Some(port)) => try_packets(sample.address, *port),
         (failure, _) => Ok(failure),
     }
+}
+
+/// A quick look, for a job that is waiting.
+#[cfg(unix)]
+pub fn first_blocked(sample: &Sample) -> io::Result<Option<u16>> {
+    const HASTY_CALLS: u32 = 2;
+    let calls = call(sample.address, &sample.ports, HASTY_CALLS)?;
+    Ok(calls.iter().position(|call| !matches!(call, Call::Answered(_))).map(|place| sample.ports[place]))
 }
 
 #[test]

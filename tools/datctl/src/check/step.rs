@@ -6,10 +6,9 @@ use super::{survey, system};
 use crate::cluster::agent::say;
 use crate::ping::end::{End, Figures, Hello, Waiting, run_queue_wait};
 use anyhow::{Context, Result};
-use dat_api::settings::{ADMIT, AUTO_TCP, DAT_OVERRIDE, DAT_RUN_SUMMARY, DAT_STAND_IN};
+use dat_api::settings::AUTO_TCP;
 use dat_conf::Entry;
 use serde::{Deserialize, Serialize};
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 #[derive(Serialize, Deserialize)]
@@ -52,25 +51,13 @@ pub struct Measurement {
     pub during_writes: Conditions,
 }
 
-/// Opens this entry as the only one, with nothing in the environment that would change it.
 fn open_alone(entry: &Entry) -> Result<End> {
-    let (mut file, path) = crate::probe::named_file()?;
-    writeln!(file, "{entry}")?;
-    let of_mpi =
-        std::env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"I_MPI_"));
-    let unwanted: Vec<_> =
-        of_mpi.chain([DAT_STAND_IN.name, DAT_RUN_SUMMARY.name, "PMI_RANK"].map(Into::into)).collect();
     // SAFETY: no other thread has started.
-    unsafe {
-        for name in unwanted {
-            std::env::remove_var(name);
-        }
-        std::env::set_var(DAT_OVERRIDE.name, path);
-        // The ends get each other's addresses from us, as ranks do from their MPI, so they need no shared key file.
-        std::env::set_var(ADMIT.name, "job");
+    let _file = unsafe {
         // A link on which auto would take TCP is a finding.
         std::env::set_var(AUTO_TCP.name, "0");
-    }
+        crate::probe::make_only_entry(entry)?
+    };
     End::new(Some(&entry.key.name), Waiting::Sleep)
 }
 

@@ -89,9 +89,9 @@ pub fn reach() -> Reach {
 }
 
 pub fn peers(options: &Options) -> Option<Peers> {
-    options.ranks.then_some(|own| {
+    options.ranks.then_some(|situation, own| {
         let vote = Vote::join(&Variables::current())?.context("--ranks needs mpiexec to start the doctor")?;
-        Ok(vote.hold(Some(own))?)
+        Ok(vote.hold(situation, Some(own))?)
     })
 }
 

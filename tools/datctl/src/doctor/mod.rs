@@ -113,6 +113,8 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let client = if platform::is_in_use(&variables) { Client::Other } else { Client::Intel(reach) };
     let mut situation = Situation::observe(client, variables);
     situation.may_pin |= !is_about_a_job;
+    // Most programs join no other job.
+    situation.is_self_contained = system::peers(options).is_some();
     let conf = crate::entries::load();
     let file = &situation.file;
     let node = &situation.node;

@@ -15,7 +15,7 @@ pub struct Setting<'a> {
 }
 
 /// Gives the terms that all ranks settle on, for ours.
-pub type Peers = fn(&Terms) -> Result<Option<Terms>>;
+pub type Peers = fn(&Situation, &Terms) -> Result<Option<Terms>>;
 
 impl Setting<'_> {
     pub fn decide(&self, peers: Option<Peers>) -> Result<Decision> {
@@ -24,7 +24,7 @@ impl Setting<'_> {
             Test::MovesData => (self.verdict_of)(entry).works(),
         };
         let own = propose(self.situation, passes);
-        let settled = peers.map(|ask| ask(&own)).transpose()?.flatten();
+        let settled = peers.map(|ask| ask(self.situation, &own)).transpose()?.flatten();
         Ok(decide(self.situation, &settled.unwrap_or(own)))
     }
 
@@ -143,6 +143,7 @@ impl Setting<'_> {
         if let Some(why) = &decision.without_rdma {
             findings.push(Finding::note(format!("the job goes without RDMA, because {why}")));
         }
+        findings.extend(decision.detour.iter().map(|detour| Finding::note(format!("the job takes {detour}"))));
         if entry.is_loopback() {
             let text = "this entry reaches one host only; between hosts, name a soft entry that is on a network";
             findings.push(Finding::note(text));

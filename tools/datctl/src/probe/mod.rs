@@ -69,6 +69,30 @@ pub fn entry_alone(alone: &dat_conf::Entry, registry: Option<&str>, patience: Du
     }
 }
 
+/// Has this process's registry list this entry alone, for as long as the file is kept, with nothing in the environment
+/// that would change it.
+///
+/// # Safety
+/// No other thread uses the environment.
+pub unsafe fn make_only_entry(entry: &dat_conf::Entry) -> Result<std::fs::File> {
+    let (mut file, path) = named_file()?;
+    writeln!(file, "{entry}")?;
+    let of_mpi =
+        std::env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"I_MPI_"));
+    let unwanted: Vec<_> =
+        of_mpi.chain([DAT_STAND_IN.name, DAT_RUN_SUMMARY.name, "PMI_RANK"].map(Into::into)).collect();
+    // SAFETY: the caller's promise.
+    unsafe {
+        for name in unwanted {
+            std::env::remove_var(name);
+        }
+        std::env::set_var(DAT_OVERRIDE.name, path);
+        // The ends get each other's addresses from us, as ranks do from their MPI, so they need no shared key file.
+        std::env::set_var(ADMIT.name, "job");
+    }
+    Ok(file)
+}
+
 fn entry_with(
     key: &dat_conf::Key,
     registry: Option<&str>,

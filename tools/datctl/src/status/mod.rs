@@ -130,3 +130,11 @@ fn watch(scope: &Scope, options: &Options, json: bool) -> Result<bool> {
         std::thread::sleep(Duration::from_secs(options.interval));
     }
 }
+
+/// The path of this process's endpoint with that handle.
+#[cfg(unix)]
+pub fn path_of(endpoint: u64) -> Option<u64> {
+    let own = system::find(std::process::id())?;
+    let record = own.boards.iter().flat_map(processes::Board::records).find(|record| record.id.get() == endpoint)?;
+    Some(record.path.get())
+}
