@@ -64,6 +64,16 @@ pub enum Protocol {
     Datagrams(Carrier),
 }
 
+impl Protocol {
+    #[inline(always)]
+    fn turn(&mut self, wire: &mut impl Wire, polled: bool) -> Outcome<Turn> {
+        match self {
+            Reliable(connection) => connection.turn(wire, polled),
+            Datagrams(carrier) => carrier.turn(wire),
+        }
+    }
+}
+
 struct State {
     link: Link,
     protocol: Protocol,
@@ -456,12 +466,13 @@ impl State {
 
     #[inline(never)]
     fn turn(&mut self, polled: bool) -> Outcome<Turn> {
-        if let Link::Tcp(wire) = &mut self.link {
-            wire.start_turn(polled);
-        }
-        match &mut self.protocol {
-            Reliable(connection) => on_wire!(&mut self.link, |wire| connection.turn(wire, polled), Ok(Turn::default())),
-            Datagrams(carrier) => on_wire!(&mut self.link, |wire| carrier.turn(wire), Ok(Turn::default())),
+        match &mut self.link {
+            Link::Shared(wire) => self.protocol.turn(wire, polled),
+            Link::Tcp(wire) => {
+                wire.start_turn(polled);
+                wire.with_common_inbox(|wire| self.protocol.turn(wire, polled))
+            }
+            Link::Unconnected | Link::Stopped => Ok(Turn::default()),
         }
     }
 

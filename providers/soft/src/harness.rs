@@ -20,7 +20,7 @@ impl TestWire for SharedWire {}
 
 pub(crate) fn tcp_wire(socket: Stream) -> TcpWire {
     socket.set_send_buffer_size(20_000).unwrap();
-    TcpWire::new(socket, Arc::new(PollSet::new().unwrap()), 0, None).unwrap()
+    TcpWire::new(socket, Arc::new(PollSet::new().unwrap()), Arc::default(), 0, None).unwrap()
 }
 
 pub(crate) fn tcp_pair() -> [TcpWire; 2] {

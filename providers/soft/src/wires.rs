@@ -22,7 +22,7 @@ use crate::channel::{Channel, Link, Path};
 use crate::datagram::Directory;
 use crate::reactor::{Reactor, SOCKET_SET};
 use crate::shm::{Doorbell, MAX_CHANNELS, SharedWire};
-use crate::tcp::{Streams, TcpWire, liveness};
+use crate::tcp::{CommonInbox, Streams, TcpWire, liveness};
 
 /// The most channels of each kind that are watched. A poll costs a little for each.
 const MAX_WATCHED: usize = 16;
@@ -95,6 +95,7 @@ pub struct Channels {
     pub reactor: Arc<Reactor>,
     pub sleeper: Option<Arc<SetSleeper>>,
     pub datagram_queues: Arc<Directory>,
+    common_inbox: Arc<CommonInbox>,
     /// The longest that a TCP connection survives.
     pub outage: Duration,
     next_check: Lock<Option<Instant>>,
@@ -112,6 +113,7 @@ impl Channels {
             sleeper: SetSleeper::new(reactor.sockets.clone())?,
             reactor,
             datagram_queues: Arc::default(),
+            common_inbox: Arc::default(),
             outage: Duration::from_millis(settings::SOFT_TIMEOUT_MS.value()),
             next_check: Lock::default(),
         };
@@ -142,7 +144,8 @@ impl Channels {
         streams: Option<Box<Streams>>,
     ) -> io::Result<()> {
         net::limit_silence(&socket, None)?;
-        let wire = TcpWire::new(socket, self.reactor.sockets.clone(), channel.index, streams)?;
+        let wire =
+            TcpWire::new(socket, self.reactor.sockets.clone(), self.common_inbox.clone(), channel.index, streams)?;
         self.reactor.tcp_channels.fetch_add(1, Relaxed);
         channel.attach(Link::Tcp(wire), peer)?;
         self.doorbell.ring(channel.index);

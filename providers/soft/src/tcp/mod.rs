@@ -9,4 +9,4 @@ mod trial;
 mod wire;
 
 pub use streams::{Callback, Streams, Switchboard};
-pub use wire::TcpWire;
+pub use wire::{CommonInbox, TcpWire};

@@ -11,7 +11,7 @@ use dapl_cm::soft::Join;
 use dapl_emulation::frame::{ACK_WANTED, HEADER, Header, STRIPED, WORD, kind};
 use dapl_emulation::wire::{Fault, Outcome, Wire, expect};
 use dapl_os::net::{self, Probe, Stream};
-use dapl_os::{Interest, PollSet, Source, Target};
+use dapl_os::{Interest, Lock, PollSet, Source, Target};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::buffer::Buffer;
@@ -28,6 +28,16 @@ const OUTBOX: usize = 4 << 10;
 const READ_INTERVAL: Duration = Duration::from_micros(20);
 const LEAST_TO_PACE: usize = 256 << 10;
 
+/// The inbox that an adapter's wires use in their turns. A wire keeps it only if a turn leaves bytes in it, and gives its
+/// own in exchange. So the pages that are touched follow the traffic, and not the count of peers.
+pub struct CommonInbox(Lock<Buffer>);
+
+impl Default for CommonInbox {
+    fn default() -> Self {
+        Self(Lock::new(Buffer::new(INBOX)))
+    }
+}
+
 pub struct TcpWire {
     outbox: Buffer,
     /// The main socket took less than we had, since the turn began.
@@ -39,6 +49,7 @@ pub struct TcpWire {
     /// Writing failed. Reading goes on, since the peer's last frames may still be there.
     write_error: Option<Fault>,
     inbox: Buffer,
+    common_inbox: Arc<CommonInbox>,
     /// The last frame that was not short fitted the inbox.
     is_in_run: bool,
     /// The main socket had no more, since the turn began.
@@ -56,7 +67,13 @@ pub struct TcpWire {
 }
 
 impl TcpWire {
-    pub fn new(socket: Stream, set: Arc<PollSet>, channel: u16, streams: Option<Box<Streams>>) -> io::Result<Self> {
+    pub fn new(
+        socket: Stream,
+        set: Arc<PollSet>,
+        common_inbox: Arc<CommonInbox>,
+        channel: u16,
+        streams: Option<Box<Streams>>,
+    ) -> io::Result<Self> {
         Ok(Self {
             outbox: Buffer::new(OUTBOX),
             full: false,
@@ -64,6 +81,7 @@ impl TcpWire {
             unstriped: 0,
             write_error: None,
             inbox: Buffer::new(INBOX),
+            common_inbox,
             is_in_run: false,
             empty: false,
             reads_stripe: false,
@@ -89,6 +107,23 @@ impl TcpWire {
             streams.inbound.stripe.is_blocked = false;
             streams.outbound.stripe.is_blocked = false;
         }
+    }
+
+    /// Runs a turn on the common inbox, if ours is empty.
+    #[inline(always)]
+    pub fn with_common_inbox<R>(&mut self, turn: impl FnOnce(&mut Self) -> R) -> R {
+        let has_borrowed = self.exchange_inbox();
+        let outcome = turn(self);
+        if has_borrowed {
+            self.exchange_inbox();
+        }
+        outcome
+    }
+
+    /// Either inbox will do, so it waits for no lock.
+    fn exchange_inbox(&mut self) -> bool {
+        let common = self.inbox.waiting().is_empty().then(|| self.common_inbox.0.try_lock()).flatten();
+        common.map(|mut common| std::mem::swap(&mut *common, &mut self.inbox)).is_some()
     }
 
     /// A socket that callers ask about themselves leaves the set, which would cost each packet a wake-up call.
@@ -369,4 +404,28 @@ impl Wire for TcpWire {
             streams.end_payload(std::mem::take(&mut self.reads_stripe), frame.length);
         }
     }
+}
+
+#[test]
+fn wires_share_one_inbox_and_keep_it_only_for_a_part_of_a_frame() {
+    let common = Arc::<CommonInbox>::default();
+    let [(mut first, to_first), (mut second, to_second)] = [(); 2].map(|()| {
+        let [socket, peer] = dapl_os::local::pair().unwrap();
+        (TcpWire::new(socket, Arc::new(PollSet::new().unwrap()), common.clone(), 0, None).unwrap(), peer)
+    });
+    // Gives the inbox that a turn has used, and the value of the frame that it has found.
+    let turn = |wire: &mut TcpWire, peer: &Stream, bytes: &[u8]| {
+        assert_eq!(net::send(peer, bytes, Source::EMPTY).unwrap(), bytes.len());
+        wire.start_turn(false);
+        wire.with_common_inbox(|wire| (wire.inbox.waiting().as_ptr(), wire.next().unwrap().map(|frame| frame.value)))
+    };
+    let [one, two] = [1, 2].map(|value| Header::control(kind::DATAGRAM, value));
+    let (shared, found) = turn(&mut first, &to_first, one.as_bytes());
+    assert_eq!((found, turn(&mut second, &to_second, two.as_bytes())), (Some(1), (shared, Some(2))));
+
+    let (start, rest) = one.as_bytes().split_at(HEADER / 2);
+    assert_eq!(turn(&mut first, &to_first, start), (shared, None));
+    let (other, found) = turn(&mut second, &to_second, two.as_bytes());
+    assert!(other != shared && found == Some(2));
+    assert_eq!(turn(&mut first, &to_first, rest), (shared, Some(1)));
 }
