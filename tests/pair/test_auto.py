@@ -92,9 +92,10 @@ def test_a_port_that_leads_nowhere_costs_a_probe_and_a_line(block, mode):
     assert lines and len(lines) == len(set(lines))
 
 
-def test_a_job_that_rdma_joins_nowhere_takes_soft_with_its_tuning(block):
+@pytest.mark.parametrize("library", ["", slow("I_MPI_DAT_LIBRARY=libdat.so.1")])
+def test_a_job_that_rdma_joins_nowhere_takes_soft_with_its_tuning(block, library):
     block.start()
-    job = f"datctl run {START} -hosts lab1,lab2 -ppn 2 -n 4 {BIN}/mpi_job show I_MPI_DAPL_BUFFER_SIZE"
+    job = f"{library} datctl run {START} -hosts lab1,lab2 -ppn 2 -n 4 {BIN}/mpi_job show I_MPI_DAPL_BUFFER_SIZE"
     output = says(job, "settings: 132000\n.*mpi_job: passed")
     [line] = re.findall(r"(?m)^DAT: .*", output)
     expect(line, r"takes soft and no RDMA, because on lab1 the connections with lab2 .* RDMA packets do not get there")
@@ -156,6 +157,14 @@ def test_a_host_with_no_adapter_leaves_rdma_to_the_others(traffic):
     expect(ask(f"datctl status {job.ranks[0].look().pid}"), "rdma.*tcp|tcp.*rdma")
     [line] = finish(traffic, job)
     expect(line, r"the connections with lab2 \(192.0.2.2\) take TCP, since that host has no RDMA port")
+
+
+@pytest.mark.slow
+def test_it_is_tuned_for_tcp_there_but_caches_no_registration():
+    program = f"{BIN}/mpi_job show I_MPI_DAPL_BUFFER_SIZE I_MPI_DAPL_TRANSLATION_CACHE"
+    ranks = f"-host lab1 -n 2 {program} : -host lab2 -n 1 {NO_ADAPTER} {program}"
+    output = says(f"I_MPI_FABRICS=dapl datctl run {START} {ranks}", "mpi_job: passed")
+    assert re.findall(r"settings: .*", output) == ["settings: 132000 -"] * 3
 
 
 @pytest.mark.slow

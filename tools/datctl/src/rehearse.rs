@@ -1,7 +1,7 @@
 //! `rehearse`: a host's part in the rehearsal of a job, which `dat_conf::decision::rehearsal` describes.
 
 use crate::check::path::{self, Listeners, Sample};
-use crate::probe::{make_only_entry, scratch_file};
+use crate::probe::{entry_for_dat2, make_only_entry, scratch_file};
 use anyhow::{Context, Result};
 use dapl_os::Library;
 use dat_api::settings::DBG_TYPE;
@@ -53,7 +53,7 @@ fn call(zone: &Zone, card: &Card, remarks: &File) -> Result<decision::Link> {
 }
 
 pub fn run(line: &str) -> Result<()> {
-    let entry = dat_conf::parse(line.as_bytes()).0.pop().context("that is no entry")?;
+    let entry = entry_for_dat2(line)?;
     let remarks = scratch_file()?;
     rustix::stdio::dup2_stderr(&remarks)?;
     // SAFETY: no other thread has started, and the registry was installed with this program.

@@ -40,7 +40,8 @@ impl fmt::Display for Detour {
 
 impl Terms {
     pub(super) fn agrees_on_auto(&self) -> bool {
-        self.dissent.is_none() && self.offers.first().is_some_and(|kind| kind_of(kind) == Some(Provider::Auto))
+        let comes_first = self.offers.first().is_some_and(|kind| kind_of(kind) == Some(Provider::Auto));
+        comes_first && self.wants_auto && self.dissent.is_none()
     }
 
     /// It is `None` if the job must keep auto, or if some rank lacks the detour's provider.

@@ -91,6 +91,14 @@ fn nodes_whose_adapters_have_different_names_take_rdma_and_no_tuning() {
 }
 
 #[test]
+fn nodes_on_iwarp_take_no_tuning_either() {
+    let on_iwarp = || rank(node(&[("cxgb4_0", Fabric::Iwarp)]), &[]);
+    for decision in job([on_iwarp(), on_iwarp()]) {
+        assert_eq!((provider(&decision), answer(&decision, "I_MPI_DAPL_DIRECT_COPY_THRESHOLD")), ("cma", None));
+    }
+}
+
+#[test]
 fn one_rank_that_cannot_use_rdma_leaves_it_to_the_others() {
     let low_limit = Situation { may_pin: false, ..rank(with_adapter("mlx5_0"), &[]) };
     let on_iwarp = rank(node(&[("cxgb4_0", Fabric::Iwarp)]), &[]);

@@ -5,7 +5,7 @@ use super::path::{self, Listeners};
 use super::{survey, system};
 use crate::cluster::agent::say;
 use crate::ping::end::{End, Figures, Hello, Waiting, run_queue_wait};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use dat_api::settings::AUTO_TCP;
 use dat_conf::Entry;
 use serde::{Deserialize, Serialize};
@@ -94,12 +94,7 @@ fn answer(value: &impl Serialize) -> Result<()> {
 }
 
 fn carry_out(Step { line, action }: Step) -> Result<()> {
-    let mut entry = dat_conf::parse(line.as_bytes()).0.pop().context("that is no entry")?;
-    // Our ends speak DAT 2.0. Each provider of ours connects in the same way under both versions.
-    if let Some(library) = entry.provider().and_then(|it| it.library(2)).filter(|_| entry.key.major == 1) {
-        entry.library = library.into();
-        entry.key = dat_conf::Key::usual(&entry.key.name, 2);
-    }
+    let entry = crate::probe::entry_for_dat2(&line)?;
     match action {
         Action::Survey => answer(&survey::of(&entry)),
         Action::Measure { offer, time } => {

@@ -69,12 +69,22 @@ pub fn entry_alone(alone: &dat_conf::Entry, registry: Option<&str>, patience: Du
     }
 }
 
-/// Has this process's registry list this entry alone, for as long as the file is kept, with nothing in the environment
+/// The entry on a line of dat.conf, as one of DAT 2.0. Each provider of ours connects in the same way under both versions.
+pub fn entry_for_dat2(line: &str) -> Result<dat_conf::Entry> {
+    let mut entry = dat_conf::parse(line.as_bytes()).0.pop().context("that is no entry")?;
+    if let Some(library) = entry.provider().and_then(|it| it.library(2)).filter(|_| entry.key.major == 1) {
+        entry.library = library.into();
+        entry.key = dat_conf::Key::usual(&entry.key.name, 2);
+    }
+    Ok(entry)
+}
+
+/// Has this process's registry list this entry alone, for as long as the result is kept, with nothing in the environment
 /// that would change it.
 ///
 /// # Safety
 /// No other thread uses the environment.
-pub unsafe fn make_only_entry(entry: &dat_conf::Entry) -> Result<std::fs::File> {
+pub unsafe fn make_only_entry(entry: &dat_conf::Entry) -> Result<impl Sized + use<>> {
     let (mut file, path) = named_file()?;
     writeln!(file, "{entry}")?;
     let of_mpi =
