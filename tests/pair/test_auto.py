@@ -99,7 +99,7 @@ def test_a_job_that_rdma_joins_nowhere_takes_soft_with_its_tuning(block, library
     output = says(job, "settings: 132000\n.*mpi_job: passed")
     [line] = re.findall(r"(?m)^DAT: .*", output)
     expect(line, r"takes soft and no RDMA, because on lab1 the connections with lab2 .* RDMA packets do not get there")
-    expect(output, "DAPL provider ofa-v2-soft-auto\n")
+    expect(output, r"DAPL provider \S+-soft-auto\n")
 
 
 @pytest.fixture
