@@ -32,6 +32,16 @@ pub fn pair() -> io::Result<[Stream; 2]> {
     Ok([one, other].map(PrivateFd::new))
 }
 
+/// Our end of a child's standard input and output. Unlike a pipe it can time out, and a write raises no `SIGPIPE`.
+pub type Dialogue = std::os::unix::net::UnixStream;
+
+pub fn dialogue_with(command: &mut std::process::Command) -> io::Result<Dialogue> {
+    let (ours, theirs) = Dialogue::pair()?;
+    let theirs = std::os::fd::OwnedFd::from(theirs);
+    command.stdin(theirs.try_clone()?).stdout(theirs);
+    Ok(ours)
+}
+
 /// The process at the other end, unless it is another user's. rustix cannot give the id 0 of one that we cannot see.
 pub fn peer(socket: &impl AsRawFd) -> Option<Process> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };

@@ -3,12 +3,10 @@
 //! auto itself picks each connection's path. But it connects over TCP, which ucm does not need, and Intel MPI reads its
 //! settings before it has any connection.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::offers::kind_of;
-use super::terms::Terms;
+use super::terms::{Detour, Terms};
 use crate::entry::Provider;
 
 /// How one host has reached the next. A text is a whole clause, for the user.
@@ -17,25 +15,6 @@ pub enum Link {
     Rdma,
     Tcp(String),
     Broken(String),
-}
-
-/// Why a job takes another entry than auto.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Detour {
-    /// soft pins nothing, and can be tuned in full.
-    ToSoft(String),
-    /// ucm connects over RDMA itself.
-    ToUcm(String),
-}
-
-/// What the job takes, and why.
-impl fmt::Display for Detour {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::ToSoft(cause) => write!(out, "soft and no RDMA, because {cause}"),
-            Self::ToUcm(cause) => write!(out, "ucm in place of auto, because {cause}"),
-        }
-    }
 }
 
 impl Terms {

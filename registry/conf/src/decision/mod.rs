@@ -29,10 +29,10 @@ mod tuning;
 #[cfg(unix)]
 pub mod vote;
 
-pub use detour::{Detour, Link};
+pub use detour::Link;
 pub use observe::{for_this_process, terms_from_preload};
 pub use offers::{Test, propose};
 pub use outcome::{Decision, Refusal};
 pub use rules::decide;
 pub use situation::{AUTOMATIC, Client, Reach, Situation};
-pub use terms::{Dissent, Terms};
+pub use terms::{Detour, Dissent, Terms};

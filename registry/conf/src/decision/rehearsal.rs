@@ -4,10 +4,10 @@
 //! has found, and serves its own caller until it is ended. A card and a link are each one line with one word.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::time::Duration;
+
+use dapl_os::local::{self, Dialogue};
 
 use super::detour::Link;
 use super::situation::Situation;
@@ -26,16 +26,15 @@ const NOTHING: &str = "none";
 
 struct Rehearser {
     child: Child,
-    socket: BufReader<UnixStream>,
+    socket: BufReader<Dialogue>,
 }
 
 impl Rehearser {
     fn start(situation: &Situation, entry: &Entry) -> Option<Self> {
-        let (ours, theirs) = UnixStream::pair().ok()?;
-        ours.set_read_timeout(Some(PATIENCE)).ok()?;
         let mut command = trial::datctl(situation, COMMAND, entry)?;
-        command.stdin(OwnedFd::from(theirs.try_clone().ok()?)).stdout(OwnedFd::from(theirs)).stderr(Stdio::null());
-        Some(Self { child: command.spawn().ok()?, socket: BufReader::new(ours) })
+        let socket = local::dialogue_with(&mut command).ok()?;
+        socket.set_read_timeout(Some(PATIENCE)).ok()?;
+        Some(Self { child: command.stderr(Stdio::null()).spawn().ok()?, socket: BufReader::new(socket) })
     }
 
     fn next_line(&mut self) -> Option<String> {

@@ -4,11 +4,10 @@ use dapl_os::ports::{PORTS_WORD, Ports};
 use dat_api::settings::ADMIT;
 
 use super::causes::why_not_rdma;
-use super::detour::Detour;
 use super::offers;
 use super::outcome::Decision;
 use super::situation::{Client, Situation};
-use super::terms::Terms;
+use super::terms::{Detour, Terms};
 use super::tuning::Tuning;
 use crate::conf::Conf;
 use crate::entry::{Entry, Key};
@@ -74,7 +73,8 @@ pub(super) fn serve(
     if is_agreed && entry.is_soft() {
         answers.extend(Tuning::new(&entry, job, &situation.variables, terms.tunable, terms.shape).answers);
     } else if terms.agrees_on_auto() && terms.needs_tcp {
-        answers.extend(Tuning::beside_rdma(job, &situation.variables, terms).answers);
+        let tuning = Tuning::beside_rdma(job, &situation.variables, terms.tunable, terms.shape, terms.pins_freely);
+        answers.extend(tuning.answers);
     }
     if is_agreed {
         // Its own check compares the entries' names, which differ between nodes whose devices' names do.

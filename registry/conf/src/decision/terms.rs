@@ -1,10 +1,10 @@
 //! What the ranks of a job must agree on. Intel MPI does not see to that: ranks that differ crash, or hang in silence.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::detour::Detour;
 use super::situation::Reach;
 use super::tuning::Shape;
 use crate::intel;
@@ -51,6 +51,25 @@ pub enum Dissent {
     NoCommonEntry(u32),
     /// This rank has another value of this setting than the first.
     Setting(u32, String),
+}
+
+/// Why a job takes another entry than auto.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Detour {
+    /// soft pins nothing, and can be tuned in full.
+    ToSoft(String),
+    /// ucm connects over RDMA itself.
+    ToUcm(String),
+}
+
+/// What the job takes, and why.
+impl fmt::Display for Detour {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::ToSoft(cause) => write!(out, "soft and no RDMA, because {cause}"),
+            Self::ToUcm(cause) => write!(out, "ucm in place of auto, because {cause}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

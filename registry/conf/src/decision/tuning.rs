@@ -5,7 +5,6 @@ use dapl_os::place::names_rails;
 use dat_api::settings::DAT_RUN_TUNE;
 use serde::{Deserialize, Serialize};
 
-use super::terms::Terms;
 use crate::entry::Entry;
 use crate::intel::{Job, LEAST_RANKS_ON_DEMAND};
 use crate::variables::Variables;
@@ -169,18 +168,24 @@ impl Tuning {
     }
 
     /// For a job on auto that has TCP among its paths, and goes at the pace of that.
-    pub fn beside_rdma(job: &Job, variables: &Variables, terms: &Terms) -> Self {
-        let mut tuning = Self { tunable: terms.tunable, answers: Vec::new() };
+    pub fn beside_rdma(
+        job: &Job,
+        variables: &Variables,
+        tunable: u32,
+        shape: Option<Shape>,
+        pins_freely: bool,
+    ) -> Self {
+        let mut tuning = Self { tunable, answers: Vec::new() };
         // With a device, a cached registration can outlive its pages.
         tuning.leave_alone(Knob::Cache);
         // Rings are pinned, and must be those of any other job that this one meets.
-        if !terms.pins_freely || terms.shape.is_none() {
+        if !pins_freely || shape.is_none() {
             tuning.leave_alone(Knob::Rings);
             tuning.leave_alone(Knob::Immediate);
         }
         if !job.datagrams {
-            tuning.for_connections(terms.shape);
-            tuning.for_tcp(job, variables, terms.shape);
+            tuning.for_connections(shape);
+            tuning.for_tcp(job, variables, shape);
         }
         tuning
     }
