@@ -16,7 +16,7 @@ pub enum Error {
         got: DAT_EVENT_NUMBER,
     },
     Completion(DAT_DTO_COMPLETION_STATUS),
-    /// A transfer was flushed, since its connection to this peer had ended with this event.
+    /// A transfer was cut short, since its connection to this peer had ended with this event.
     Ended {
         peer: String,
         event: DAT_EVENT_NUMBER,

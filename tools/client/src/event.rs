@@ -109,6 +109,11 @@ impl Event {
         }
     }
 
+    /// The error of a transfer that this connection event has cut short.
+    pub fn into_ending(self) -> Error {
+        Error::Ended { peer: peer_of(self.connection().ep_handle), event: self.number() }
+    }
+
     /// As [`Self::succeeded`], for a program that gives up at a failure. For a flush it gives the cause, and takes events
     /// from the endpoint's connection EVD to learn that.
     #[inline]
@@ -134,15 +139,22 @@ impl Event {
     }
 }
 
+/// The name for an error's text.
+fn peer_of(endpoint: DAT_EP_HANDLE) -> String {
+    let mut param = DAT_EP_PARAM::default();
+    let _leaves_no_address = call!(dat_ep_query(endpoint, DAT_EP_FIELD_ALL, &mut param));
+    // SAFETY: the address is null or the endpoint's, which the query has just found alive.
+    let peer = unsafe { Address::from_raw(param.remote_ia_address_ptr) };
+    if peer == Address::default() { "the peer".into() } else { peer.to_string() }
+}
+
 /// The event that ends a connection follows its flushed transfers.
 #[cold]
 fn ending_of(endpoint: DAT_EP_HANDLE) -> Option<Error> {
     const PATIENCE: Duration = Duration::from_secs(2);
     let mut param = DAT_EP_PARAM::default();
     call!(dat_ep_query(endpoint, DAT_EP_FIELD_ALL, &mut param)).ok()?;
-    // SAFETY: the address is null or the endpoint's, which the query has just found alive.
-    let peer = unsafe { Address::from_raw(param.remote_ia_address_ptr) };
-    let peer = if peer == Address::default() { "the peer".into() } else { peer.to_string() };
+    let peer = peer_of(endpoint);
     loop {
         let mut raw = DAT_EVENT::default();
         call!(dat_evd_wait(param.connect_evd_handle, microseconds(PATIENCE), 1, &mut raw, &mut 0)).ok()?;

@@ -136,7 +136,7 @@ impl Test<'_> {
             |round| {
                 let seed = self.seeds(round).1;
                 Waiter::spin(|| match self.link.connection.poll()? {
-                    Some(event) => Err(format!("{event:?} while a write was awaited").into()),
+                    Some(event) => Err(event.into_ending().into()),
                     None => Ok((self.inbox.byte(last) == mark(seed)).then_some(())),
                 })?;
                 if checked { check_pattern("an RDMA write", &self.inbox.read(0..bytes), seed) } else { Ok(()) }
