@@ -1,7 +1,7 @@
 //! `rehearse`: a host's part in the rehearsal of a job, which `dat_conf::decision::rehearsal` describes.
 
 use crate::check::path::{self, Listeners, Sample};
-use crate::probe::{entry_for_dat2, make_only_entry, scratch_file};
+use crate::probe::{entry_for_dat2, make_only_entry, read_remarks, scratch_file};
 use anyhow::{Context, Result};
 use dapl_os::Library;
 use dat_api::settings::DBG_TYPE;
@@ -11,7 +11,7 @@ use dat_conf::decision::{self, rehearsal::TIME_TO_CONNECT};
 use dat_conf::pmi::as_word;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 
 /// The launcher's store keeps 1,024 bytes for a link, and a space takes six.
 const LONGEST_CAUSE: usize = 320;
@@ -25,10 +25,8 @@ struct Card {
 }
 
 /// The provider's first line, without its prefix.
-fn first_remark(mut remarks: &File) -> Option<String> {
-    let mut bytes = Vec::new();
-    remarks.rewind().and_then(|()| remarks.take(4096).read_to_end(&mut bytes)).ok()?;
-    Some(String::from_utf8_lossy(&bytes).lines().next()?.split_once("): ")?.1.into())
+fn first_remark(remarks: &File) -> Option<String> {
+    Some(read_remarks(remarks).ok()?.lines().next()?.split_once("): ")?.1.into())
 }
 
 fn call(zone: &Zone, card: &Card, remarks: &File) -> Result<decision::Link> {

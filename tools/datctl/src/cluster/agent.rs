@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ fn start(order: &Order, remarks: &std::fs::File) -> Result<Worker> {
 
 fn carry_out(order: &Order, current: &mut Option<Worker>) -> Result<Answer> {
     *current = None;
-    let mut remarks = crate::probe::scratch_file()?;
+    let remarks = crate::probe::scratch_file()?;
     let Worker(child) = current.insert(start(order, &remarks)?);
     let output = BufReader::new(child.stdout.take().context("no pipe")?);
     let answer: Option<Answer> = match order.task {
@@ -86,9 +86,7 @@ fn carry_out(order: &Order, current: &mut Option<Worker>) -> Result<Answer> {
         },
     };
     // The provider's own line has the cause behind a status code.
-    let mut bytes = Vec::new();
-    remarks.rewind().and_then(|()| remarks.take(4096).read_to_end(&mut bytes))?;
-    let remarks = String::from_utf8_lossy(&bytes);
+    let remarks = crate::probe::read_remarks(&remarks)?;
     let remark = remarks.lines().next().map(|line| line.split_once("): ").map_or(line, |(_, text)| text));
     Ok(Err(remark.map_or(cause.clone(), |remark| format!("{cause} ({remark})"))))
 }

@@ -151,16 +151,24 @@ pub fn info(name: &str, patience: Duration) -> Result<attributes::Info, String> 
     answer.map_err(|error| format!("it {error}")).and_then(|answer: Result<_, String>| answer.map_err(cause))
 }
 
+/// The start of what a process has printed into this file.
+pub fn read_remarks(mut file: &std::fs::File) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.take(MAX_REMARK_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 fn ask<T: DeserializeOwned>(
     arguments: &[&str],
     environment: &Environment,
     patience: Duration,
 ) -> (Result<T, String>, String) {
-    let mut remarks = Vec::new();
+    let mut remarks = String::new();
     let mut run = || -> std::io::Result<Result<T, String>> {
         // Files, not pipes: neither a flood of output nor a grandchild that keeps them open can block us.
         let mut answer = scratch_file()?;
-        let mut chatter = scratch_file()?;
+        let chatter = scratch_file()?;
         let mut command = Command::new(std::env::current_exe()?);
         // What a probe moves is not the job's.
         set_environment(command.env_remove(DAT_RUN_SUMMARY.name), environment);
@@ -178,15 +186,15 @@ fn ask<T: DeserializeOwned>(
                 None => return child.kill().map(|()| Err(format!("hung for {} s", patience.as_secs()))),
             }
         };
-        answer.rewind().and(chatter.rewind())?;
-        chatter.take(MAX_REMARK_BYTES).read_to_end(&mut remarks)?;
+        answer.rewind()?;
+        remarks = read_remarks(&chatter)?;
         Ok(match system::has_crashed(status) {
             true => Err(format!("crashed ({status})")),
             false => serde_json::from_reader(answer).map_err(|_| format!("ended the process ({status})")),
         })
     };
     let outcome = run().unwrap_or_else(|error| Err(format!("could not be tried: {error}")));
-    (outcome, String::from_utf8_lossy(&remarks).into_owned())
+    (outcome, remarks)
 }
 
 /// The child's side.
