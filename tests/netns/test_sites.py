@@ -2,7 +2,7 @@
 
 import pytest
 from commands import BIN, CACHE, expect, run, says
-from mpi import MPIEXEC, QUICK_CHECK
+from mpi import MPIEXEC, QUICK_CHECK, each_srun
 
 pytestmark = pytest.mark.slow
 
@@ -58,6 +58,20 @@ def test_a_slurm_job_script(tmp_path):
 def test_srun_starts_the_ranks(module):
     pmi = "I_MPI_PMI_LIBRARY=/usr/lib/x86_64-linux-gnu/libpmi.so.0"
     says(f"{module} {pmi} srun --nodes=2 {QUICK_CHECK}", f"{ON_DAPL} on 2 ranks")
+
+
+@each_srun
+def test_the_ranks_of_srun_are_tuned_for_their_number(module, srun):
+    job = f"{module} {srun} --nodes=2 --ntasks=3"
+    says(f"{job} {BIN}/mpi_job show I_MPI_DAPL_BUFFER_SIZE", "settings: 132000\n.*mpi_job: passed")
+    says(f"{job} {BIN}/mpi_one_sided 1 3", "dapl data transfer mode.*mpi_one_sided: passed")
+
+
+@each_srun
+def test_the_ranks_of_srun_compare_their_settings(module, srun):
+    differs = """sh -c '[ $SLURM_PROCID = 0 ] || export I_MPI_DAPL_BUFFER_SIZE=9000; exec "$0"'"""
+    output = says(f"{module} {srun} --nodes=2 {differs} {BIN}/mpi_job", "tcp data transfer mode.*mpi_job: passed")
+    expect(output, "own fabric, since I_MPI_DAPL_BUFFER_SIZE differs between rank 1 and the first")
 
 
 def test_srun_datctl_check(module):

@@ -10,7 +10,7 @@ unset DAT_OVERRIDE LD_LIBRARY_PATH
 if [[ $1 != --inside ]]; then
     sudo=()
     ((EUID == 0)) || sudo=(sudo -E env PATH="$PATH")
-    tests/support/install-packages environment-modules slurmctld slurmd slurm-client munge libpmi0 podman crun debootstrap
+    tests/support/install-packages environment-modules podman crun debootstrap
     [[ -e $cache/rattler-build/bin/rattler-build ]] || micromamba create -qy -p "$cache/rattler-build" -c conda-forge rattler-build
     if [[ ! -e $cache/debian.tar ]]; then
         mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n 1p)
@@ -34,26 +34,10 @@ ip link add switch up type bridge
 ip address add 10.79.0.100/24 dev switch
 printf '127.0.0.1 localhost\n10.79.0.100 head\n10.79.0.1 n1\n10.79.0.2 n2\n' >/run/hosts
 mount --bind /run/hosts /etc/hosts
-mkdir -p /run/munge /run/slurm/{state,n1,n2}
-mungekey --create --keyfile /run/munge/key
-munged --force --key-file /run/munge/key --log-file /run/munge/log --seed-file /run/munge/seed
+mkdir /run/slurm
 export SLURM_CONF=/run/slurm/slurm.conf
-echo CgroupPlugin=cgroup/v1 >/run/slurm/cgroup.conf
-cat >$SLURM_CONF <<'CONF'
-ClusterName=lab
-SlurmctldHost=head
-SlurmUser=root
-StateSaveLocation=/run/slurm/state
-SlurmdSpoolDir=/run/slurm/%n
-SlurmdPidFile=/run/slurm/%n.pid
-SlurmdLogFile=/run/slurm/%n.log
-SlurmctldLogFile=/run/slurm/head.log
-SlurmdParameters=config_overrides
-ProctrackType=proctrack/linuxproc
-SelectType=select/cons_tres
-NodeName=n[1-2] CPUs=2
-PartitionName=all Nodes=ALL Default=YES
-CONF
+tests/lab/slurm configure /run/slurm head 'n[1-2]'
+tests/lab/slurm munge /run/slurm
 slurmctld
 for host in 1 2; do
     ip netns add "n$host"

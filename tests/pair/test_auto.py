@@ -5,7 +5,7 @@ import re
 import pytest
 from commands import BIN, FAILURE, ROOT, Process, ask, expect, run, says, slow
 from links import OneHost
-from mpi import MPIEXEC, QUICK_CHECK
+from mpi import MPIEXEC, QUICK_CHECK, each_srun
 from status import processes
 from traffic import Traffic
 
@@ -104,8 +104,8 @@ def test_a_job_that_rdma_joins_nowhere_takes_soft_with_its_tuning(block, library
 
 @pytest.fixture
 def firewall():
-    """lab2 takes no call on the TCP ports of ranks."""
-    rule = "u32 match ip protocol 6 0xff match ip dport 32768 0x8000 match u8 0x02 0x12 at 33 action drop"
+    """lab2 takes no call on the TCP ports of ranks. The ephemeral ones stay open, since Slurm's PMI needs them."""
+    rule = "u32 match ip protocol 6 0xff match ip dport 24576 0xe000 match u8 0x02 0x12 at 33 action drop"
     run("on-lab2 tc qdisc add dev rdma0 ingress")
     run(f"on-lab2 tc filter add dev rdma0 ingress protocol ip {rule}")
     yield
@@ -116,15 +116,50 @@ def firewall():
 
 @pytest.mark.parametrize("mode", ["", slow(DATAGRAMS)])
 def test_behind_a_firewall_a_job_takes_ucm(firewall, mode):
-    job = f"{mode} I_MPI_PORT_RANGE=40000:50000 datctl run {START} -hosts lab1,lab2 -ppn 2 -n 4"
+    job = f"{mode} I_MPI_PORT_RANGE=25000:30000 datctl run {START} -hosts lab1,lab2 -ppn 2 -n 4"
     output = says(f"{job} {BIN}/mpi_job", "mpi_job: passed")
     [line] = re.findall(r"(?m)^DAT: .*", output)
-    expect(line, "takes ucm in place of auto, because on lab1 a call to TCP port 40000 of lab2 does not get through")
+    expect(line, "takes ucm in place of auto, because on lab1 a call to TCP port 25000 of lab2 does not get through")
 
 
 @pytest.mark.slow
-def test_the_doctor_foresees_that(firewall):
-    says(f"I_MPI_PORT_RANGE=40000:50000 datctl run {START} {TWO} datctl doctor --ranks", "takes ucm in place of auto")
+def test_so_does_one_whose_starter_caches_all(firewall):
+    job = f"I_MPI_PORT_RANGE=25000:30000 datctl run {START} -pmi-connect cache {TWO} {BIN}/mpi_job"
+    says(job, "takes ucm in place of auto.*mpi_job: passed")
+
+
+@pytest.fixture
+def slurm(env, shared):
+    """Both guests are its nodes."""
+    env["SLURM_CONF"] = f"{shared}/slurm.conf"
+    run(f"slurm configure {shared} lab1 'lab[1-2]'")
+    run(f"slurm munge {shared} && on-lab2 slurm munge {shared}")
+    run("slurmctld && slurmd && on-lab2 sh -c 'slurmd >/dev/null 2>&1' && srun --nodes=2 true", seconds=200)
+    yield
+    for host in ("", "on-lab2"):
+        run(f"{host} sh -c \"pkill -KILL -x 'slurm(ctl)?d|munged'; rm -r /run/munge /run/slurm-*\"")
+
+
+@pytest.mark.slow
+@each_srun
+def test_so_does_one_that_srun_starts(slurm, firewall, srun):
+    job = f"I_MPI_PORT_RANGE=25000:30000 datctl run {srun} --nodes=2 --ntasks=4 {BIN}/mpi_job"
+    [line] = re.findall(r"(?m)^DAT: .*", says(job, "mpi_job: passed"))
+    expect(line, "takes ucm in place of auto, because on lab1 a call to TCP port 25000 of lab2 does not get through")
+
+
+@pytest.mark.slow
+@each_srun
+def test_under_srun_a_job_takes_soft_only_once_roce_is_blocked(slurm, block, srun):
+    job = f"I_MPI_DEBUG=2 datctl run {srun} --nodes=2 {BIN}/mpi_job"
+    assert "TCP" not in says(job, "DAPL provider ofa-v2-auto\n.*mpi_job: passed")
+    block.start()
+    says(job, "takes soft and no RDMA, because .* RDMA packets do not get there.*mpi_job: passed")
+
+
+@pytest.mark.slow
+def test_the_doctor_foresees_the_firewall(firewall):
+    says(f"I_MPI_PORT_RANGE=25000:30000 datctl run {START} {TWO} datctl doctor --ranks", "takes ucm in place of auto")
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from commands import ANY_STATUS, BIN, CACHE, OFED_LIBS, Process, expect_line, prints, says
+from commands import ANY_STATUS, BIN, CACHE, OFED_LIBS, Process, cases, expect_line, prints, says
 
 # The settings that change which DAT calls Intel MPI makes.
 MODES = ["WAIT_MODE", "DYNAMIC_CONNECTION", "DAPL_TRANSLATION_CACHE", "DAPL_RDMA_RNDV_WRITE"]
@@ -13,6 +13,15 @@ QUICK_CHECK = f"{BIN}/mpi_check --quick"
 MPIEXEC = CACHE / "impi/bin/mpiexec.hydra"
 # Words that put a rank on OFED's libraries.
 ON_OFED = f"env -u DAT_RUN LD_LIBRARY_PATH={OFED_LIBS}:{CACHE}/impi/lib"
+# The ways in which Intel MPI reaches the key-value store when Slurm starts its ranks.
+each_srun = cases(
+    "srun",
+    [
+        ("library", "env I_MPI_PMI_LIBRARY=libpmi.so.0 srun"),
+        ("wire", "srun --mpi=pmi2"),
+        ("pmi2", "env I_MPI_PMI2=yes I_MPI_PMI_LIBRARY=libpmi2.so.0 srun --mpi=pmi2"),
+    ],
+)
 
 
 def passes(command, ranks=2, seconds=120):

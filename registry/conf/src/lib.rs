@@ -14,6 +14,7 @@ mod parse;
 pub mod platform;
 pub mod pmi;
 pub mod rails;
+pub mod srun;
 mod stand_in;
 mod variables;
 

@@ -6,8 +6,10 @@
 use dat_api::trace::registry::GENERAL;
 use dat_api::trace::tell;
 use dat_api::{private, status, trace};
+use dat_conf::decision::is_first_on_node;
 use dat_conf::intel::Job;
 use dat_conf::node::Node;
+use dat_conf::srun;
 use dat_conf::{Key, Provider, Variables};
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -156,7 +158,7 @@ pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
         && discovered
         && matches!(provider, Some(Provider::Soft | Provider::Auto))
         && by_default
-        && speaks_for_node()
+        && is_first_on_node(&srun::as_under_hydra(Variables::current()))
     {
         let node = Node::inspect();
         // auto may have RDMA though another entry has failed.
@@ -168,10 +170,6 @@ pub fn opened(key: &Key, provider: Option<Provider>, discovered: bool) {
             tell(format_args!("DAT: using {}, without RDMA, because {why}. Run `datctl doctor`.", key.name));
         }
     }
-}
-
-fn speaks_for_node() -> bool {
-    std::env::var("MPI_LOCALRANKID").map_or(true, |rank| rank == "0")
 }
 
 impl History {

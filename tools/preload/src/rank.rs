@@ -3,6 +3,7 @@
 //! | Intel MPI asks for | it is about to | we |
 //! |---|---|---|
 //! | `I_MPI_PMI_LIBRARY` | greet `mpiexec`, and pass a barrier | propose our terms to the other ranks |
+//! | `I_MPI_PMI_EXTENSIONS` | pass a barrier, having greeted its starter | do the same under `srun` |
 //! | `I_MPI_FALLBACK` | choose its fabrics | know that it is Intel MPI that asks from now on |
 //! | any setting of DAPL's | start DAPL | read the other ranks' terms, rehearse, and decide |
 
@@ -33,7 +34,8 @@ struct Proposal {
     vote: Option<Vote>,
 }
 
-static HAS_PROPOSED: AtomicBool = AtomicBool::new(false);
+static HAS_TRIED_HYDRA: AtomicBool = AtomicBool::new(false);
+static HAS_TRIED_SRUN: AtomicBool = AtomicBool::new(false);
 static PROPOSAL: Mutex<Option<Proposal>> = Mutex::new(None);
 static IS_STARTING: AtomicBool = AtomicBool::new(false);
 static ANSWERS: OnceLock<Vec<(&'static str, CString)>> = OnceLock::new();
@@ -44,7 +46,11 @@ static WAIVER: AtomicU64 = AtomicU64::new(0);
 pub fn answer(name: &str) -> Option<Answer> {
     let is_starting = IS_STARTING.load(Relaxed);
     match name {
-        "I_MPI_PMI_LIBRARY" if !HAS_PROPOSED.swap(true, Relaxed) => cast_vote(),
+        "I_MPI_PMI_LIBRARY" if !HAS_TRIED_HYDRA.swap(true, Relaxed) => cast_vote(Vote::under_hydra),
+        // Slurm takes nothing before the greeting, which follows the question above.
+        "I_MPI_PMI_EXTENSIONS" if HAS_TRIED_HYDRA.load(Relaxed) && !HAS_TRIED_SRUN.swap(true, Relaxed) => {
+            cast_vote(Vote::under_srun)
+        }
         "I_MPI_FALLBACK" | "I_MPI_FALLBACK_DEVICE" => IS_STARTING.store(true, Relaxed),
         intel::FABRICS if is_starting && intel::saved_fabric_is_overruled(&Variables::current()) => {
             return Some(Answer::Unset);
@@ -92,17 +98,17 @@ fn make_proposal(variables: Variables, vote: Option<Vote>) -> Proposal {
     let reach = if one_sided::can_be_cured() { Reach::Whole } else { Reach::Settings };
     let is_self_contained = vote.is_some() && imports::keeps_to_its_job();
     let situation = Situation { is_self_contained, ..Situation::observe(Client::Intel(reach), variables) };
-    let tries_entries = vote.is_none() || situation.is_first_on_node();
+    let tries_entries = !vote.as_ref().is_some_and(Vote::is_certain) || situation.is_first_on_node();
     let is_ours = matches!(situation.job().fabric, Fabric::Other(_)) || load_registry(&situation);
     let terms =
         is_ours.then(|| propose(&situation, |entry, test| !tries_entries || trial::passes(&situation, entry, test)));
     Proposal { situation, terms, vote }
 }
 
-fn cast_vote() {
+fn cast_vote(open: fn(&Variables) -> std::io::Result<Option<Vote>>) {
     let variables = Variables::current();
-    // If `mpiexec` does not answer, Intel MPI finds that out next, and says so.
-    let Ok(Some(vote)) = Vote::open(&variables) else { return };
+    // If the starter does not answer, Intel MPI finds that out next, and says so.
+    let Ok(Some(vote)) = open(&variables) else { return };
     let mut proposal = make_proposal(variables, Some(vote));
     if let Some(vote) = &mut proposal.vote {
         let _ = vote.cast(proposal.terms.as_ref());
@@ -120,7 +126,7 @@ fn conclude() -> Vec<(&'static str, CString)> {
         one_sided::start_curing();
     }
     let Some(own_terms) = terms else { return Vec::new() };
-    let terms = vote.and_then(|mut vote| vote.count(&situation).ok().flatten()).unwrap_or(own_terms);
+    let terms = vote.and_then(|mut vote| vote.count(&situation, &own_terms).ok().flatten()).unwrap_or(own_terms);
     let decision = decide(&situation, &terms);
 
     trace::configure_registry();

@@ -34,5 +34,5 @@ pub use observe::{for_this_process, terms_from_preload};
 pub use offers::{Test, propose};
 pub use outcome::{Decision, Refusal};
 pub use rules::decide;
-pub use situation::{AUTOMATIC, Client, Reach, Situation};
+pub use situation::{AUTOMATIC, Client, Reach, Situation, is_first_on_node};
 pub use terms::{Detour, Dissent, Terms};

@@ -15,7 +15,7 @@ use crate::conf::Conf;
 use crate::intel::{self, LEAST_LOCKED_BYTES};
 use crate::node::Node;
 use crate::variables::Variables;
-use crate::{platform, rails};
+use crate::{platform, rails, srun};
 
 pub fn terms_from_preload() -> Option<Terms> {
     Terms::decode(&std::env::var(TERMS_VARIABLE).ok()?)
@@ -23,6 +23,7 @@ pub fn terms_from_preload() -> Option<Terms> {
 
 impl Situation {
     pub fn observe(client: Client, variables: Variables) -> Situation {
+        let variables = if client == Client::Other { variables } else { srun::as_under_hydra(variables) };
         let node = Node::inspect();
         let wants_rails = variables.text(DAT_STAND_IN.name) == Some(rails::NAME);
         let is_absent = |library: &str| library.contains(std::path::is_separator) && !Path::new(library).exists();

@@ -36,6 +36,12 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// It is false if the job leaves DAPL alone, or is tuned into datagram mode.
+    pub fn may_connect(&self) -> bool {
+        let leaves_dapl = matches!(self.entry, Err(Refusal::FallsBack(_) | Refusal::NotWanted(_)));
+        !leaves_dapl && self.answers.iter().all(|(name, _)| *name != "I_MPI_DAPL_UD")
+    }
+
     /// The names that the job asks for, once it has heard the answers.
     pub fn names(&self, job: &Job) -> Vec<String> {
         let list = self.answers.iter().find(|(name, _)| *name == intel::PROVIDER_LIST);

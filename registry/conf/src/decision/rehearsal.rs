@@ -13,7 +13,7 @@ use super::detour::Link;
 use super::situation::Situation;
 use super::trial;
 use crate::entry::Entry;
-use crate::pmi::Pmi;
+use crate::pmi::Store;
 
 /// The hidden command of `datctl`.
 pub const COMMAND: &str = "rehearse";
@@ -63,26 +63,27 @@ impl Drop for Rehearser {
 /// Every rank of the job must come here, since it has two barriers. `entry` is this rank's, and `round` a new number
 /// each time.
 pub(super) fn hold(
-    pmi: &mut Pmi<std::fs::File>,
+    store: &mut (impl Store + ?Sized),
     situation: &Situation,
     entry: Option<&Entry>,
     callers: &[u32],
     round: u32,
 ) -> io::Result<Vec<Option<Link>>> {
+    let own_rank = situation.rank();
     let key = |subject: &str, rank: u32| format!("udapl-{subject}-{round}-{rank}");
-    let next = callers.iter().position(|rank| *rank == pmi.rank).map(|place| callers[(place + 1) % callers.len()]);
+    let next = callers.iter().position(|rank| *rank == own_rank).map(|place| callers[(place + 1) % callers.len()]);
     let mut rehearser = entry.filter(|_| next.is_some()).and_then(|entry| Rehearser::start(situation, entry));
     if next.is_some() {
         let card = rehearser.as_mut().and_then(Rehearser::next_line);
-        pmi.put(&key("card", pmi.rank), card.as_deref().unwrap_or(NOTHING))?;
+        store.put(&key("card", own_rank), card.as_deref().unwrap_or(NOTHING))?;
     }
-    pmi.barrier()?;
+    store.barrier()?;
     if let Some(next) = next {
-        let card = pmi.get(&key("card", next))?.filter(|card| card != NOTHING);
+        let card = store.get(&key("card", next))?.filter(|card| card != NOTHING);
         let link = rehearser.as_mut().zip(card).and_then(|(rehearser, card)| rehearser.call(&card));
-        pmi.put(&key("link", pmi.rank), link.as_deref().unwrap_or(NOTHING))?;
+        store.put(&key("link", own_rank), link.as_deref().unwrap_or(NOTHING))?;
     }
-    pmi.barrier()?;
-    let link_of = |rank: &u32| Ok(pmi.get(&key("link", *rank))?.and_then(|word| serde_json::from_str(&word).ok()));
+    store.barrier()?;
+    let link_of = |rank: &u32| Ok(store.get(&key("link", *rank))?.and_then(|word| serde_json::from_str(&word).ok()));
     callers.iter().map(link_of).collect()
 }

@@ -85,10 +85,10 @@ impl Situation {
 
     /// That rank tries its node's entries. The others only pass on what they see.
     pub fn is_first_on_node(&self) -> bool {
-        self.variables.number("MPI_LOCALRANKID").is_none_or(|rank| rank == 0)
+        is_first_on_node(&self.variables)
     }
 
-    /// Whether Hydra has started ranks on other hosts, which reach this one by a name that is not loopback's.
+    /// Whether the job has ranks on other hosts, which reach this one by a name that is not loopback's.
     pub fn spans_hosts(&self) -> bool {
         let is_loopback = |name: &str| name == "localhost" || name.starts_with("127.");
         has_other_hosts(&self.variables)
@@ -98,4 +98,8 @@ impl Situation {
 
 pub(super) fn has_other_hosts(variables: &Variables) -> bool {
     variables.number("MPI_LOCALNRANKS").zip(variables.number("PMI_SIZE")).is_some_and(|(here, all)| here < all)
+}
+
+pub fn is_first_on_node(variables: &Variables) -> bool {
+    variables.number("MPI_LOCALRANKID").is_none_or(|rank| rank == 0)
 }

@@ -160,6 +160,11 @@ impl Terms {
         Some(settled)
     }
 
+    /// Whether the preload has whole hold of each rank that has voted, and none of them can meet another job.
+    pub fn has_preload_everywhere(&self) -> bool {
+        self.dissent.is_none() && self.reach == Reach::Whole && self.shape.is_some()
+    }
+
     /// One word, as PMI needs it.
     pub fn encode(&self) -> String {
         crate::pmi::as_word(self)

@@ -3,6 +3,7 @@
 
 use super::{agent, node::Node, system};
 use anyhow::{Context, Result, ensure};
+use dat_conf::pmi::Store;
 use std::collections::BTreeMap;
 use std::io::{BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};

@@ -91,7 +91,7 @@ pub fn reach() -> Reach {
 pub fn peers(options: &Options) -> Option<Peers> {
     options.ranks.then_some(|situation, own| {
         let vote = Vote::join(&Variables::current())?.context("--ranks needs mpiexec to start the doctor")?;
-        Ok(vote.hold(situation, Some(own))?)
+        Ok(vote.hold(situation, own)?)
     })
 }
 

@@ -1,7 +1,10 @@
-//! A client of the key-value store that `mpiexec` keeps for its ranks, in the wire protocol of PMI 1.
+//! The wire protocol of PMI 1, which `mpiexec` and `srun --mpi=pmi2` speak.
 
 use std::io::{self, Read, Write};
 
+#[cfg(unix)]
+use super::store::copy_of_socket;
+use super::store::{Store, field};
 use crate::variables::Variables;
 
 /// Longer than any answer that holds a value of Hydra's 1,024 bytes.
@@ -16,14 +19,23 @@ pub struct Pmi<S> {
 
 #[cfg(unix)]
 impl Pmi<std::fs::File> {
-    /// It takes a copy of the descriptor, which the MPI goes on using. It is `None` in a process that no such starter
-    /// has started.
+    /// It is `None` in a process that no such starter has started.
     pub fn connect(variables: &Variables) -> io::Result<Option<Self>> {
+        Self::inherit(variables)?.map(Self::greet).transpose()
+    }
+
+    /// The same once the MPI has greeted the starter. Slurm takes only one greeting.
+    pub(crate) fn resume(variables: &Variables) -> io::Result<Option<Self>> {
+        Self::inherit(variables)?.map(Self::find_store).transpose()
+    }
+
+    fn inherit(variables: &Variables) -> io::Result<Option<Self>> {
         let numbers = ["PMI_FD", "PMI_RANK", "PMI_SIZE"].map(|name| variables.number(name));
         let [Some(descriptor), Some(rank), Some(size)] = numbers else { return Ok(None) };
-        let socket = dapl_os::copy_of_socket(descriptor).filter(|_| rank < size);
-        let socket = socket.ok_or_else(|| io::Error::other("PMI_FD is set, but no launcher is there"))?;
-        Self::greet(rank, size, socket).map(Some)
+        if rank >= size {
+            return Err(io::Error::other("PMI_RANK is not below PMI_SIZE"));
+        }
+        Ok(Some(Self { rank, size, socket: copy_of_socket(descriptor)?, store: String::new() }))
     }
 
     /// Under `mpiexec -pmi-connect cache`, a put before the first barrier can end the job, and so can a get of no key.
@@ -48,16 +60,19 @@ impl Pmi<std::net::TcpStream> {
         for _ in 0..4 {
             lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
         }
-        Self::greet(rank, size, socket).map(Some)
+        Self { rank, size, socket, store: String::new() }.greet().map(Some)
     }
 }
 
 impl<S: Read + Write> Pmi<S> {
-    fn greet(rank: u32, size: u32, socket: S) -> io::Result<Self> {
-        let mut pmi = Pmi { rank, size, socket, store: String::new() };
-        pmi.ask("init pmi_version=1 pmi_subversion=1", "rc")?;
-        pmi.store = pmi.ask("get_my_kvsname", "kvsname")?;
-        Ok(pmi)
+    fn greet(mut self) -> io::Result<Self> {
+        self.ask("init pmi_version=1 pmi_subversion=1", "rc")?;
+        self.find_store()
+    }
+
+    fn find_store(mut self) -> io::Result<Self> {
+        self.store = self.ask("get_my_kvsname", "kvsname")?;
+        Ok(self)
     }
 
     /// The starter sends nothing but the one line that answers each command.
@@ -81,30 +96,22 @@ impl<S: Read + Write> Pmi<S> {
         value.ok_or_else(|| io::Error::other(format!("the launcher answered {answer:?} to {command:?}")))
     }
 
-    /// The others can get it after the next barrier. Neither word may hold a space or an equals sign.
-    pub fn put(&mut self, key: &str, value: &str) -> io::Result<()> {
-        self.ask(&format!("put kvsname={} key={key} value={value}", self.store), "rc").map(drop)
-    }
-
-    pub fn get(&mut self, key: &str) -> io::Result<Option<String>> {
-        let answer = self.exchange(&format!("get kvsname={} key={key}", self.store))?;
-        Ok(field(&answer, "value").filter(|_| field(&answer, "rc") == Some("0")).map(String::from))
-    }
-
-    pub fn barrier(&mut self) -> io::Result<()> {
-        self.ask("barrier_in", "cmd").map(drop)
-    }
-
     pub fn finalize(mut self) -> io::Result<()> {
         self.ask("finalize", "cmd").map(drop)
     }
 }
 
-/// As JSON that can be a value in the store. Compact JSON has these two characters only inside its strings.
-pub fn as_word(data: &impl serde::Serialize) -> String {
-    serde_json::to_string(data).expect("it is plain data").replace(' ', "\\u0020").replace('=', "\\u003d")
-}
+impl<S: Read + Write + Send> Store for Pmi<S> {
+    fn put(&mut self, key: &str, value: &str) -> io::Result<()> {
+        self.ask(&format!("put kvsname={} key={key} value={value}", self.store), "rc").map(drop)
+    }
 
-fn field<'a>(answer: &'a str, name: &str) -> Option<&'a str> {
-    answer.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+    fn get(&mut self, key: &str) -> io::Result<Option<String>> {
+        let answer = self.exchange(&format!("get kvsname={} key={key}", self.store))?;
+        Ok(field(&answer, "value").filter(|_| field(&answer, "rc") == Some("0")).map(String::from))
+    }
+
+    fn barrier(&mut self) -> io::Result<()> {
+        self.ask("barrier_in", "cmd").map(drop)
+    }
 }
