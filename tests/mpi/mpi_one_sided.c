@@ -17,7 +17,7 @@ enum { MOST_CALLS = 150, SPREAD = 4 };
 
 enum Call { PUT, RPUT, GET, ACCUMULATE, RACCUMULATE, GET_ACCUMULATE, RGET_ACCUMULATE, CALLS };
 enum Shape { PREDEFINED, CONTIGUOUS, VECTOR, INDEXED, BACKWARDS, SUBARRAY, RESIZED, DUPLICATE, SHIFTED,
-             IN_BYTES, STRUCTURE, NESTED, SHAPES };
+             IN_BYTES, STRUCTURE, NESTED, WHOLE_ROWS, ROTATED, SHAPES };
 enum Sync { FENCE, LOCK, LOCK_ALL, POST_START, SYNCS };
 
 /* `count` of `type` cover the elements at `places`, in that order, within SPREAD times as many. */
@@ -106,6 +106,14 @@ static struct Layout layout_of(enum Shape shape, int elements)
         MPI_Type_free(&row);
         break;
     }
+    case WHOLE_ROWS:
+        MPI_Type_create_subarray(2, (int[]){rows + 1, block}, (int[]){rows, block}, (int[]){roll(&own_dice, 2), 0},
+                                 MPI_ORDER_C, MPI_DOUBLE, &layout.type);
+        break;
+    case ROTATED: /* It has no gap, but is out of order. */
+        MPI_Type_indexed(elements > 1 ? 2 : 1, (int[]){1, elements - 1}, (int[]){elements - 1, 0}, MPI_DOUBLE,
+                         &layout.type);
+        break;
     default: layout.count = elements;
     }
     if (layout.type != MPI_DOUBLE)
@@ -236,6 +244,35 @@ static void run_epoch(int epoch, double *models, MPI_Group everyone)
     free(used);
 }
 
+/* Long fetches queue for a rank that sleeps, each with an accumulate behind it that it must not see. */
+static void fetch_long_arrays(int own_unit, int targets_unit)
+{
+    enum { FETCHES = 12, ELEMENTS = 90001, START = 21 };
+    int target = (rank + 1) % ranks;
+    double *memory, *got = calloc(FETCHES * ELEMENTS, sizeof(double)), one = 1;
+    MPI_Aint first = START * sizeof(double) / targets_unit;
+    MPI_Win_allocate((START + ELEMENTS) * sizeof(double), own_unit, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
+    for (int i = 0; i < ELEMENTS; i++)
+        memory[START + i] = i;
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    if (rank == 0)
+        usleep(30000);
+    for (int round = 0; round < FETCHES; round++) {
+        MPI_Get_accumulate(NULL, 0, MPI_DOUBLE, got + round * ELEMENTS, ELEMENTS, MPI_DOUBLE, target, first, ELEMENTS,
+                           MPI_DOUBLE, MPI_NO_OP, window);
+        MPI_Accumulate(&one, 1, MPI_DOUBLE, target, first, 1, MPI_DOUBLE, MPI_SUM, window);
+    }
+    MPI_Win_unlock_all(window);
+    for (int i = 0; i < FETCHES * ELEMENTS; i++) {
+        double wanted = i % ELEMENTS ? i % ELEMENTS : i / ELEMENTS;
+        if (got[i] != wanted)
+            fail("a long fetch's element", -1, i, got[i], wanted);
+    }
+    MPI_Win_free(&window);
+    free(got);
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -262,6 +299,9 @@ int main(int argc, char **argv)
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Win_free(&window);
+    fetch_long_arrays(1, 1);
+    fetch_long_arrays(24, 24);
+    fetch_long_arrays(rank % 2 ? 4 : 8, (rank + 1) % ranks % 2 ? 4 : 8);
     if (rank == 0)
         printf("mpi_one_sided: passed on %d ranks; rank 0 made %ld calls, %ld with a derived target\n", ranks,
                calls_made, derived_targets);

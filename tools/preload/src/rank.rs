@@ -122,12 +122,20 @@ fn cast_vote(open: fn(&Variables) -> std::io::Result<Option<Vote>>) {
 fn conclude() -> Vec<(&'static str, CString)> {
     let proposed = PROPOSAL.lock().ok().and_then(|mut place| place.take());
     let Proposal { situation, terms, vote } = proposed.unwrap_or_else(|| make_proposal(Variables::current(), None));
-    if !situation.job().datagrams {
-        one_sided::start_curing();
-    }
-    let Some(own_terms) = terms else { return Vec::new() };
-    let terms = vote.and_then(|mut vote| vote.count(&situation, &own_terms).ok().flatten()).unwrap_or(own_terms);
+    let Some(own_terms) = terms else {
+        if !situation.job().datagrams {
+            one_sided::start_curing(false);
+        }
+        return Vec::new();
+    };
+    let asks_all = vote.as_ref().is_some_and(Vote::asks_all);
+    let counted = vote.and_then(|mut vote| vote.count(&situation, &own_terms).ok().flatten());
+    let is_everywhere = asks_all && counted.as_ref().is_some_and(Terms::has_preload_everywhere);
+    let terms = counted.unwrap_or(own_terms);
     let decision = decide(&situation, &terms);
+    if !situation.job().datagrams && decision.may_connect() {
+        one_sided::start_curing(is_everywhere);
+    }
 
     trace::configure_registry();
     for notice in &decision.notices {

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use super::mpi::{Aint, BYTE, DATATYPE_NULL, Datatype, Mpi, SUCCESS, UINT32, UINT64, combiner};
+use super::mpi::{Aint, BYTE, DATATYPE_NULL, Datatype, Envelope, Mpi, SUCCESS, UINT32, UINT64, combiner};
 
 /// What every type from [`zeros`] reads, again and again.
 pub static ZEROS: [u8; 4096] = [0; _];
 
 /// So many elements of a type.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Buffer {
     pub count: c_int,
     pub kind: Datatype,
@@ -78,11 +78,65 @@ impl Buffer {
         mpi.size_of(self.kind)?.checked_mul(self.count.into()).filter(|bytes| *bytes >= 0)
     }
 
+    /// The same bytes in the same order as an array of a predefined type, if they are one.
+    pub fn flattened(self, mpi: &'static Mpi) -> Option<Self> {
+        let kind = element_of(mpi, self.kind).filter(|_| self.count == 1 || mpi.is_dense(self.kind) == Some(true))?;
+        let count = self.bytes(mpi)?.checked_div(mpi.size_of(kind)?)?.try_into().ok()?;
+        Some(Self { count, kind })
+    }
+
     /// A type of which one element is this buffer, and which does not count as contiguous.
     pub fn disguised(self, mpi: &'static Mpi) -> Option<Temporary> {
         mpi.envelope_of(self.kind).filter(|_| self.count >= 0)?;
         // SAFETY: MPI has just accepted the old handle, and the new one's place is valid to write.
         Temporary::make(mpi, |new| unsafe { (mpi.contiguous)(self.count, self.kind, new) })?.with_gap()
+    }
+}
+
+/// The predefined type of which this one is a plain array, from its origin upwards and with no gap.
+fn element_of(mpi: &'static Mpi, kind: Datatype) -> Option<Datatype> {
+    use combiner::{CONTIGUOUS, DUP, HVECTOR, NAMED, RESIZED, SUBARRAY, VECTOR};
+    let envelope = mpi.envelope_of(kind)?;
+    if mpi.true_bounds_of(kind)? != (0, mpi.size_of(kind)? as Aint) {
+        return None;
+    }
+    match envelope.combiner {
+        NAMED => Some(kind),
+        // The others can list their blocks in any order. Here a step backwards would lead below the origin.
+        DUP | CONTIGUOUS | VECTOR | HVECTOR | SUBARRAY | RESIZED => {
+            let contents = Contents::read(mpi, kind, envelope)?;
+            let part = *contents.parts.first()?;
+            element_of(mpi, part).filter(|_| mpi.is_dense(part) == Some(true))
+        }
+        _ => None,
+    }
+}
+
+/// The arguments of the call that made a derived type.
+struct Contents {
+    integers: Vec<c_int>,
+    addresses: Vec<Aint>,
+    parts: Vec<Datatype>,
+    /// MPI has given us a reference to each derived part.
+    _references: Vec<Temporary>,
+}
+
+impl Contents {
+    fn read(mpi: &'static Mpi, kind: Datatype, envelope: Envelope) -> Option<Self> {
+        let mut integers = vec![0; envelope.integers as usize];
+        let mut addresses = vec![0; envelope.addresses as usize];
+        let mut parts = vec![DATATYPE_NULL; envelope.types as usize];
+        let places = (integers.as_mut_ptr(), addresses.as_mut_ptr(), parts.as_mut_ptr());
+        // SAFETY: each list is as long as the envelope says.
+        let status = unsafe {
+            (mpi.contents)(kind, envelope.integers, envelope.addresses, envelope.types, places.0, places.1, places.2)
+        };
+        if status != SUCCESS {
+            return None;
+        }
+        let is_derived = |part: &&Datatype| mpi.envelope_of(**part).is_some_and(|it| !is_basic(it.combiner));
+        let _references = parts.iter().filter(is_derived).map(|&kind| Temporary { mpi, kind }).collect();
+        Some(Self { integers, addresses, parts, _references })
     }
 }
 
@@ -107,24 +161,11 @@ pub fn in_units(mpi: &'static Mpi, kind: Datatype, unit: Unit) -> Option<Tempora
     let rebuilt = if is_basic(envelope.combiner) {
         basic_in_units(mpi, kind, unit)?
     } else {
-        let mut integers = vec![0; envelope.integers as usize];
-        let mut addresses = vec![0; envelope.addresses as usize];
-        let mut parts = vec![DATATYPE_NULL; envelope.types as usize];
-        let places = (integers.as_mut_ptr(), addresses.as_mut_ptr(), parts.as_mut_ptr());
-        // SAFETY: each list is as long as the envelope says.
-        let status = unsafe {
-            (mpi.contents)(kind, envelope.integers, envelope.addresses, envelope.types, places.0, places.1, places.2)
-        };
-        if status != SUCCESS {
-            return None;
-        }
-        // MPI has given us a reference to each derived part.
-        let is_derived = |part: &&Datatype| mpi.envelope_of(**part).is_some_and(|it| !is_basic(it.combiner));
-        let _references: Vec<_> = parts.iter().filter(is_derived).map(|&kind| Temporary { mpi, kind }).collect();
-        let new_parts: Vec<_> = parts.iter().map(|part| in_units(mpi, *part, unit)).collect::<Option<_>>()?;
+        let contents = Contents::read(mpi, kind, envelope)?;
+        let new_parts: Vec<_> = contents.parts.iter().map(|part| in_units(mpi, *part, unit)).collect::<Option<_>>()?;
         let new_kinds: Vec<_> = new_parts.iter().map(Temporary::kind).collect();
         // SAFETY: these are the contents of a type that was made in this way.
-        unsafe { construct(mpi, envelope.combiner, &integers, &addresses, &new_kinds) }?
+        unsafe { construct(mpi, envelope.combiner, &contents.integers, &contents.addresses, &new_kinds) }?
     };
     if rebuilt.is_unit() {
         return Some(rebuilt);
@@ -139,7 +180,7 @@ fn is_basic(made_by: c_int) -> bool {
 
 fn basic_in_units(mpi: &'static Mpi, kind: Datatype, unit: Unit) -> Option<Temporary> {
     let size = mpi.size_of(kind)? as c_int;
-    let span = mpi.span_of(kind)?;
+    let (_, span) = mpi.true_bounds_of(kind)?;
     let is_dense = span <= size as Aint;
     if size % unit.size != 0 || (!is_dense && unit.kind != BYTE) {
         return None;

@@ -13,6 +13,7 @@ pub const BYTE: Datatype = 0x4c00_010d;
 pub const UINT32: Datatype = 0x4c00_043d;
 pub const UINT64: Datatype = 0x4c00_083e;
 pub const DATATYPE_NULL: Datatype = 0x0c00_0000;
+const WIN_NULL: c_int = 0x2000_0000;
 pub const BOR: c_int = 0x5800_0008;
 pub const NO_OP: c_int = 0x5800_000e;
 
@@ -76,6 +77,15 @@ functions! {
     subarray c"PMPI_Type_create_subarray" (c_int, Ints, Ints, Ints, c_int, Datatype, Out<Datatype>);
     darray c"PMPI_Type_create_darray" (c_int, c_int, c_int, Ints, Ints, Ints, Ints, c_int, Datatype, Out<Datatype>);
     resized c"PMPI_Type_create_resized" (Datatype, Aint, Aint, Out<Datatype>);
+    window_group c"PMPI_Win_get_group" (c_int, Out<c_int>);
+    group_rank c"PMPI_Group_rank" (c_int, Out<c_int>);
+    probe c"PMPI_Iprobe" (c_int, c_int, c_int, Out<c_int>, usize);
+    fetch c"PMPI_Get_accumulate" (usize, c_int, Datatype, usize, c_int, Datatype, c_int, usize, c_int, Datatype, c_int, c_int);
+    allreduce c"PMPI_Allreduce" (Ints, Out<c_int>, c_int, Datatype, c_int, c_int);
+    window_key c"PMPI_Win_create_keyval" (usize, usize, Out<c_int>, usize);
+    window_attribute c"PMPI_Win_get_attr" (c_int, c_int, Out<usize>, Out<c_int>);
+    set_window_attribute c"PMPI_Win_set_attr" (c_int, c_int, usize);
+    group_free c"PMPI_Group_free" (Out<c_int>);
 }
 
 /// How a type was made, and from how many integers, addresses and types.
@@ -117,15 +127,40 @@ impl Mpi {
         (unsafe { (self.extent)(kind, &mut lower, &mut extent) } == SUCCESS).then_some((lower, extent))
     }
 
-    /// From its first byte of data to its last.
-    pub fn span_of(&self, kind: Datatype) -> Option<Aint> {
+    /// The same of its data alone.
+    pub fn true_bounds_of(&self, kind: Datatype) -> Option<(Aint, Aint)> {
         let (mut lower, mut extent) = (0, 0);
         // SAFETY: MPI checks the handle, and each place is valid to write.
-        (unsafe { (self.true_extent)(kind, &mut lower, &mut extent) } == SUCCESS).then_some(extent)
+        (unsafe { (self.true_extent)(kind, &mut lower, &mut extent) } == SUCCESS).then_some((lower, extent))
     }
 
-    /// All predefined types are dense but some of the pairs, such as `MPI_DOUBLE_INT`.
-    pub fn is_dense_and_predefined(&self, kind: Datatype) -> Option<bool> {
-        Some(self.is_predefined(kind)? && self.size_of(kind)? == self.bounds_of(kind)?.1 as i64)
+    /// Whether its extent is its size. That holds for all predefined types but some pairs, such as `MPI_DOUBLE_INT`.
+    pub fn is_dense(&self, kind: Datatype) -> Option<bool> {
+        Some(self.size_of(kind)? == self.bounds_of(kind)?.1 as i64)
+    }
+
+    /// Lets MPI make progress. A probe takes no message away.
+    pub fn poll(&self) {
+        const ANY_SOURCE: c_int = -2;
+        const ANY_TAG: c_int = -1;
+        const COMM_SELF: c_int = 0x4400_0001;
+        const STATUS_IGNORE: usize = 1;
+        // SAFETY: the flag's place is valid to write, and there is no status.
+        unsafe { (self.probe)(ANY_SOURCE, ANY_TAG, COMM_SELF, &mut 0, STATUS_IGNORE) };
+    }
+
+    /// This process's rank in the window.
+    pub fn rank_in(&self, window: c_int) -> Option<c_int> {
+        let (mut group, mut rank) = (0, 0);
+        // SAFETY: MPI checks the handle, and the place is valid to write.
+        if window == WIN_NULL || unsafe { (self.window_group)(window, &mut group) } != SUCCESS {
+            return None;
+        }
+        // SAFETY: the group is valid, and is ours to free.
+        unsafe {
+            (self.group_rank)(group, &mut rank);
+            (self.group_free)(&mut group);
+        }
+        Some(rank)
     }
 }
