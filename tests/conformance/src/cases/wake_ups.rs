@@ -40,23 +40,25 @@ fn a_message_wakes_only_its_waiter() -> Outcome {
         Ok(line.meet()?)
     })?;
     let cno = end.adapter().cno()?;
+    // A message that has to ask for its receive is two frames, and the second can come while the waiter is awake.
+    end.post_receives(0..8)?;
     for by_cno in [false, true] {
         if by_cno {
             call!(dat_evd_modify_cno(end.receives.handle(), cno.handle()))?;
         }
         let before = sleeps_of_others();
         for _ in 0..MESSAGES {
-            end.post_receives(0..1)?;
             peer.line.meet()?;
             if by_cno {
                 cno.wait(PATIENCE)?;
             }
             end.receives.completion(PATIENCE)?;
+            end.post_receives(0..1)?;
         }
         // A message that comes before its waiter sleeps is still the thread's.
         let woken = (sleeps_of_others() - before) as u64;
         let has_rails = attributes().adapter_name().contains(',');
-        assert!(!has_no_device() || has_rails || woken < MESSAGES, "it woke {woken} times");
+        assert!(!has_no_device() || has_rails || woken < MESSAGES / 2, "it woke {woken} times");
     }
     peer.line.meet()?;
     peer.passes();
