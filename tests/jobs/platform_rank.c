@@ -58,6 +58,8 @@ static void talk(char *entry, int rank)
 	memset(side.memory, 7, MEMORY);
 	OK(dat_ep_post_rdma_write(side.ep, 1, &all, (DAT_DTO_COOKIE){ 0 }, &peer.memory, 0));
 	expect(side.transfers, DAT_DTO_COMPLETION_EVENT);
+	OK(dat_ep_disconnect(side.ep, DAT_CLOSE_GRACEFUL_FLAG));
+	expect(side.connections, DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
 int main(void)

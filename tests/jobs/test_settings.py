@@ -100,13 +100,26 @@ def test_intel_mpi_is_tuned_but_for_what_the_user_set(cluster, settings, wanted)
     assert job.passed and job.output.count(f"settings: {wanted}\n") == 2
 
 
+def on_processors(count):
+    """Replaces what mpiexec tells a rank about its host."""
+    return f"env I_MPI_INFO_LCPU={count}"
+
+
+@pytest.mark.parametrize(("settings", "fabric"), [("", "tcp"), ("I_MPI_FABRICS=shm:dapl", "dapl")])
+def test_a_job_with_a_crowded_host_keeps_its_own_tcp_unless_it_demands_dapl(cluster, settings, fabric):
+    ranks = f"-host near -n 1 $APP : -host far -n 5 {on_processors(1)} $APP"
+    job = cluster.run(f"I_MPI_PIN=0 {settings} mpiexec.hydra $FLAGS {ranks}", under=LAUNCHER)
+    assert job.passed and job.fabrics == {fabric}
+    assert ["slower with 5 ranks to a processor" in line for line in job.our_lines] == [True] * (fabric == "tcp")
+
+
 @pytest.mark.parametrize(
     ("settings", "wanted"),
     [("", "1 64000 -"), pytest.param("I_MPI_DAPL_UD=0", "0 - 33000", marks=pytest.mark.slow)],
 )
 def test_a_large_job_takes_datagrams_unless_it_has_chosen(cluster, settings, wanted):
     names = "I_MPI_DAPL_UD I_MPI_DAPL_UD_MAX_MSG_SIZE I_MPI_DAPL_BUFFER_SIZE"
-    job = cluster.run(f"I_MPI_PIN=0 {settings} $PAIRS -n 64 $APP show {names}", under=LAUNCHER)
+    job = cluster.run(f"I_MPI_PIN=0 {settings} $PAIRS -n 64 {on_processors(32)} $APP show {names}", under=LAUNCHER)
     assert job.passed and job.fabrics == {"dapl"} and job.output.count(f"settings: {wanted}\n") == 64
     assert job.our_lines == []
 

@@ -80,6 +80,12 @@ def test_healthy_hosts_use_rdma_alone(traffic):
     expect(job.processes[0].output, "DAPL provider ofa-v2-auto\n")
 
 
+@pytest.mark.slow
+def test_spawned_ranks_take_their_parents_entry():
+    output = says(f"datctl run {START} {TWO} env DAT_STAND_IN=scm {BIN}/mpi_job_spawning spawn", "(mpi_job: passed.*){2}")
+    assert re.findall(r"startup\(\): DAPL provider (\S+)", output) == ["ofa-v2-rxe0-1"] * 7
+
+
 @pytest.mark.parametrize("mode", ["", slow(DATAGRAMS), slow(f"{DATAGRAMS} I_MPI_DAPL_UD_RDMA_MIXED=1")])
 def test_a_port_that_leads_nowhere_costs_a_probe_and_a_line(block, mode):
     block.start()
@@ -126,6 +132,31 @@ def test_behind_a_firewall_a_job_takes_ucm(firewall, mode):
 def test_so_does_one_whose_starter_caches_all(firewall):
     job = f"I_MPI_PORT_RANGE=25000:30000 datctl run {START} -pmi-connect cache {TWO} {BIN}/mpi_job"
     says(job, "takes ucm in place of auto.*mpi_job: passed")
+
+
+# The profile acts inside libibverbs, and the launcher's rules read sysfs.
+ON_INFINIBAND = """#!/bin/sh
+for port in /sys/class/infiniband/*/ports/1; do mount --bind link_layer "$port/link_layer" || exit; done
+exec as-adapter infiniband "$@"
+"""
+
+
+@pytest.mark.slow
+def test_another_mpi_on_infiniband_needs_no_tcp_port(firewall, shared):
+    (shared / "link_layer").write_text("InfiniBand\n")
+    (shared / "on-infiniband").write_text(ON_INFINIBAND)
+
+    def job(settings):
+        (shared / "card").unlink(missing_ok=True)
+        rank = (
+            f"env -C {shared} {settings} I_MPI_PORT_RANGE=25000:30000 MPI_HASIC_UDAPL=ofa-v2-ib0 MPI_IC_ORDER=UDAPL "
+            "MPI_RANKID={} unshare --mount sh on-infiniband timeout 40 "
+            f"datctl run {BIN}/load_main {BIN}/platform_rank.so"
+        )
+        return f"on-lab2 {rank.format(0)} & {rank.format(1)} && wait $!"
+
+    says(job(""), "ofa-v2-rxe0-1u serves under that name.*platform_rank: passed")
+    says(job("DAT_STAND_IN=ofa-v2-auto"), "firewall", FAILURE)
 
 
 @pytest.fixture

@@ -33,6 +33,8 @@ pub fn as_under_hydra(mut variables: Variables) -> Variables {
         variables.set("PMI_SIZE", Some(&task.size.to_string()));
         variables.set("MPI_LOCALRANKID", Some(&task.local_rank.to_string()));
         variables.set("MPI_LOCALNRANKS", Some(&task.local_size.to_string()));
+        let processors = variables.get("SLURM_CPUS_ON_NODE").map(String::from);
+        variables.set("I_MPI_INFO_LCPU", processors.as_deref());
     }
     variables
 }
@@ -74,7 +76,7 @@ fn a_steps_layout_gives_the_first_rank_of_each_node() {
 
 #[test]
 fn only_a_rank_that_srun_has_started_takes_its_place_from_slurm() {
-    let task = "SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=5 SLURM_LOCALID=1 SLURM_GTIDS=2,3";
+    let task = "SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=5 SLURM_LOCALID=1 SLURM_GTIDS=2,3 SLURM_CPUS_ON_NODE=6";
     let place = |more: &str| {
         let variables = as_under_hydra(Variables::of(&format!("{task} {more}")));
         ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"].map(|name| variables.number(name))
@@ -83,4 +85,5 @@ fn only_a_rank_that_srun_has_started_takes_its_place_from_slurm() {
     assert_eq!(place("PMI_FD=9"), [3, 5, 1, 2].map(Some));
     assert_eq!(place("PMI_FD=9 PMI_RANK=7 PMI_SIZE=8 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1"), [7, 8, 0, 1].map(Some));
     assert_eq!(place(""), [None; 4]);
+    assert_eq!(as_under_hydra(Variables::of(&format!("{task} PMI_FD=9"))).number("I_MPI_INFO_LCPU"), Some(6));
 }

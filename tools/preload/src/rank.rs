@@ -16,7 +16,7 @@ use dat_api::trace::{self, tell};
 use dat_api::{registry_file, settings};
 use dat_conf::Variables;
 use dat_conf::decision::vote::Vote;
-use dat_conf::decision::{Client, Reach, Situation, Terms, decide, propose, trial};
+use dat_conf::decision::{Client, Reach, Situation, Terms, decide, propose, spawn, trial};
 use dat_conf::intel::{self, Fabric};
 
 use crate::{imports, library_folder, one_sided};
@@ -131,7 +131,7 @@ fn conclude() -> Vec<(&'static str, CString)> {
     let asks_all = vote.as_ref().is_some_and(Vote::asks_all);
     let counted = vote.and_then(|mut vote| vote.count(&situation, &own_terms).ok().flatten());
     let is_everywhere = asks_all && counted.as_ref().is_some_and(Terms::has_preload_everywhere);
-    let terms = counted.unwrap_or(own_terms);
+    let terms = spawn::pass_on(&situation.variables, counted.unwrap_or(own_terms));
     let decision = decide(&situation, &terms);
     if !situation.job().datagrams && decision.may_connect() {
         one_sided::start_curing(is_everywhere);

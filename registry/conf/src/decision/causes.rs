@@ -48,12 +48,34 @@ pub(super) fn explain(dissent: &Dissent, situation: &Situation, job: &Job, conf:
     }
 }
 
+/// With more, soft's thread does the receiving for ranks that wait for a processor, and all-to-all exchanges are slow.
+const MOST_RANKS_PER_PROCESSOR: u32 = 4;
+
+/// Whether the user or the site has chosen DAPL, and not the launcher.
+fn has_chosen_dapl(situation: &Situation, job: &Job) -> bool {
+    let is_users_own_wish = !situation.is_launched() && (job.asks_for_dapl() || situation.file.path.is_some());
+    job.demands_dapl || job.datagrams || is_users_own_wish
+}
+
+/// Why a job that would take this entry is quicker on Intel MPI's own TCP.
+pub(super) fn slowdown(situation: &Situation, job: &Job, terms: &Terms, entry: &Entry) -> Option<String> {
+    let is_plain_tcp = entry.is_soft() && !entry.is_shared_memory_only() && entry.rails().is_empty();
+    let is_chosen = has_chosen_dapl(situation, job) || terms.named_offer.is_some();
+    // A job with no shape may meet another, which can be on soft.
+    let may_move = !is_chosen && terms.shape.is_some();
+    (is_plain_tcp && may_move && terms.crowding > MOST_RANKS_PER_PROCESSOR).then(|| {
+        format!(
+            "soft can be slower with {} ranks to a processor; I_MPI_FABRICS=shm:dapl takes DAPL all the same",
+            terms.crowding
+        )
+    })
+}
+
 /// Why a job that has a fabric of its own is better off there, though DAPL might start.
 pub(super) fn hazard(situation: &Situation, job: &Job, terms: &Terms) -> Option<&'static str> {
-    let is_users_own_wish = !situation.is_launched() && (job.asks_for_dapl() || situation.file.path.is_some());
     match terms.reach {
-        _ if job.demands_dapl || job.datagrams || is_users_own_wish => None,
-        Reach::Whole if job.waits_on_demand => Some(
+        _ if has_chosen_dapl(situation, job) => None,
+        Reach::Whole if terms.waits_on_demand => Some(
             "in wait mode, with connections on demand, MPI_Finalize can fail on DAPL; I_MPI_FABRICS=shm:dapl takes DAPL \
              all the same",
         ),

@@ -6,9 +6,10 @@
 //! 1. [`propose`] gives the [`Terms`] on which this rank can run on DAPL.
 //! 2. [`Terms::settle`] joins those of all ranks. A process that cannot ask the others keeps its own.
 //! 3. If they agree on auto, a rehearsal shows what joins their hosts, and the terms may take a [`Detour`].
-//! 4. [`decide`] gives the [`Decision`] on those terms.
+//! 4. A spawned job puts its parent's terms in their place.
+//! 5. [`decide`] gives the [`Decision`] on those terms.
 //!
-//! The rules are pure. Only `observe`, `trial`, `vote` and `rehearsal` look at the machine.
+//! The rules are pure. Only `observe`, `trial`, `vote`, `rehearsal` and `spawn` look at the machine.
 
 mod causes;
 #[cfg_attr(windows, allow(dead_code))]
@@ -21,6 +22,8 @@ pub mod rehearsal;
 mod rules;
 mod serve;
 mod situation;
+#[cfg(unix)]
+pub mod spawn;
 mod terms;
 #[cfg(test)]
 mod tests;

@@ -7,14 +7,14 @@ use dapl_os::place::{AUTO, NETWORK_WORD, NO_RDMA, network_option};
 use dapl_os::ports::Ports;
 use dat_api::settings::{DAT_RUN_RAILS, REGISTRATION_CACHE};
 
-use super::situation::{AUTOMATIC, Client, Reach, Situation};
+use super::situation::{AUTOMATIC, Client, Reach, Situation, ranks_per_processor};
 use super::terms::{Dissent, Terms, shared_settings};
 use super::tuning::{self, Shape};
 use crate::conf::Conf;
 use crate::discover::discover;
 use crate::entry::{Entry, Provider};
 use crate::intel::{Fabric, Job};
-use crate::{network, rails};
+use crate::{network, node, rails};
 
 /// Of those that are not soft. With these, the terms fit in what Hydra keeps for a rank.
 const MOST_OFFERS: usize = 12;
@@ -85,6 +85,14 @@ fn suits_auto(situation: &Situation, job: &Job, entry: &Entry) -> bool {
     passes_addresses && !wants_cache && !(job.datagrams && entry.is_without_rdma())
 }
 
+/// Whether the job is better off on ucm, since it could not leave auto if a firewall stopped that.
+///
+/// auto is for ports that may lead nowhere. An InfiniBand port is active only once a subnet manager has reached it.
+fn is_safer_on_ucm(situation: &Situation, entry: &Entry) -> bool {
+    let port = entry.hardware(&situation.node).1;
+    !situation.client.can_rehearse() && port.is_some_and(|port| port.fabric == node::Fabric::InfiniBand)
+}
+
 /// The versions of DAT whose registries the client would try, in order.
 fn majors(situation: &Situation, job: &Job) -> Vec<u32> {
     situation.replaced_library().or(job.library_major()).map_or(vec![2, 1], |major| vec![major])
@@ -129,7 +137,8 @@ fn stand_ins(wanted: &str, situation: &Situation, job: &Job, conf: &Conf) -> Vec
     let mut all: Vec<Entry> = conf.entries.iter().filter(is_ours).cloned().collect();
     all.sort_by_key(|entry| (entry.line == 0, !entry.is_auto(), entry.provider(), entry.is_loopback()));
     if [AUTOMATIC, rails::NAME].contains(&wanted) {
-        all.retain(|entry| entry.line > 0 || !entry.is_auto() || suits_auto(situation, job, entry));
+        let is_fit = |auto: &Entry| suits_auto(situation, job, auto) && !is_safer_on_ucm(situation, auto);
+        all.retain(|entry| entry.line > 0 || !entry.is_auto() || is_fit(entry));
     }
     if wanted == AUTOMATIC {
         return all;
@@ -277,6 +286,8 @@ pub fn propose(situation: &Situation, mut passes: impl FnMut(&Entry, Test) -> bo
         may_leave_auto: is_automatic && auto.is_some_and(|it| it.line == 0 && own != Some(&it)),
         needs_tcp: !has_port,
         pins_freely: !has_port || situation.pins_freely,
+        waits_on_demand: job.waits_on_demand,
+        crowding: ranks_per_processor(&situation.variables).unwrap_or(0),
         rehearses: has_port && situation.is_launched() && situation.is_first_on_node(),
         detour: None,
         settings: shared_settings(&situation.variables),

@@ -2,7 +2,7 @@
 
 use dat_api::settings::ADMIT;
 
-use super::causes::{explain, hazard, own_obstacle};
+use super::causes::{explain, hazard, own_obstacle, slowdown};
 use super::offers::{self, Candidate};
 use super::outcome::{Decision, Refusal};
 use super::serve::serve;
@@ -54,6 +54,9 @@ pub fn decide(situation: &Situation, terms: &Terms) -> Decision {
     };
     let passed_over: Vec<Entry> = candidates.drain(..place).map(|it| it.entry).collect();
     let Candidate { entry, .. } = candidates.swap_remove(0);
+    if let Some(cause) = slowdown(situation, &job, terms, &entry) {
+        return refuse(situation, Refusal::FallsBack(cause), terms);
+    }
     let mut decision = serve(situation, &job, terms, conf, entry, &passed_over);
     if let Some(doubt) = doubt.as_ref().filter(|_| terms.rank == situation.rank()) {
         decision.notices.push(format!("DAT: the job may fail, since {doubt}"));

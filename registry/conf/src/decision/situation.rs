@@ -28,6 +28,13 @@ pub enum Client {
     Other,
 }
 
+impl Client {
+    /// Only the preload can hold a rehearsal, and only in Intel MPI.
+    pub(super) fn can_rehearse(self) -> bool {
+        matches!(self, Self::Intel(Reach::Whole | Reach::Settings))
+    }
+}
+
 pub struct Situation {
     pub client: Client,
     pub is_mpi_rank: bool,
@@ -98,6 +105,12 @@ impl Situation {
 
 pub(super) fn has_other_hosts(variables: &Variables) -> bool {
     variables.number("MPI_LOCALNRANKS").zip(variables.number("PMI_SIZE")).is_some_and(|(here, all)| here < all)
+}
+
+/// How many of the job's ranks this node has for each of its processors, rounded up.
+pub(super) fn ranks_per_processor(variables: &Variables) -> Option<u32> {
+    let processors = variables.number("I_MPI_INFO_LCPU").filter(|count| *count > 0)?;
+    Some(variables.number("MPI_LOCALNRANKS")?.div_ceil(processors))
 }
 
 pub fn is_first_on_node(variables: &Variables) -> bool {

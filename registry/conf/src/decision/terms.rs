@@ -89,6 +89,10 @@ pub struct Terms {
     pub needs_tcp: bool,
     /// No rank that would pin memory on auto has a limit to it.
     pub pins_freely: bool,
+    /// The job is in wait mode, and its ranks connect at their first message.
+    pub waits_on_demand: bool,
+    /// The most ranks that a node has for each of its processors, or 0 if no starter has told.
+    pub crowding: u32,
     /// This rank stands for its node in a rehearsal. It means nothing once the terms are settled.
     pub rehearses: bool,
     pub detour: Option<Detour>,
@@ -146,6 +150,8 @@ impl Terms {
             settled.may_leave_auto &= terms.may_leave_auto;
             settled.needs_tcp |= terms.needs_tcp;
             settled.pins_freely &= terms.pins_freely;
+            settled.waits_on_demand |= terms.waits_on_demand;
+            settled.crowding = settled.crowding.max(terms.crowding);
             settled.tunable &= terms.tunable;
             settled.shape = settled.shape.zip(terms.shape).map(|(ours, theirs)| ours.join(theirs));
         }

@@ -323,3 +323,40 @@ fn a_large_job_in_wait_mode_keeps_its_own_fabric_unless_it_demands_dapl() {
         assert_eq!(taken(more), "soft");
     }
 }
+
+#[test]
+fn a_job_with_one_crowded_host_keeps_its_own_tcp_unless_it_gains_or_has_chosen() {
+    let taken = |node: Node, ranks_on_second: &str, more: &[(&str, &str)]| {
+        let on_host = |ranks| {
+            rank(
+                node.clone(),
+                &[&[("PMI_SIZE", "40"), ("MPI_LOCALNRANKS", ranks), ("I_MPI_INFO_LCPU", "8")], more].concat(),
+            )
+        };
+        let subnets = vec!["192.0.2.0/24".into(), "198.51.100.0/24".into()];
+        let hosts = [on_host("1"), on_host(ranks_on_second)].map(|it| Situation { subnets: subnets.clone(), ..it });
+        job(hosts).each_ref().map(provider)
+    };
+    assert_eq!(taken(node(&[]), "32", &[]), ["soft"; 2]);
+    assert_eq!(taken(node(&[]), "33", &[]), ["none"; 2]);
+    assert_eq!(taken(node(&[]), "33", &[("I_MPI_DAPL_PROVIDER", "ofa-v2-ib0")]), ["none"; 2]);
+    assert_eq!(taken(with_adapter("mlx5_0"), "33", &[]), ["auto"; 2]);
+    let names_soft = ("I_MPI_DAPL_PROVIDER", "ofa-v2-soft-auto");
+    for choice in [DEMANDS, names_soft, ("I_MPI_DAPL_UD", "1"), ("DAT_STAND_IN", "ofa-v2-rails")] {
+        assert_eq!(taken(node(&[]), "33", &[choice]), ["soft"; 2], "{choice:?}");
+    }
+}
+
+#[test]
+fn an_mpi_that_cannot_rehearse_takes_auto_on_roce_and_not_on_infiniband() {
+    for client in [Client::Other, Client::Intel(Reach::Nothing)] {
+        let taken = |fabric, more: &[(&str, &str)]| {
+            let situation = Situation { client, ..rank(node(&[("mlx5_0", fabric)]), &[&[DEMANDS], more].concat()) };
+            provider(&decide(&situation, &propose(&situation, |_, _| true)))
+        };
+        assert_eq!(taken(Fabric::Roce, &[]), "auto");
+        assert_eq!(taken(Fabric::InfiniBand, &[]), "ucm");
+        assert_eq!(taken(Fabric::InfiniBand, &[("DAT_STAND_IN", "ofa-v2-auto")]), "auto");
+        assert_eq!(taken(Fabric::InfiniBand, &[("DAT_STAND_IN", "ofa-v2-rails")]), "auto");
+    }
+}

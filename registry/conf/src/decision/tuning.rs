@@ -5,6 +5,7 @@ use dapl_os::place::names_rails;
 use dat_api::settings::DAT_RUN_TUNE;
 use serde::{Deserialize, Serialize};
 
+use super::situation::ranks_per_processor;
 use crate::entry::Entry;
 use crate::intel::{Job, LEAST_RANKS_ON_DEMAND};
 use crate::variables::Variables;
@@ -244,8 +245,7 @@ impl Tuning {
     fn for_waiting(&mut self, variables: &Variables) {
         self.set(Knob::Immediate, "I_MPI_DAPL_RDMA_WRITE_IMM", 1);
         // With more ranks than processors, Intel MPI's own choice is not to spin.
-        let counts = variables.number("MPI_LOCALNRANKS").zip(variables.number("I_MPI_INFO_LCPU"));
-        if counts.is_some_and(|(ranks, processors)| ranks <= processors) {
+        if ranks_per_processor(variables) == Some(1) {
             self.set(Knob::SpinCount, "I_MPI_SPIN_COUNT", 100);
         }
     }

@@ -40,12 +40,15 @@ fn may_use_dapl(variables: &Variables) -> bool {
     has_other_hosts(variables) || Job::read(variables).fabric == Fabric::Dapl
 }
 
+/// Whether the rank speaks to Intel's `mpiexec`, which sets `I_MPI_PM` up to the 2018 series.
+pub(super) fn is_under_hydra(variables: &Variables) -> bool {
+    variables.get("I_MPI_PM") == Some("hydra") && variables.has("MPI_LOCALNRANKS") && !variables.has(PMI_LIBRARY)
+}
+
 impl Vote {
     /// For the moment before Intel MPI greets its starter. It is `None` unless that is Hydra, and DAPL may be used.
     pub fn under_hydra(variables: &Variables) -> io::Result<Option<Vote>> {
-        // Hydra sets `I_MPI_PM` up to the 2018 series.
-        let is_hydra = variables.get("I_MPI_PM") == Some("hydra") && variables.has("MPI_LOCALNRANKS");
-        if !is_hydra || variables.has(PMI_LIBRARY) || !may_use_dapl(variables) {
+        if !is_under_hydra(variables) || !may_use_dapl(variables) {
             return Ok(None);
         }
         let Some(Vote { rank, size, is_late, voters, store }) = Vote::join(variables)? else { return Ok(None) };

@@ -96,6 +96,18 @@ impl<S: Read + Write> Pmi<S> {
         value.ok_or_else(|| io::Error::other(format!("the launcher answered {answer:?} to {command:?}")))
     }
 
+    /// A name that is published already keeps its value.
+    #[cfg(unix)]
+    pub(crate) fn publish(&mut self, service: &str, value: &str) -> io::Result<()> {
+        self.ask(&format!("publish_name service={service} port={value}"), "rc").map(drop)
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn look_up(&mut self, service: &str) -> io::Result<Option<String>> {
+        let answer = self.exchange(&format!("lookup_name service={service}"))?;
+        Ok(field(&answer, "port").map(String::from))
+    }
+
     pub fn finalize(mut self) -> io::Result<()> {
         self.ask("finalize", "cmd").map(drop)
     }
