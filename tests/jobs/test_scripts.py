@@ -192,7 +192,11 @@ ROWS = [
     Row("an MPI that is loaded late", "$MPIEXEC -n 2 $APP", app=f"{BIN}/load_main {BIN}/mpi_one_sided.so 3 6"),
     Row("spawned ranks", "$MPIEXEC -n 2 $APP", app=f"{BIN}/mpi_job_spawning spawn"),
     Row("spawned ranks and genvnone", "$MPIEXEC -genvnone -n 2 $APP", app=f"{BIN}/mpi_job_spawning spawn"),
-    Row("spawned ranks and a full PMI cache", "$MPIEXEC -pmi-connect cache -n 2 $APP", app=f"{BIN}/mpi_job_spawning spawn"),
+    Row(
+        "spawned ranks and a full PMI cache",
+        "$MPIEXEC -pmi-connect cache -n 2 $APP",
+        app=f"{BIN}/mpi_job_spawning spawn",
+    ),
     Row(
         "spawned ranks whose parent keeps its own fabric",
         "$MPIEXEC -n 1 env I_MPI_DAPL_RDMA_RNDV_WRITE=1 $APP : -n 1 $APP",

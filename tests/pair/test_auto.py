@@ -82,7 +82,9 @@ def test_healthy_hosts_use_rdma_alone(traffic):
 
 @pytest.mark.slow
 def test_spawned_ranks_take_their_parents_entry():
-    output = says(f"datctl run {START} {TWO} env DAT_STAND_IN=scm {BIN}/mpi_job_spawning spawn", "(mpi_job: passed.*){2}")
+    output = says(
+        f"datctl run {START} {TWO} env DAT_STAND_IN=scm {BIN}/mpi_job_spawning spawn", "(mpi_job: passed.*){2}"
+    )
     assert re.findall(r"startup\(\): DAPL provider (\S+)", output) == ["ofa-v2-rxe0-1"] * 7
 
 
@@ -106,6 +108,18 @@ def test_a_job_that_rdma_joins_nowhere_takes_soft_with_its_tuning(block, library
     [line] = re.findall(r"(?m)^DAT: .*", output)
     expect(line, r"takes soft and no RDMA, because on lab1 the connections with lab2 .* RDMA packets do not get there")
     expect(output, r"DAPL provider \S+-soft-auto\n")
+
+
+@pytest.mark.slow
+def test_datagram_mode_takes_soft_only_on_an_adapter_with_no_datagrams(shared):
+    job = f"{DATAGRAMS} datctl run {START} {TWO} {{}} {BIN}/mpi_job show I_MPI_DAPL_UD_MAX_MSG_SIZE"
+    assert "DAT: " not in says(job.format(""), "settings: -\n.*mpi_job: passed")
+    # A rank's preloads do not reach the datctl that rehearses for it.
+    wrapper = shared / "datctl"
+    wrapper.write_text('#!/bin/sh\nexec as-adapter mana datctl "$@"\n')
+    wrapper.chmod(0o755)
+    on_mana = job.format(f"env DAT_RUN={wrapper} as-adapter mana")
+    says(on_mana, "takes soft .* the adapter has no datagrams.*settings: 64000\n.*mpi_job: passed")
 
 
 @pytest.fixture

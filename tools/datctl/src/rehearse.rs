@@ -5,13 +5,16 @@ use crate::probe::{entry_for_dat2, make_only_entry, read_remarks, scratch_file};
 use anyhow::{Context, Result};
 use dapl_os::Library;
 use dat_api::settings::DBG_TYPE;
-use dat_api::{DAT_CONN_QUAL, DAT_EVD_CR_FLAG, registry_file, status};
-use dat_client::{Adapter, Address, FOREVER, Link, Zone};
+use dat_api::{DAT_CONN_QUAL, DAT_EP_ATTR, DAT_EVD_CR_FLAG, DAT_IB_SERVICE_TYPE_UD, registry_file, status};
+use dat_client::{Adapter, Address, FOREVER, Link, Zone, endpoint_attributes};
+use dat_conf::Variables;
 use dat_conf::decision::{self, rehearsal::TIME_TO_CONNECT};
+use dat_conf::intel::Job;
 use dat_conf::pmi::as_word;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 
 /// The launcher's store keeps 1,024 bytes for a link, and a space takes six.
 const LONGEST_CAUSE: usize = 320;
@@ -29,7 +32,17 @@ fn first_remark(remarks: &File) -> Option<String> {
     Some(read_remarks(remarks).ok()?.lines().next()?.split_once("): ")?.1.into())
 }
 
-fn call(zone: &Zone, card: &Card, remarks: &File) -> Result<decision::Link> {
+/// auto gives a datagram endpoint its path as it is made.
+fn has_datagrams_by_rdma(zone: &Zone) -> Result<bool> {
+    let attributes = DAT_EP_ATTR { service_type: DAT_IB_SERVICE_TYPE_UD, ..endpoint_attributes(1, 1) };
+    is_on_rdma(&Link::new(zone, Some(&attributes))?)
+}
+
+fn is_on_rdma(link: &Link) -> Result<bool> {
+    Ok(crate::status::path_of(link.endpoint.handle() as u64).context("no status")? == status::path::RDMA)
+}
+
+fn call(zone: &Zone, job: &Job, card: &Card, remarks: &File) -> Result<decision::Link> {
     let clause = |text: String| format!("on {} {text}", dapl_os::host_name()).chars().take(LONGEST_CAUSE).collect();
     let peer = &card.host;
     if let Some(port) = card.sample.as_ref().map(path::first_blocked).transpose()?.flatten() {
@@ -40,18 +53,22 @@ fn call(zone: &Zone, card: &Card, remarks: &File) -> Result<decision::Link> {
     if let Err(error) = link.connect(&Address::from_wire(card.address), card.qualifier, &[], TIME_TO_CONNECT) {
         return Ok(decision::Link::Broken(clause(format!("a connection to {peer} ends with {error}"))));
     }
-    let is_on_rdma = crate::status::path_of(link.endpoint.handle() as u64).context("no status")? == status::path::RDMA;
     // Its end would hold the answer up.
-    std::mem::forget(link);
-    if is_on_rdma {
-        return Ok(decision::Link::Rdma);
+    let link = ManuallyDrop::new(link);
+    if !is_on_rdma(&link)? {
+        let text = first_remark(remarks).unwrap_or_else(|| format!("the connections with {peer} take TCP"));
+        return Ok(decision::Link::Tcp(clause(text)));
     }
-    let text = first_remark(remarks).unwrap_or_else(|| format!("the connections with {peer} take TCP"));
-    Ok(decision::Link::Tcp(clause(text)))
+    if job.datagrams && !has_datagrams_by_rdma(zone)? {
+        return Ok(decision::Link::Tcp(clause("the adapter has no datagrams, which I_MPI_DAPL_UD asks for".into())));
+    }
+    Ok(decision::Link::Rdma)
 }
 
 pub fn run(line: &str) -> Result<()> {
     let entry = entry_for_dat2(line)?;
+    // Intel MPI's settings are removed below.
+    let job = Job::read(&Variables::current());
     let remarks = scratch_file()?;
     rustix::stdio::dup2_stderr(&remarks)?;
     // SAFETY: no other thread has started, and the registry was installed with this program.
@@ -79,7 +96,7 @@ pub fn run(line: &str) -> Result<()> {
         Card { host: dapl_os::host_name(), address: address.to_wire(), qualifier: service_point.qualifier, sample };
     writeln!(io::stdout(), "{}", as_word(&card))?;
     for line in io::stdin().lines() {
-        writeln!(io::stdout(), "{}", as_word(&call(&zone, &serde_json::from_str(&line?)?, &remarks)?))?;
+        writeln!(io::stdout(), "{}", as_word(&call(&zone, &job, &serde_json::from_str(&line?)?, &remarks)?))?;
     }
     // The kernel frees all of it sooner than a graceful close would.
     std::process::exit(0)

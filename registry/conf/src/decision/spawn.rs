@@ -33,9 +33,8 @@ pub fn pass_on(variables: &Variables, own: Terms) -> Terms {
             None => own,
         };
     }
-    let may_spawn = own.shape.is_none();
-    if may_spawn
-        && variables.number("PMI_RANK") == Some(own.rank)
+    // Any job may spawn, since its program can load the code for that later.
+    if variables.number("PMI_RANK") == Some(own.rank)
         && let Some(mut table) = name_table(variables)
     {
         // If the starter does not answer, Intel MPI finds that out next, and says so.

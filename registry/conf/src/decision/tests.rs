@@ -154,6 +154,8 @@ fn tuning_beside_rdma_pins_nothing_beyond_a_limit_and_keeps_jobs_able_to_meet() 
     let links = [RDMA, tcp(), tcp()];
     assert_eq!(outcome(rehearsed(|it| it.pins_freely = false, &[&links])), ("auto", None, false));
     let may_meet = |it: &mut Situation| it.is_self_contained = false;
+    let [decision, ..] = rehearsed(may_meet, &[&links]);
+    assert_eq!(answer(&decision, "I_MPI_DAPL_DIRECT_COPY_THRESHOLD"), Some("40000"));
     assert_eq!(outcome(rehearsed(may_meet, &[&[tcp(), tcp(), tcp()]])), ("auto", None, false));
     assert_eq!(outcome(rehearsed(|it| it.variables.set("I_MPI_DAPL_UD", Some("1")), &[&links])).0, "soft");
 }

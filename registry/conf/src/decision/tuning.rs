@@ -85,6 +85,8 @@ const RING_SIZES: [Ring; 6] = [
 ];
 /// The rings of a job whose shape may not count.
 const USUAL_RANKS: u32 = 64;
+/// Intel MPI's own buffers have 8 KiB, and a rendezvous costs as much as five writes of those.
+const THRESHOLD_FOR_OWN_RINGS: u32 = 40_000;
 
 /// Datagrams are as long as lets a rank's pool of receive buffers stay within this.
 const POOL_BYTES: u32 = 64 << 20;
@@ -181,6 +183,10 @@ impl Tuning {
         tuning.leave_alone(Knob::Cache);
         // Rings are pinned, and must be those of any other job that this one meets.
         if !pins_freely || shape.is_none() {
+            if tuning.is_free(Knob::Rings) && !job.datagrams {
+                tuning.set(Knob::Threshold, "I_MPI_DAPL_DIRECT_COPY_THRESHOLD", THRESHOLD_FOR_OWN_RINGS);
+                tuning.leave_alone(Knob::Threshold);
+            }
             tuning.leave_alone(Knob::Rings);
             tuning.leave_alone(Knob::Immediate);
         }
