@@ -278,10 +278,20 @@ fn jobs_that_may_meet_have_the_same_settings_whatever_their_sizes() {
 }
 
 #[test]
+fn a_job_on_one_host_is_tuned_for_shared_memory_whatever_its_entrys_network() {
+    let told = |ranks_here| {
+        let told = tuned("4", &[("MPI_LOCALNRANKS", ranks_here)], true);
+        (told("DAPL_DIRECT_COPY_THRESHOLD"), told("DAPL_BUFFER_SIZE"))
+    };
+    assert_eq!([told("4"), told("2")], [(Some(32_000), None), (Some(270_000), Some(132_000))]);
+}
+
+#[test]
 fn a_waiting_rank_spins_only_if_it_has_a_processor() {
     let waits = ("I_MPI_WAIT_MODE", "1");
     assert_eq!(tuned("2", &[waits], true)("SPIN_COUNT"), Some(100));
     assert_eq!(tuned("20", &[waits, ("MPI_LOCALNRANKS", "10")], true)("SPIN_COUNT"), None);
+    assert_eq!(tuned("2", &[waits, ("MPI_LOCALNRANKS", "2")], true)("SPIN_COUNT"), Some(2000));
     assert_eq!(tuned("2", &[], true)("SPIN_COUNT"), None);
 }
 

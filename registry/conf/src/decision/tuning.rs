@@ -1,7 +1,7 @@
 //! Intel MPI's settings for the software provider. Its own are for adapters, on which a write costs no system call and
 //! a read no copy. docs/mpi.md gives the reason for each.
 
-use dapl_os::place::names_rails;
+use dapl_os::place::{demands_tcp, names_rails};
 use dat_api::settings::DAT_RUN_TUNE;
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +102,7 @@ pub struct Shape {
     ranks: u32,
     /// No two ranks share a host.
     is_spread: bool,
+    is_on_one_host: bool,
     /// The most that a rank has in datagram mode.
     receive_buffers: u32,
 }
@@ -114,13 +115,14 @@ impl Shape {
         Some(Self {
             ranks,
             is_spread: variables.number("MPI_LOCALNRANKS") == Some(1),
+            is_on_one_host: variables.number("MPI_LOCALNRANKS") == Some(ranks),
             receive_buffers: variables.number("I_MPI_DAPL_UD_RECV_BUFFER_NUM").unwrap_or(usual_buffers),
         })
     }
 
     pub(super) fn join(self, other: Self) -> Self {
         let receive_buffers = self.receive_buffers.max(other.receive_buffers);
-        Self { ranks: self.ranks, is_spread: self.is_spread && other.is_spread, receive_buffers }
+        Self { is_spread: self.is_spread && other.is_spread, receive_buffers, ..self }
     }
 
     fn packet(self) -> u32 {
@@ -149,8 +151,9 @@ impl Tuning {
     /// For a job that takes this soft entry.
     pub fn new(entry: &Entry, job: &Job, variables: &Variables, tunable: u32, shape: Option<Shape>) -> Self {
         let mut tuning = Self { tunable, answers: Vec::new() };
-        if entry.is_shared_memory_only() {
-            tuning.for_shared_memory(job);
+        let stays_on_host = shape.is_some_and(|shape| shape.is_on_one_host) && !demands_tcp(&entry.params);
+        if entry.is_shared_memory_only() || (stays_on_host && !job.datagrams) {
+            tuning.for_shared_memory(job, variables);
             return tuning;
         }
         // Datagrams need DAT 2.0, have no wait mode, and keep to one rail.
@@ -199,7 +202,8 @@ impl Tuning {
 
     fn for_tcp(&mut self, job: &Job, variables: &Variables, shape: Option<Shape>) {
         if job.waits {
-            self.for_waiting(variables);
+            self.set(Knob::Immediate, "I_MPI_DAPL_RDMA_WRITE_IMM", 1);
+            self.spin_before_sleep(100, variables);
         }
         if shape.is_some_and(|shape| shape.is_spread) {
             // Recursive doubling, for communicators of two ranks.
@@ -221,10 +225,13 @@ impl Tuning {
         }
     }
 
-    fn for_shared_memory(&mut self, job: &Job) {
+    fn for_shared_memory(&mut self, job: &Job, variables: &Variables) {
         if !job.datagrams {
             self.set(Knob::Cache, "I_MPI_DAPL_TRANSLATION_CACHE", 1);
             self.set(Knob::Threshold, "I_MPI_DAPL_DIRECT_COPY_THRESHOLD", 32_000);
+        }
+        if job.waits {
+            self.spin_before_sleep(2000, variables);
         }
     }
 
@@ -248,11 +255,10 @@ impl Tuning {
         self.set(Knob::Packets, "I_MPI_DAPL_UD_SEND_BUFFER_SIZE", packet);
     }
 
-    fn for_waiting(&mut self, variables: &Variables) {
-        self.set(Knob::Immediate, "I_MPI_DAPL_RDMA_WRITE_IMM", 1);
+    fn spin_before_sleep(&mut self, polls: u32, variables: &Variables) {
         // With more ranks than processors, Intel MPI's own choice is not to spin.
         if ranks_per_processor(variables) == Some(1) {
-            self.set(Knob::SpinCount, "I_MPI_SPIN_COUNT", 100);
+            self.set(Knob::SpinCount, "I_MPI_SPIN_COUNT", polls);
         }
     }
 }
