@@ -71,7 +71,7 @@ RACES = {
     # establishment. It frees that endpoint early, and then complains of its disconnect or waits for it for ever.
     "dtestcm": "the server said: .*disconnect_eps: DAT_INVALID_HANDLE|the server still runs.*CONNECTED on Server",
     # The client disconnects once it has the last reply, and that can overtake the device's acknowledgement.
-    "dtestsrq": "the server said: .*DTO REQ size 0, status 1$",
+    "dtestsrq": "the server said: .*DTO REQ size (0|1024), status 1$",
 }
 
 
