@@ -72,6 +72,8 @@ RACES = {
     "dtestcm": "the server said: .*disconnect_eps: DAT_INVALID_HANDLE|the server still runs.*CONNECTED on Server",
     # The client disconnects once it has the last reply, and that can overtake the device's acknowledgement.
     "dtestsrq": "the server said: .*DTO REQ size (0|1024), status 1$",
+    # The server of a performance test does the same once it has the closing message.
+    "dapltest": "the client said: .*Client_Sync_Send-reaping DTO problem.*, though the server has that message$",
 }
 
 
@@ -130,7 +132,14 @@ class Suite:
         server = self.start("server", f"dapltest -T S -D {self.entry}")
         server.wait_for("Service Point Ready")
         client = self.start("client", f"dapltest -T {kind} -D {self.entry} -s {self.address} {arguments}")
-        client.judge(CLOSING_LINES[kind])
+        try:
+            client.judge(CLOSING_LINES[kind])
+        except Failure as failure:
+            if kind != "P" or "Client_Sync_Send" not in str(failure):
+                raise
+            server.wait_for("Finished performance test")
+            server.check_complaints()
+            raise Failure(f"{failure}, though the server has that message") from None
         if kind == "Q":
             return server.judge("Exiting")
         # After any other client the server must live on.
