@@ -89,10 +89,20 @@ def test_settings_that_are_not_utf8(command):
     )
 
 
-@pytest.mark.parametrize("kilobytes", [2_000_000, 200_000])
-def test_the_most_nodes_in_little_memory(kilobytes):
-    output = run(f"ulimit -v {kilobytes}; datctl check --rsh false --hosts $(seq -s, 1024)", [1, 2])
+@pytest.mark.parametrize("limit", ["-v 2000000", "-v 260000", "-v 200000", "-v 140000", "-d 140000"])
+def test_the_most_nodes_in_little_memory(limit):
+    output = run(f"ulimit {limit}; datctl check --rsh false --hosts $(seq -s, 1024)", [1, 2])
     assert re.search("1020 more: unreachable|datctl: cannot ", output)
+
+
+def test_threads_never_hold_much_more_than_their_stacks(tmp_path):
+    """A heap for each, or a trial allocation, could take the last of a limit on memory from another thread."""
+    shell = tmp_path / "rsh"
+    shell.write_text(f"#!/bin/sh\nread -r order\ngrep VmPeak /proc/$PPID/status >>{tmp_path}/peaks\n")
+    shell.chmod(0o755)
+    run(f"ulimit -v 2000000; datctl check --rsh {shell} --hosts $(seq -s, 16)", 1)
+    kilobytes = [int(peak) for peak in re.findall(r"\d+", (tmp_path / "peaks").read_text())]
+    assert len(kilobytes) == 16 and max(kilobytes) < 48 << 10
 
 
 def test_a_hosts_name_that_is_too_long():

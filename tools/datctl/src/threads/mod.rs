@@ -1,17 +1,20 @@
 //! Threads for work that mostly waits. There may be two for each of a thousand nodes, under any limit on memory.
 
+#[cfg(unix)]
+mod linux;
+
 use std::io;
 use std::panic::resume_unwind;
 use std::thread::{Builder, ScopedJoinHandle};
 
 const STACK_BYTES: usize = 256 << 10;
-/// Stacks must leave this much under a limit on memory, since an allocation that fails ends the process.
-const SPARE_BYTES: usize = 48 << 20;
 
 pub fn builder() -> io::Result<Builder> {
-    let mut spare = Vec::<u8>::new();
-    spare.try_reserve_exact(SPARE_BYTES).map_err(|_| io::ErrorKind::OutOfMemory)?;
-    drop(std::hint::black_box(spare));
+    #[cfg(unix)]
+    {
+        linux::share_one_heap();
+        linux::check_room()?;
+    }
     Ok(Builder::new().stack_size(STACK_BYTES))
 }
 
