@@ -28,7 +28,7 @@ fn exit_finds_threads_inside_calls() -> Outcome {
         std::thread::spawn(move || while echo(&active, &remote).is_ok() {});
         std::thread::spawn(|| while connected().is_ok() {});
         std::thread::sleep(time);
-        std::process::exit(0)
+        exit_among_threads()
     };
     assert_eq!(
         [1, 3, 10, 30, 100].map(|time| spawn(move || exit_after(Duration::from_millis(time))).wait().code()),
